@@ -1,0 +1,6 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Functions that translated code calls. QEMU includes this list several times. */
+
+DEF_HELPER_FLAGS_4(pmu_branch, TCG_CALL_NO_RWG, void, env, i32, tl, tl)
+DEF_HELPER_2(pmu_far_branch, void, env, tl)
+DEF_HELPER_1(pmu_rdpmc, void, env)
