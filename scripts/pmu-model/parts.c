@@ -88,6 +88,8 @@ const struct pmu_part *part_find(const char *name)
 /* @answer holds EAX, EBX, ECX and EDX. */
 void part_cpuid(const struct pmu_part *part, uint32_t leaf, uint32_t subleaf, uint32_t *answer)
 {
+	bool arch_lbr = part->lbr_format == LBR_ARCH && pmu_options.lbr != LBR_ABSENT;
+
 	switch (leaf) {
 	case 1:
 		answer[2] |= LEAF_1_ECX_DTES64 | LEAF_1_ECX_DS_CPL | LEAF_1_ECX_PDCM;
@@ -96,7 +98,7 @@ void part_cpuid(const struct pmu_part *part, uint32_t leaf, uint32_t subleaf, ui
 	case 7:
 		if (!subleaf && part->core_type)
 			answer[3] |= LEAF_7_EDX_HYBRID;
-		if (!subleaf && part->lbr_format == LBR_ARCH)
+		if (!subleaf && arch_lbr)
 			answer[3] |= LEAF_7_EDX_ARCH_LBR;
 		break;
 	case 0xa:
@@ -107,7 +109,7 @@ void part_cpuid(const struct pmu_part *part, uint32_t leaf, uint32_t subleaf, ui
 			answer[0] = part->core_type;
 		break;
 	case 0x1c:
-		if (part->lbr_format == LBR_ARCH)
+		if (arch_lbr)
 			memcpy(answer, part->leaf_1c, sizeof(part->leaf_1c));
 		break;
 	}

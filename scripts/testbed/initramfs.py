@@ -2,16 +2,14 @@
 """Packs what a guest needs to mount the host's files and start its agent."""
 
 import lzma
-import re
 import shutil
 from pathlib import Path
 
 from . import TOP, apt, cache
-from .kernels import Kernel
+from .kernels import BOOT_MODULES, Kernel
 from .process import run
 
 _BOOT = Path(__file__).parent / "boot"
-_DRIVERS = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
 
 
 def _agent() -> Path:
@@ -25,14 +23,10 @@ def _agent() -> Path:
 
 def _copy_drivers(kernel: Kernel, directory: Path) -> None:
     """Copy the drivers that are not built in, under names that sort in loading order."""
-    if kernel.root is None:
-        return
-    listing = run("/sbin/modprobe", "--dirname", kernel.root, "--set-version", kernel.release,
-                  "--config", "/dev/null", "--show-depends", "--all", *_DRIVERS)
-    for index, path in enumerate(dict.fromkeys(re.findall(r"^insmod (.*?) *$", listing, re.M))):
-        content = Path(path).read_bytes()
+    for index, path in enumerate(kernel.module_files(BOOT_MODULES)):
+        content = path.read_bytes()
         (directory / f"{index:02}.ko").write_bytes(
-            lzma.decompress(content) if path.endswith(".xz") else content)
+            lzma.decompress(content) if path.suffix == ".xz" else content)
 
 
 def build(kernel: Kernel, shared: Path, directory: Path) -> Path:

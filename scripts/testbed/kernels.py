@@ -18,6 +18,11 @@ JOBS = f"-j{len(os.sched_getaffinity(0))}"
 _HEADERS_META_PACKAGE = {"6.1": "linux-headers-amd64", "6.12": "linux-headers-6.12-amd64"}
 _BUILD_TOOLS = ("build-essential", "libelf-dev", "libssl-dev", "pahole", "kmod", "xz-utils")
 
+BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+# perf walks all of /lib/modules each time it starts, which costs 15 s in a guest.
+# So only these modules, and what they need, are kept.
+_KEPT_MODULES = (*BOOT_MODULES, "msr", "cpuid", "brd", "loop", "kvm-intel")
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -33,6 +38,15 @@ class Kernel:
         return run("env", "-u", "MAKEFLAGS", "make", "-C", self.headers, f"M={directory}", JOBS,
                    *arguments, merge=True)
 
+    def module_files(self, names: tuple[str, ...]) -> list[Path]:
+        """The files that provide these modules, in loading order; none for built-in ones."""
+        if self.root is None:
+            return []
+        listing = run("/sbin/modprobe", "--dirname", self.root, "--set-version", self.release,
+                      "--config", "/dev/null", "--show-depends", "--all", *names)
+        paths = re.findall(r"^insmod (.*?) *$", listing, re.M)
+        return [Path(path) for path in dict.fromkeys(paths)]
+
 
 def source() -> Path:
     """Debian's Linux 6.12 source tree."""
@@ -47,6 +61,29 @@ def source() -> Path:
     return cache.provide("linux-source-6.12", unpack)
 
 
+def _unpacked(name: str, root: Path) -> Kernel:
+    [release] = os.listdir(root / "lib/modules")
+    return Kernel(name, release, root / f"boot/vmlinuz-{release}",
+                  root / f"usr/src/linux-headers-{release}", root)
+
+
+def _settle(kernel: Kernel, root: Path) -> None:
+    """Make freshly unpacked packages usable where they lie."""
+    modules = root / "lib/modules" / kernel.release
+    depmod = ("/sbin/depmod", "--basedir", str(root), kernel.release)
+    run(*depmod)
+    for file in set(modules.glob("kernel/**/*.ko*")) - set(kernel.module_files(_KEPT_MODULES)):
+        file.unlink()
+    run("find", modules / "kernel", "-type", "d", "-empty", "-delete")
+    run(*depmod)
+
+    (modules / "source").unlink(missing_ok=True)
+    (modules / "build").unlink()
+    (modules / "build").symlink_to(kernel.headers)
+    makefile = kernel.headers / "Makefile"
+    makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
+
+
 def _debian(name: str) -> Kernel:
     def unpack(root: Path) -> None:
         apt.install("kmod")
@@ -56,16 +93,9 @@ def _debian(name: str) -> Kernel:
             archive.unpack(sorted({
                 package for top in (meta, meta.replace("headers", "image"))
                 for package in archive.dependencies(top, "linux-(headers|image|kbuild)")}), root)
-        [modules] = (root / "lib/modules").iterdir()
-        run("/sbin/depmod", "--basedir", root, modules.name)
-        # The headers name their other half by the path it has when installed.
-        makefile = root / f"usr/src/linux-headers-{modules.name}/Makefile"
-        makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
+        _settle(_unpacked(name, root), root)
 
-    root = cache.provide(f"debian-{name}", unpack)
-    [modules] = (root / "lib/modules").iterdir()
-    return Kernel(name, modules.name, root / f"boot/vmlinuz-{modules.name}",
-                  root / f"usr/src/linux-headers-{modules.name}", root)
+    return _unpacked(name, cache.provide(f"debian-{name}", unpack, cache.digest(*_KEPT_MODULES)))
 
 
 def _debug() -> Kernel:

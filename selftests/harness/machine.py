@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One test's view of the machine under test."""
+
+import itertools
+import re
+import shlex
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from signal import SIGKILL
+
+from testbed import apt
+from testbed.runner import TIMEOUT, Job, Result, Runner
+
+from . import programs
+from .selection import Pair
+
+PMUS = "/sys/bus/event_source/devices"
+
+
+class Machine:
+    """Runs commands as root in `directory`, which the test can read and write too."""
+
+    def __init__(self, runner: Runner, pair: Pair, directory: Path,
+                 build_module: Callable[[], Path]) -> None:
+        self.kernel, self.cpu = pair
+        self.directory = runner.cwd = directory
+        self._runner = runner
+        self._build_module = build_module
+        self._jobs: list[Job] = []
+        self._deferred: list[str] = []
+        self._file_numbers = itertools.count(1)
+        self._log_mark = f"selftest {uuid.uuid4()}"
+        self.run(f"echo {self._log_mark} >/dev/kmsg")
+
+    def start(self, command: str) -> Job:
+        """Start a shell command in the background. It is killed when the test ends."""
+        self._jobs.append(self._runner.start(command))
+        return self._jobs[-1]
+
+    def run(self, command: str, timeout: float = TIMEOUT, check: bool = True) -> Result:
+        """Run a shell command. With `check`, any status but zero fails the test."""
+        return self.start(command).wait(timeout, check)
+
+    def defer(self, command: str) -> None:
+        """Run `command` when the test ends, latest first."""
+        self._deferred.append(command)
+
+    def set(self, path: str, value: object) -> None:
+        """Change a file of /proc or /sys until the test ends."""
+        before = self.run(f"cat {path} && echo {value} >{path}").stdout.strip()
+        self.defer(f"echo {shlex.quote(before)} >{path}")
+
+    def program(self, name: str, *flags: str) -> Path:
+        """One of selftests/programs/, by default optimised and without frame pointers."""
+        return programs.build(self._runner.shared, name, *flags)
+
+    def new_file(self, name: str) -> Path:
+        """An unused path in the test's directory."""
+        return self.directory / f"{next(self._file_numbers)}-{name}"
+
+    def log(self, whole: bool = False) -> list[str]:
+        """The kernel's messages since the test began, or since boot."""
+        lines = self.run("dmesg --notime").stdout.splitlines()
+        return lines if whole else lines[lines.index(self._log_mark) + 1:]
+
+    def read_msr(self, number: int) -> list[int]:
+        """A model-specific register's value on each CPU."""
+        apt.install("msr-tools")
+        output = self.run(f"[ -e /dev/cpu/0/msr ] || modprobe msr; rdmsr --all {number}").stdout
+        return [int(value, 16) for value in output.split()]
+
+    @property
+    def module(self) -> Path:
+        """lbr_callstack.ko for this kernel, built on first use."""
+        return self._build_module()
+
+    def load(self, parameters: str = "") -> None:
+        self.run(f"insmod {self.module} {parameters}")
+
+    def unload(self) -> None:
+        self.run("rmmod lbr_callstack")
+
+    @property
+    def switch_path(self) -> str:
+        """The switch of the loaded module; on a hybrid CPU, the first of the two."""
+        return self.run(f"set -- {PMUS}/cpu*/lbr_callstack; test -e $1 && echo $1").stdout.strip()
+
+    def switch(self, on: bool) -> None:
+        self.run(f"echo {on:d} >{self.switch_path}")
+
+    def stats(self) -> dict[str, int | str]:
+        """Every file of lbr_callstack_stats/, by name."""
+        listing = self.run(f"cd {self.switch_path}_stats && grep -H '' *").stdout
+        return {name: int(value) if value.isdigit() else value
+                for name, value in re.findall(r"^(.*?):(.*)$", listing, re.M)}
+
+    def clean_up(self) -> None:
+        """Leave the machine as the test found it, without the module, or raise."""
+        for job in self._jobs:
+            if not job.finished():
+                job.signal(SIGKILL)
+                job.wait(check=False)
+        for command in reversed(self._deferred):
+            self._runner.run(command)
+        self._runner.run("[ ! -e /sys/module/lbr_callstack ] || rmmod lbr_callstack")

@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Decides on which kernels and CPUs each test runs."""
+
+from collections import Counter
+from itertools import product
+from typing import NamedTuple
+
+import pytest
+
+from testbed import kernels
+from testbed.guest import DEFAULT_CPU
+
+MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
+# Tests go to a parallel worker in batches, each of which may cost a boot.
+BATCH = 10
+
+
+class Pair(NamedTuple):
+    kernel: str
+    cpu: str
+
+    def __str__(self) -> str:
+        return f"{self.kernel}/{self.cpu}"
+
+
+HARDWARE = Pair("running", "hardware")
+
+
+def _marked(test: pytest.Item, marker: str) -> tuple[str, ...]:
+    mark = test.get_closest_marker(marker)
+    return mark.args if mark else ()
+
+
+def candidates(test: pytest.Item) -> list[Pair]:
+    """Every pair that a test function might run on, before its parameters are known."""
+    if test.config.option.hardware:
+        return [HARDWARE]
+    named = [pair.split("/")[1] for pair in _marked(test, "on")]
+    cpus = dict.fromkeys([*MATRIX_CPUS, *_marked(test, "cpus"), *named, *test.config.option.cpu])
+    return [Pair(*pair) for pair in product(kernels.NAMES, cpus)]
+
+
+def _wanted(test: pytest.Item) -> set[Pair]:
+    option = test.config.option
+    if option.hardware:
+        return {HARDWARE}
+    only_kernels, only_cpus = _marked(test, "kernels"), _marked(test, "cpus")
+    pairs = [Pair(*pair.split("/")) for pair in _marked(test, "on")] or [
+        Pair(*pair) for pair in product(only_kernels or [kernels.DEFAULT],
+                                        only_cpus or [DEFAULT_CPU])]
+    if option.matrix:
+        pairs += [Pair(*pair) for pair in product(kernels.NAMES, only_cpus or MATRIX_CPUS)]
+    return {Pair(kernel, cpu) for pair in pairs
+            for kernel in option.kernel or [pair.kernel] for cpu in option.cpu or [pair.cpu]
+            if kernel in (only_kernels or kernels.NAMES) and (not only_cpus or cpu in only_cpus)}
+
+
+def _pair(test: pytest.Item) -> Pair | None:
+    pair: Pair | None = test.callspec.params.get("pair") if hasattr(test, "callspec") else None
+    return pair
+
+
+def arrange(tests: list[pytest.Item]) -> None:
+    """Drop the pairs that are not wanted, and bring together the tests that share a guest."""
+    kept = []
+    for test in tests:
+        pair = _pair(test)
+        if pair is not None:
+            if unknown := set(_marked(test, "on")) - set(map(str, candidates(test))):
+                raise pytest.UsageError(f"{test.nodeid}: no such pair: {' '.join(unknown)}")
+            if pair not in _wanted(test):
+                continue
+        if pair == HARDWARE and any(map(test.get_closest_marker, ("model", "cpus", "kernels"))):
+            test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
+        kept.append(test)
+
+    # Long queues start first, so that the workers end together.
+    sizes = Counter(map(_pair, kept))
+    tests[:] = sorted(kept, key=lambda test: (-sizes[_pair(test)], str(_pair(test))))
+    seen: Counter[Pair | None] = Counter()
+    for test in tests:
+        pair = _pair(test)
+        test.add_marker(pytest.mark.xdist_group(f"{pair}#{seen[pair] // BATCH}"))
+        seen[pair] += 1
