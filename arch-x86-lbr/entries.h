@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The LBR's entries, legacy and architectural alike. Callers own the LBR and have IRQs off. */
+#ifndef LBRCS_ENTRIES_H
+#define LBRCS_ENTRIES_H
+
+#include "records.h"
+
+/* Whole entries of an architectural LBR, newest first. */
+struct lbr_image {
+	unsigned int nr;
+	struct {
+		u64 from, to, info;
+	} entry[LBRCS_MAX_RECORDS];
+};
+
+void lbrcs_entries_read(struct lbrcs_records *records);
+u64 lbrcs_entries_target(unsigned int index);
+void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_records *new);
+void lbrcs_entries_wipe(void);
+void lbrcs_entries_read_image(struct lbr_image *image);
+void lbrcs_entries_write_image(const struct lbr_image *image);
+
+#endif /* LBRCS_ENTRIES_H */

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Every difference between the supported kernels. The rest of the module is
+ * written to the newest interface. Kbuild sets the HAVE_ macros by looking
+ * at the kernel being built against, as stable series backport interfaces.
+ */
+#ifndef LBRCS_COMPAT_H
+#define LBRCS_COMPAT_H
+
+#include <linux/ftrace.h>
+#include <linux/perf_event.h>
+#include <linux/sched.h>
+#include <linux/syscore_ops.h>
+#include <linux/task_work.h>
+#include <linux/uprobes.h>
+#include <asm/msr.h>
+#include <asm/unistd.h>
+
+#ifndef CONFIG_X86_64
+#error "lbr_callstack needs an x86-64 kernel"
+#endif
+#if !defined(CONFIG_CPU_SUP_INTEL) || !defined(CONFIG_PERF_EVENTS)
+#error "lbr_callstack needs CONFIG_CPU_SUP_INTEL and CONFIG_PERF_EVENTS"
+#endif
+#if !defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) || !defined(CONFIG_SECURITY)
+#error "lbr_callstack needs CONFIG_DYNAMIC_FTRACE_WITH_ARGS and CONFIG_SECURITY"
+#endif
+#ifdef CONFIG_PREEMPT_RT
+#error "lbr_callstack allocates in tracepoints, which CONFIG_PREEMPT_RT forbids"
+#endif
+
+/* The registers that an ftrace hook sees. Can go with 6.1. */
+#ifndef arch_ftrace_regs
+#define arch_ftrace_regs(fregs)	(fregs)
+#endif
+
+/* The 64-bit MSR accessors changed their suffix. Can go with 6.12. */
+#ifndef native_wrmsrq
+#define native_wrmsrq	native_wrmsrl
+#define rdmsrq_safe	rdmsrl_safe
+#define wrmsrq_safe	wrmsrl_safe
+#endif
+
+#ifndef PERF_CAP_LBR_FMT
+#define PERF_CAP_LBR_FMT	0x3f
+#endif
+
+/* 6.1 has an array of perf contexts per task, later kernels have one. */
+#define COMPAT_PERF_CONTEXTS \
+	(sizeof_field(struct task_struct, perf_event_ctxp) / sizeof(void *))
+
+static inline struct perf_event_context *compat_perf_context(struct task_struct *task, int n)
+{
+	struct perf_event_context __rcu **contexts = (void *)&task->perf_event_ctxp;
+
+	return rcu_dereference(contexts[n]);
+}
+
+/* Attach a branch stack to a sample that has none. */
+static inline void compat_save_brstack(struct perf_sample_data *data, struct perf_event *event,
+				       struct perf_branch_stack *stack)
+{
+#ifdef HAVE_BR_STACK_CNTR
+	perf_sample_save_brstack(data, event, stack, NULL);
+#elif defined(HAVE_SAVE_BRSTACK)
+	perf_sample_save_brstack(data, event, stack);
+#else
+	data->br_stack = stack;
+	data->sample_flags |= PERF_SAMPLE_BRANCH_STACK;
+#endif
+}
+
+/* The instruction under the uprobe whose handlers are running, or NULL. */
+static inline const u8 *compat_probed_instruction(void)
+{
+#if defined(CONFIG_UPROBES) && defined(HAVE_UTASK_AUPROBE)
+	if (current->utask && current->utask->auprobe)
+		return current->utask->auprobe->insn;
+#endif
+	return NULL;
+}
+
+/* Newer kernels leave the uretprobe trampoline by a system call and a return. */
+#if defined(CONFIG_UPROBES) && defined(__NR_uretprobe)
+#define COMPAT_URETPROBE_SYSCALL	"__x64_sys_uretprobe"
+#else
+#define COMPAT_URETPROBE_SYSCALL	NULL
+#endif
+
+static inline bool compat_has_shadow_stack(void)
+{
+#ifdef CONFIG_X86_USER_SHADOW_STACK
+	return current->thread.features & ARCH_SHSTK_SHSTK;
+#else
+	return false;
+#endif
+}
+
+/* Debian's kernels export task_work_add(); not all others do. */
+static inline int compat_task_work_add(struct callback_head *work)
+{
+#ifdef HAVE_TASK_WORK_ADD
+	return task_work_add(current, work, TWA_RESUME);
+#else
+	return -EOPNOTSUPP;
+#endif
+}
+
+/* System core operations gained a data argument. Can go with 6.12. */
+#ifdef HAVE_STRUCT_SYSCORE
+#define COMPAT_SYSCORE_ARGS	void *data
+#define COMPAT_DEFINE_SYSCORE(name, ...) \
+	static struct syscore name = { .ops = &(const struct syscore_ops){ __VA_ARGS__ } }
+#else
+#define COMPAT_SYSCORE_ARGS	void
+#define COMPAT_DEFINE_SYSCORE(name, ...) \
+	static struct syscore_ops name = { __VA_ARGS__ }
+#define register_syscore	register_syscore_ops
+#define unregister_syscore	unregister_syscore_ops
+#endif
+
+#endif /* LBRCS_COMPAT_H */

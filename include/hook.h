@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* How a part of the module describes the kernel functions it wants to see called. */
+#ifndef LBRCS_HOOK_H
+#define LBRCS_HOOK_H
+
+#include <linux/ftrace.h>
+
+#include "compat.h"
+
+#define LBRCS_HOOK_SITES	8
+
+/**
+ * struct lbrcs_hook - a function to run on entry to some kernel functions
+ * @sites: their names, up to the first NULL. A hook with none is not placed,
+ *	which is how one for a feature that the kernel lacks is written.
+ * @ops: the handler. It runs in its site's context, must not sleep, and gets
+ *	no protection from recursion.
+ *
+ * Tables of hooks end with an empty entry. Only callstack/hook.c writes them,
+ * from process context.
+ */
+struct lbrcs_hook {
+	const char *sites[LBRCS_HOOK_SITES];
+	struct ftrace_ops ops;
+};
+
+/* Permanent, so that the sysctl kernel.ftrace_enabled cannot silence a hook. */
+#define LBRCS_HOOK(handler, ...) \
+	{ .sites = { __VA_ARGS__ }, .ops = { .func = handler, .flags = FTRACE_OPS_FL_PERMANENT } }
+
+#define LBRCS_SITE_IF(option, name)	(IS_ENABLED(option) ? (name) : NULL)
+
+#define LBRCS_HANDLER(name) \
+	void name(unsigned long site, unsigned long caller, struct ftrace_ops *ops, \
+		  struct ftrace_regs *fregs)
+
+/* Argument @n of the hooked function, counted from 0. */
+static __always_inline unsigned long lbrcs_arg(struct ftrace_regs *fregs, unsigned int n)
+{
+	return regs_get_kernel_argument(&arch_ftrace_regs(fregs)->regs, n);
+}
+
+static __always_inline void *lbrcs_ptr_arg(struct ftrace_regs *fregs, unsigned int n)
+{
+	return (void *)lbrcs_arg(fregs, n);
+}
+
+/* The hooked function will find @value as its first argument. */
+static __always_inline void lbrcs_set_first_arg(struct ftrace_regs *fregs, void *value)
+{
+	arch_ftrace_regs(fregs)->regs.di = (unsigned long)value;
+}
+
+#endif /* LBRCS_HOOK_H */

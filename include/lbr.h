@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What arch-x86-lbr/ offers: this CPU's LBR in user call-stack mode, for as
+ * long as nobody else wants it.
+ */
+#ifndef LBRCS_LBR_H
+#define LBRCS_LBR_H
+
+#include <linux/types.h>
+
+#include "records.h"
+
+struct lbrcs_hook;
+struct perf_event;
+
+/* Who keeps the module from a CPU's LBR. */
+enum lbrcs_rival {
+	LBRCS_RIVAL_NONE,
+	LBRCS_RIVAL_PERF,	/* an event that the in-tree driver serves from the LBR */
+	LBRCS_RIVAL_BTS,
+	LBRCS_RIVAL_PT,
+	LBRCS_RIVAL_GUEST,
+	LBRCS_RIVAL_OTHER,	/* it was found recording, and no hook said for whom */
+};
+
+/**
+ * struct lbrcs_lbr_client - what the user of the LBR is told, on the CPU concerned
+ * @lost: a rival is about to take the LBR, and the calls in it are gone.
+ *	IRQs off, not NMI.
+ * @attention: something changed. Call lbrcs_lbr_resume(), or
+ *	lbrcs_lbr_restore() if not recording, once IRQs have been enabled and
+ *	before user code runs. Any context.
+ */
+struct lbrcs_lbr_client {
+	void (*lost)(void);
+	void (*attention)(void);
+};
+
+/* Process context, once, before anything below. Logs why it returns -ENODEV. */
+int lbrcs_lbr_init(const struct lbrcs_lbr_client *client);
+
+/* To be in place whenever the LBR is in use. */
+extern struct lbrcs_hook lbrcs_lbr_hooks[];
+
+/* Any context. */
+unsigned int lbrcs_lbr_depth(void);
+enum lbrcs_rival lbrcs_lbr_rival(int cpu);
+
+/* IRQs off. An NMI may call these if it interrupted none of the next group. */
+bool lbrcs_lbr_peek(struct lbrcs_records *records);
+u64 lbrcs_lbr_target(unsigned int index);
+void lbrcs_lbr_rewrite(const struct lbrcs_records *records);
+
+/* IRQs off, not NMI. */
+bool lbrcs_lbr_save(struct lbrcs_records *records);
+bool lbrcs_lbr_restore(const struct lbrcs_records *records);
+bool lbrcs_lbr_resume(void);
+void lbrcs_lbr_stop(bool idle);
+void lbrcs_lbr_release(void);
+
+/* The two addresses of a PEBS record. */
+extern struct lbrcs_hook lbrcs_pebs_hooks[];
+bool lbrcs_pebs_has_both_ips(void);
+bool lbrcs_pebs_needs_registers(void);
+bool lbrcs_pebs_take_ips(const struct perf_event *event, u64 *precise, u64 *unmodified);
+
+#endif /* LBRCS_LBR_H */
