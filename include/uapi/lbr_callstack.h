@@ -16,6 +16,9 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
+/* The release. The module, the tool, DKMS and the packages all take it from here. */
+#define LBRCS_VERSION		"0.1.0"
+
 #define LBRCS_DEVICE		"lbr_callstack"
 
 /* Rules are given and dropped for whole pages of code. */

@@ -15,7 +15,7 @@ _ROOMS = ("arch-x86-lbr", "callstack", "include", "kunit-tests")
 
 def _sources(top: Path) -> set[Path]:
     """What kbuild reads under `top`, relative to it."""
-    files = [*top.glob("Kbuild"), *top.glob("VERSION")]
+    files = [*top.glob("Kbuild")]
     for room in _ROOMS:
         files += [*(top / room).rglob("*.[chS]"), *(top / room).rglob("Kbuild")]
     return {file.relative_to(top) for file in files if not file.name.endswith(".mod.c")}
