@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Command-line options and fixtures of the end-to-end tests."""
 
+import os
 from pathlib import Path
 
 import pytest
 
+import testbed
 from harness import selection
 from harness.figures import Figures
 from harness.machine import Machine
@@ -23,6 +25,20 @@ def pytest_addoption(parser):
                     help="use no guest: load ./lbr_callstack.ko into the RUNNING kernel")
     group.addoption("--results", type=Path, default=TOP / "results",
                     help="where to keep the figures (default: results/)")
+
+
+def pytest_configure():
+    # Downloads and builds start inside tests, whose output is captured.
+    testbed.progress = os.fdopen(os.dup(2), "w")
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not hasattr(config, "workerinput"):
+        failed = {report.nodeid for outcome in ("failed", "error")
+                  for report in reporter.getreports(outcome)}
+        passed = {report.nodeid for report in reporter.getreports("passed")} - failed
+        reporter.line(f"{len(passed)} passed, {len(failed)} failed")
 
 
 def pytest_generate_tests(metafunc):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
 
+progress = sys.stderr  # where say() writes
+
 
 class TestbedError(Exception):
     """A failure whose message tells the user all there is to know."""
@@ -15,4 +17,4 @@ class TestbedError(Exception):
 
 def say(message: str) -> None:
     """Announce a step that takes a while."""
-    print(f"testbed: {message}", file=sys.stderr, flush=True)
+    print(f"testbed: {message}", file=progress, flush=True)

@@ -60,6 +60,14 @@ class Archive:
         self.options.append("-oDebug::NoLocking=1")
         run("apt-get", *self.options, "--error-on=any", "update")
 
+    def newest(self, pattern: str) -> str:
+        """Of the packages whose names match `pattern`, the one with the highest numbers in it."""
+        listing = run("apt-cache", *self.options, "search", "--names-only", pattern)
+        if not listing:
+            raise TestbedError(f"Debian's archive no longer has a package like {pattern}")
+        return max((line.split()[0] for line in listing.splitlines()),
+                   key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+
     def dependencies(self, package: str, pattern: str) -> list[str]:
         """`package`, and what it depends on through packages whose names match `pattern`."""
         found = [package]

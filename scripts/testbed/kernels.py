@@ -5,18 +5,21 @@ import functools
 import os
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import TOP, TestbedError, apt, cache, say
 from .process import run
 
-NAMES = ("6.1", "6.12", "debug")
+NAMES = ("6.1", "6.12", "7.3", "debug")
 DEFAULT = "6.12"
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
 _HEADERS_META_PACKAGE = {"6.1": "linux-headers-amd64", "6.12": "linux-headers-6.12-amd64"}
 _BUILD_TOOLS = ("build-essential", "libelf-dev", "libssl-dev", "pahole", "kmod", "xz-utils")
+# Linux 7.3 needs Debian 13's compiler, and its kbuild programs Debian 13's C library.
+_DEBIAN_13_TOOLS = ("gcc-14", "make", "bash", "dash", "coreutils", "sed", "grep", "mawk",
+                    "findutils", "diffutils", "pahole", "libelf1t64", "libssl3t64", "sparse")
 
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
 # perf walks all of /lib/modules each time it starts, which costs 15 s in a guest.
@@ -31,12 +34,17 @@ class Kernel:
     image: Path
     headers: Path  # the KDIR of an external module
     root: Path | None  # holds lib/modules, if the kernel has modules of its own
+    tools: Path | None = None  # holds the usr that builds for it, if the host's cannot
+    sparse: tuple[str, ...] = ("C=2",)  # the arguments that make kbuild run sparse
 
     def make(self, directory: Path, *arguments: str) -> str:
         """Run kbuild on the external module in `directory`, and return all that it printed."""
         apt.install(*_BUILD_TOOLS)
-        return run("env", "-u", "MAKEFLAGS", "make", "-C", self.headers, f"M={directory}", JOBS,
-                   *arguments, merge=True)
+        # Like a chroot, but every path outside /usr keeps its meaning.
+        enter = ["unshare", "--map-root-user", "--mount", "sh", "-c",
+                 'mount --bind "$0/usr" /usr && exec "$@"', str(self.tools)] if self.tools else []
+        return run(*enter, "env", "-u", "MAKEFLAGS", "PATH=/usr/bin:/usr/sbin", "make", "-C",
+                   self.headers, f"M={directory}", JOBS, *arguments, merge=True)
 
     def module_files(self, names: tuple[str, ...]) -> list[Path]:
         """The files that provide these modules, in loading order; none for built-in ones."""
@@ -98,6 +106,33 @@ def _debian(name: str) -> Kernel:
     return _unpacked(name, cache.provide(f"debian-{name}", unpack, cache.digest(*_KEPT_MODULES)))
 
 
+def _debian_13_tools(root: Path) -> None:
+    say("downloading Debian 13's compiler")
+    with apt.archive("trixie") as archive:
+        archive.unpack(list(_DEBIAN_13_TOOLS), root, with_dependencies=True)
+    (root / "usr/bin/awk").symlink_to("mawk")
+
+
+def _backport(name: str) -> Kernel:
+    def unpack(root: Path) -> None:
+        apt.install("kmod")
+        say(f"downloading Linux {name} from Debian 13's backports")
+        with apt.archive("trixie-backports") as archive:
+            # The meta-packages here move on to the next series.
+            headers = archive.newest(rf"^linux-headers-{re.escape(name)}\.[0-9]+\+deb13-amd64$")
+            archive.unpack([*archive.dependencies(headers, "linux-(headers|kbuild|base-)"),
+                            headers.replace("headers", "binary-unsigned"),
+                            headers.replace("headers", "modules")], root)
+        _settle(_unpacked(name, root), root)
+
+    return replace(
+        _unpacked(name, cache.provide(f"debian-{name}", unpack, cache.digest(*_KEPT_MODULES))),
+        tools=cache.provide("debian-13-tools", _debian_13_tools, cache.digest(*_DEBIAN_13_TOOLS)),
+        # kbuild skips a sparse that does not know these two, unless it is forced.
+        sparse=("KBUILD_CHECKSRC=2",
+                "CF=-D__typeof_unqual__=__typeof__ '-D__builtin_strlen(s)=(sizeof(s)-1)'"))
+
+
 def _debug() -> Kernel:
     fragment = (TOP / "kunit-tests/debug-kernel.config").read_text()
     options = sorted(re.findall(r"^CONFIG_.*$", fragment, re.M))
@@ -120,4 +155,6 @@ def _debug() -> Kernel:
 @functools.cache
 def get(name: str) -> Kernel:
     """The kernel called `name`, downloaded or built on first use."""
-    return _debug() if name == "debug" else _debian(name)
+    if name == "debug":
+        return _debug()
+    return _debian(name) if name in _HEADERS_META_PACKAGE else _backport(name)

@@ -3,7 +3,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,14 +22,17 @@ def _sources(top: Path) -> set[Path]:
 
 
 @contextmanager
-def workspace(name: str) -> Iterator[Path]:
-    """A locked copy of the module's sources, in which unchanged files keep their dates."""
+def workspace(name: str, suffix: Callable[[Path], str] = lambda file: "") -> Iterator[Path]:
+    """A locked copy of the module's sources, in which unchanged files keep their dates.
+
+    `suffix` gives text to append to a file.
+    """
     with cache.locked(name) as copy:
         wanted = _sources(TOP)
         for file in _sources(copy) - wanted:
             (copy / file).unlink()
         for file in wanted:
-            content = (TOP / file).read_bytes()
+            content = (TOP / file).read_bytes() + suffix(file).encode()
             if not (copy / file).exists() or (copy / file).read_bytes() != content:
                 (copy / file).parent.mkdir(parents=True, exist_ok=True)
                 (copy / file).write_bytes(content)
