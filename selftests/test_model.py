@@ -378,6 +378,12 @@ def test_instruction_cost_is_exact(machine):
 
 
 @pytest.mark.cpus("skylake")
+def test_rep_string_counts_as_one_instruction(machine):
+    short, long = probe(machine, ("repeat", 1), ("repeat", 1_000_000))
+    assert short == long < 100
+
+
+@pytest.mark.cpus("skylake")
 def test_register_accesses_are_counted(machine):
     counts = [("cost", READS), ("cost", WRITES)]
     results = probe(machine, *counts, *[("read", TOS)] * 5, *[("write", FROM, 0)] * 3,

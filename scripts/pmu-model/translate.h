@@ -40,6 +40,17 @@ static void gen_pmu_block_end(DisasContext *s)
 	tcg_set_insn_param(pmu_charge_op, 2, length);
 }
 
+/* A REP instruction starts over for each element, and retires only when it ends. */
+static void gen_pmu_repeat(void)
+{
+	TCGv_i32 budget = tcg_temp_new_i32();
+
+	tcg_gen_ld16s_i32(budget, cpu_env, PMU_BUDGET);
+	tcg_gen_addi_i32(budget, budget, 1);
+	tcg_gen_st16_i32(budget, cpu_env, PMU_BUDGET);
+	tcg_temp_free_i32(budget);
+}
+
 /*
  * Report a near branch. This comes after the last step of the instruction that can
  * fault. Calls and returns are always reported, jumps only while something wants them.

@@ -7,6 +7,7 @@
  *   read MSR, write MSR VALUE	access a register through /dev/cpu/CPU/msr
  *   cost SUBLEAF		read a cost counter
  *   spin TURNS			run a loop of two instructions a turn, and give its cost
+ *   repeat BYTES		fill and scan so many bytes with REP, and give the cost
  *   rdpmc INDEX		read a counter
  *   sleep			let the CPU go idle
  *   step			take one single-step trap
@@ -75,6 +76,18 @@ static uint64_t spin(uint64_t turns)
 	return cost(COST_USER) - start;
 }
 
+static uint64_t repeat(uint64_t bytes)
+{
+	char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint64_t start = cost(COST_USER);
+
+	/* The fill takes a page fault on each page. */
+	asm volatile("mov %0, %%rdi; mov %1, %%rcx; rep stosb\n"
+		     "mov %0, %%rdi; mov %1, %%rcx; repe scasb"
+		     : : "r"(memory), "r"(bytes), "a"(1) : "rdi", "rcx", "cc", "memory");
+	return cost(COST_USER) - start;
+}
+
 static void stop_stepping(int signal, siginfo_t *info, void *context)
 {
 	((ucontext_t *)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
@@ -125,6 +138,8 @@ static bool run(const char *step, uint64_t *result)
 		*result = cost(number());
 	else if (!strcmp(step, "spin"))
 		*result = spin(number());
+	else if (!strcmp(step, "repeat"))
+		*result = repeat(number());
 	else if (!strcmp(step, "rdpmc"))
 		*result = __builtin_ia32_rdpmc(number());
 	else if (!strcmp(step, "sleep"))
