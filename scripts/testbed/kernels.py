@@ -71,8 +71,8 @@ def source() -> Path:
 
 def _unpacked(name: str, root: Path) -> Kernel:
     [release] = os.listdir(root / "lib/modules")
-    return Kernel(name, release, root / f"boot/vmlinuz-{release}",
-                  root / f"usr/src/linux-headers-{release}", root)
+    [image] = [*root.glob("boot/vmlinuz-*"), *root.glob("lib/modules/*/vmlinuz.unsigned")]
+    return Kernel(name, release, image, root / f"usr/src/linux-headers-{release}", root)
 
 
 def _settle(kernel: Kernel, root: Path) -> None:

@@ -29,7 +29,7 @@ def _xz(directory: Path, instructions: int) -> Command:
 
 
 def _bc(directory: Path, instructions: int) -> Command:
-    rounds = max(1, instructions // 5_000_000)
+    rounds = max(1, instructions // 8_000_000)
     return ["/usr/bin/bc", "-lq", _write(directory / "pi.bc", f"""
         scale = 100
         for (i = 0; i < {rounds}; i++) pi = 4 * a(1)
@@ -42,7 +42,7 @@ def _sqlite3(directory: Path, instructions: int) -> Command:
         CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT, size INTEGER);
         CREATE INDEX by_name ON t(name);
         WITH RECURSIVE n(i) AS
-            (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {instructions // 20_000})
+            (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {instructions // 13_000})
         INSERT INTO t SELECT i, printf('%x', i * 7919 % 10007), i % 97 FROM n;
         SELECT count(*) FROM (SELECT size, max(name) FROM t GROUP BY size ORDER BY 2);
         SELECT sum(b.size) FROM t a JOIN t b ON b.id = a.size WHERE a.name LIKE '%1%';
@@ -52,7 +52,7 @@ def _sqlite3(directory: Path, instructions: int) -> Command:
 def _python3(directory: Path, instructions: int) -> Command:
     return ["/usr/bin/python3", "-I", "-S", _write(directory / "job.py", f"""
 import json, re
-for i in range({instructions // 500_000}):
+for i in range({instructions // 850_000}):
     text = json.dumps([{{"id": n, "name": f"item {{n * i}}"}} for n in range(40)])
     rows = sorted(json.loads(text), key=lambda row: row["name"])
     re.sub(r"\\d+", lambda match: match[0][::-1], text)
@@ -64,7 +64,7 @@ def _perl(directory: Path, instructions: int) -> Command:
         use strict;
         use warnings;
         sub label {{ my ($n) = @_; return sprintf("item %d of %x", $n, $n * 7919) }}
-        for my $round (1 .. {instructions // 500_000}) {{
+        for my $round (1 .. {instructions // 950_000}) {{
             my %seen;
             for my $n (1 .. 40) {{
                 (my $text = label($n * $round)) =~ s/(\\d+)/reverse $1/ge;
@@ -113,7 +113,7 @@ def _cc1plus(directory: Path, instructions: int) -> Command:
             }
         };
     """ + "".join(f"long f{n}(const Table<long, {n + 8}> &t) {{ return t.largest({n}); }}\n"
-                  for n in range(max(1, instructions // 10_000_000))))
+                  for n in range(max(1, instructions // 17_000_000))))
     return [run("g++", "-print-prog-name=cc1plus").strip(), "-quiet", "-fpreprocessed", "-O2",
             source, "-o", "/dev/null"]
 
@@ -131,7 +131,7 @@ def command(name: str, directory: Path, instructions: int = 100_000_000) -> str:
     """Write the job's input under `directory`, and return its command line.
 
     The job is one process, needs no wrapper or redirection, and runs roughly that many user
-    instructions after its start-up.
+    instructions after its start-up, which takes python3 and cc1plus 50 million.
     """
     package, prepare = _JOBS[name]
     apt.install(package)

@@ -11,6 +11,7 @@ from testbed import kernels
 from testbed.guest import DEFAULT_CPU
 
 MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
+MAIN_PAIRS = tuple(f"{kernel}/{cpu}" for kernel in ("6.1", "6.12") for cpu in MATRIX_CPUS)
 # Tests go to a parallel worker in batches, each of which may cost a boot.
 BATCH = 10
 

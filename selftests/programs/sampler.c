@@ -137,14 +137,14 @@ static void add_event(char *spec)
 	}
 }
 
-/* Opens every event on @cpu, into one ring. An offline CPU is passed over. */
+/* Opens every event on @cpu, into one ring, unless it is offline or of another kind. */
 static void open_cpu(pid_t pid, int cpu)
 {
 	for (int i = 0; i < nr_events; i++) {
 		int fd = syscall(SYS_perf_event_open, &events[i].attr, pid, cpu, -1,
 				 PERF_FLAG_FD_CLOEXEC);
 
-		if (fd < 0 && errno == ENODEV && !i)
+		if (fd < 0 && (errno == ENODEV || errno == ENOENT) && !i)
 			return;
 		if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &events[i].ids[nr_rings]))
 			err(FAILURE, "event %s on CPU %d", events[i].name, cpu);
