@@ -183,7 +183,8 @@ void counters_request_pmi(struct pmu *pmu)
 	if (c->pmi_pending)
 		return;
 	c->pmi_pending = true;
-	c->pmi_time = pmu->time + pmu_random(&pmu->skid_random, pmu_options.skid + 1);
+	c->skid_end = pmu->time + pmu_random(&pmu->skid_random, pmu_options.skid + 1);
+	c->pmi_time = c->skid_end;
 }
 
 void counters_deliver_pmi(struct pmu *pmu)

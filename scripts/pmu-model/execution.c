@@ -174,6 +174,22 @@ void helper_pmu_far_branch(CPUX86State *env, target_ulong from)
 	cost_far_branch(pmu);
 }
 
+/*
+ * Device interrupts wait while user code runs from an overflow to its PMI. Translating
+ * those few instructions takes so long that the timer would cut into one skid in a hundred.
+ */
+bool pmu_in_skid(CPUX86State *env)
+{
+	const struct pmu *pmu = pmu_of(env);
+	uint64_t now;
+
+	if (pmu->ring != PMU_USER)
+		return false;
+	now = pmu_now(pmu);
+	return (pmu->counters.pmi_pending && now <= pmu->counters.skid_end) ||
+	       counters_headroom(pmu, true) <= now - pmu->time;
+}
+
 void pmu_interrupt_begin(CPUX86State *env, int vector, bool software)
 {
 	struct pmu *pmu = pmu_of(env);

@@ -34,6 +34,7 @@ bool pmu_wrmsr(CPUX86State *env, uint64_t value);
 
 void pmu_budget_spent(CPUState *cpu, unsigned int block_length);
 void pmu_refund(CPUState *cpu, unsigned int instructions);
+bool pmu_in_skid(CPUX86State *env);
 void pmu_interrupt_begin(CPUX86State *env, int vector, bool software);
 void pmu_interrupt_end(CPUX86State *env);
 void pmu_halt(CPUX86State *env);

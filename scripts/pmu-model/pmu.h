@@ -104,7 +104,8 @@ struct pmu_counters {
 	uint64_t on_instructions[PMU_RINGS], on_branches[PMU_RINGS];
 	unsigned int branch_kinds[PMU_COUNTERS];
 	bool pmi_pending;
-	uint64_t pmi_time;
+	/* @pmi_time starts at @skid_end, and moves on while the PMI cannot be delivered. */
+	uint64_t pmi_time, skid_end;
 };
 
 struct pmu_debug_store {

@@ -83,6 +83,8 @@ _HOOKS = {
     "target/i386/cpu.c": [
         _before('"sev.h"', code=_INCLUDE),
         _before("void x86_cpu_reset(", "parent_reset", code="pmu_reset(env);"),
+        _before("int x86_cpu_pending_interrupt(", "CPU_INTERRUPT_POLL",
+                code="if (pmu_in_skid(env)) interrupt_request &= ~CPU_INTERRUPT_HARD;"),
         _before("void x86_cpu_common_class_init(", _END, code="pmu_add_properties(oc);"),
     ],
     "target/i386/tcg/misc_helper.c": [
