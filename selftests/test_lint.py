@@ -4,6 +4,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,11 @@ from testbed.process import run
 pytestmark = pytest.mark.lint
 
 KERNEL_ROOMS = ("arch-x86-lbr", "callstack", "include", "kunit-tests")
-# These advise the use of macros, types and functions that only the kernel has.
+# These advise the use of macros, types, functions and habits that only the kernel has.
 KERNEL_ONLY_CHECKS = (
     "ARRAY_SIZE", "BIT_MACRO", "PREFER_DEFINED_ATTRIBUTE_MACRO", "PREFER_FALLTHROUGH",
-    "PREFER_KERNEL_TYPES", "SSCANF_TO_KSTRTO", "STRCPY", "STRNCPY", "VOLATILE",
+    "PREFER_KERNEL_TYPES", "SSCANF_TO_KSTRTO", "STRCPY", "STRNCPY", "USE_NEGATIVE_ERRNO",
+    "VOLATILE",
     # The names in the C library, elfutils and QEMU are not ours to choose.
     "CAMELCASE",
 )
@@ -34,9 +36,9 @@ def head(file, lines=1):
     return "\n".join((TOP / file).read_text(errors="replace").splitlines()[:lines])
 
 
-def findings(*command):
+def findings(*command, cwd=TOP):
     """What a checker that is quiet on success has to say."""
-    result = subprocess.run(command, cwd=TOP, text=True, capture_output=True)
+    result = subprocess.run(command, cwd=cwd, text=True, capture_output=True)
     return result.stdout + result.stderr or (f"exit status {result.returncode}"
                                              if result.returncode else "")
 
@@ -59,8 +61,12 @@ def is_shell(file):
 
 def checkpatch(files, *options):
     tree = kernels.source()
-    return findings(tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse",
-                    "--no-summary", "--show-types", *options, "--file", *files)
+    # It needs relative names, but writes to the current directory and takes .git for the kernel's.
+    with tempfile.TemporaryDirectory() as view:
+        for entry in TOP.glob("[!.]*"):
+            Path(view, entry.name).symlink_to(entry)
+        return findings(tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse",
+                        "--no-summary", "--show-types", *options, "--file", *files, cwd=view)
 
 
 def checkpatch_user_space(files):

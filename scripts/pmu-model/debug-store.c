@@ -209,8 +209,9 @@ enum msr_result ds_msr(struct pmu *pmu, struct msr_access *access)
 		return msr_plain(access, &ds->area, UINT64_MAX);
 	case IA32_PEBS_ENABLE:
 		result = msr_plain(access, &ds->pebs_enable, pebs_enable_bits(pmu));
-		ds->pebs_counters = pmu_adaptive_pebs(pmu) ? ds->pebs_enable :
-							     ds->pebs_enable & ~ENABLE_MEMORY_EVENTS;
+		ds->pebs_counters = ds->pebs_enable;
+		if (!pmu_adaptive_pebs(pmu))
+			ds->pebs_counters &= ~ENABLE_MEMORY_EVENTS;
 		return result;
 	case PEBS_DATA_CFG:
 		if (!pmu_adaptive_pebs(pmu))

@@ -7,12 +7,12 @@
 /* A register that holds what is written, and faults on any bit outside @writable. */
 enum msr_result msr_plain(struct msr_access *access, uint64_t *reg, uint64_t writable)
 {
-	if (!access->write)
-		access->value = *reg;
-	else if (access->value & ~writable)
+	if (access->write && access->value & ~writable)
 		return MSR_FAULT;
-	else
+	if (access->write)
 		*reg = access->value;
+	else
+		access->value = *reg;
 	return MSR_DONE;
 }
 

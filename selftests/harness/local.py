@@ -24,7 +24,7 @@ class Local(Runner):
     def launch(self, directory: Path) -> int:
         self.check()
         with open(directory / "stdout", "a") as stdout, open(directory / "stderr", "a") as stderr:
-            job = subprocess.Popen(["/bin/sh", "script"], cwd=directory, env={},
+            job = subprocess.Popen(["env", "-i", "/bin/sh", "script"], cwd=directory,
                                    stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr,
                                    start_new_session=True)
         self._jobs[job.pid] = job

@@ -22,7 +22,8 @@ def build(shared: Path, name: str, *flags: str) -> Path:
     program.parent.mkdir(parents=True, exist_ok=True)
     if source.suffix == ".go":
         apt.install("golang-go")
-        run("env", f"GOCACHE={cache.ROOT}/go", "/usr/bin/go", "build", *flags, "-o", program, source)
+        run("env", f"GOCACHE={cache.ROOT}/go", "/usr/bin/go", "build", *flags, "-o", program,
+            source)
     else:
         apt.install("build-essential", *(["gcc-multilib"] if "-m32" in flags else []))
         run(_COMPILERS[source.suffix], *_FLAGS, "-o", program, source, *flags)

@@ -28,8 +28,8 @@ def event(name: str = "fp", **fields: int | str) -> str:
 
     sampler.c lists the fields.
     """
-    fields = {"type": 0, "config": 1, "period": PERIOD, "exclude_kernel": 1, **fields}
-    return ",".join(f"{key}={value}" for key, value in {"name": name, **fields}.items())
+    fields = {"name": name, "type": 0, "config": 1, "period": PERIOD, "exclude_kernel": 1, **fields}
+    return ",".join(f"{key}={value}" for key, value in fields.items())
 
 
 def twins(*others: str) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ static char **next_word;
 static uint64_t number(void)
 {
 	if (!*next_word)
-		errx(2, "a number is missing");
+		errx(2, "an argument is missing");
 	return strtoull(*next_word++, NULL, 0);
 }
 
@@ -76,9 +76,18 @@ static uint64_t spin(uint64_t turns)
 	return cost(COST_USER) - start;
 }
 
+static char *untouched(size_t size)
+{
+	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (memory == MAP_FAILED)
+		err(1, "mmap");
+	return memory;
+}
+
 static uint64_t repeat(uint64_t bytes)
 {
-	char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *memory = untouched(bytes);
 	uint64_t start = cost(COST_USER);
 
 	/* The fill takes a page fault on each page. */
@@ -104,12 +113,12 @@ static void single_step(void)
 /* The call pushes to a page that has never been touched, so it faults and runs again. */
 static uint64_t one_call(bool zero_length)
 {
-	char *stack = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *stack = untouched(PAGE);
 	uint64_t msr = number();
 	uint64_t value = number();
 	uint64_t address;
 
-	if (stack == MAP_FAILED || !write_msr(msr, value))
+	if (!write_msr(msr, value))
 		errx(1, "cannot prepare the call");
 	stack += PAGE;
 	if (zero_length)

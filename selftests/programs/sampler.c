@@ -170,9 +170,13 @@ static void emit_event(const struct event *event)
 		.type = RECORD_ATTR,
 		.size = sizeof(header) + sizeof(event->attr) + ids_size,
 	};
+	struct perf_event_attr attr = event->attr;
 
+	/* From a pipe, "perf script" prints no addresses for a type that it does not know. */
+	if (attr.type >= PERF_TYPE_MAX)
+		attr.type = PERF_TYPE_RAW;
 	emit(&header, sizeof(header));
-	emit(&event->attr, sizeof(event->attr));
+	emit(&attr, sizeof(attr));
 	emit(event->ids, ids_size);
 
 	header.type = RECORD_EVENT_UPDATE;
