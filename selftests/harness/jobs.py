@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Work for Debian's own programs, which are built without frame pointers."""
+"""Work for Debian's own programs, which are built without frame pointers.
+
+Like real ones, the jobs of the interpreters go deeper than the LBR while they start.
+"""
 
 import random
 import shlex
@@ -41,6 +44,10 @@ def _sqlite3(directory: Path, instructions: int) -> Command:
     return ["/usr/bin/sqlite3", ":memory:", f"""
         CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT, size INTEGER);
         CREATE INDEX by_name ON t(name);
+        CREATE VIEW sizes AS SELECT size, count(*) AS n FROM t GROUP BY size;
+        CREATE VIEW common AS SELECT size FROM sizes WHERE n > (SELECT avg(n) FROM sizes);
+        CREATE VIEW picked AS SELECT name FROM t WHERE size IN (SELECT size FROM common);
+        SELECT count(*) FROM t WHERE name IN (SELECT name FROM picked);
         WITH RECURSIVE n(i) AS
             (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {instructions // 13_000})
         INSERT INTO t SELECT i, printf('%x', i * 7919 % 10007), i % 97 FROM n;
@@ -63,6 +70,8 @@ def _perl(directory: Path, instructions: int) -> Command:
     return ["/usr/bin/perl", _write(directory / "job.pl", f"""
         use strict;
         use warnings;
+        use File::Basename;
+        use IO::File;
         sub label {{ my ($n) = @_; return sprintf("item %d of %x", $n, $n * 7919) }}
         for my $round (1 .. {instructions // 950_000}) {{
             my %seen;

@@ -34,4 +34,4 @@ def record_twins(machine: Machine, command: str, *modes: str, period: int = PERI
     terms = ["name=dwarf,call-graph=dwarf,stack-size=65528",
              *(f"name={mode},call-graph={mode}" for mode in modes)]
     events = " ".join(f"-e instructions/period={period},{term}/u" for term in terms)
-    return record(machine, f"--mmap-pages 16M {events}", command)
+    return record(machine, f"--mmap-pages 64M {events}", command)

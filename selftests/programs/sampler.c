@@ -38,6 +38,8 @@
 /* Every general register but the four segment registers that x86-64 lacks. */
 #define DWARF_REGISTERS	0xff0fffULL
 #define DWARF_STACK	65528
+/* In a sample it follows the header, the ID, the IP, the task, the time and the CPU. */
+#define CALLCHAIN_OFFSET	48
 
 struct event {
 	struct perf_event_attr attr;
@@ -113,7 +115,7 @@ static void set_field(struct event *event, const char *field, const char *text)
 		attr->sample_regs_user = DWARF_REGISTERS;
 		attr->sample_stack_user = DWARF_STACK;
 		events[0].attr.mmap_data = 1;
-		ring_size = 4096 * PAGE;
+		ring_size = 8192 * PAGE;
 	} else {
 		errx(FAILURE, "unknown field: %s", field);
 	}
@@ -186,16 +188,74 @@ static void emit_event(const struct event *event)
 	emit(event->name, sizeof(event->name));
 }
 
-static void drain(struct perf_event_mmap_page *ring)
+static const void *ring_at(const struct perf_event_mmap_page *ring, __u64 position)
 {
-	__u64 head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
-	size_t start = ring->data_tail % ring_size, size = head - ring->data_tail;
-	size_t to_end = size < ring_size - start ? size : ring_size - start;
-	const char *data = (const char *)ring + PAGE;
+	return (const char *)ring + PAGE + position % ring_size;
+}
 
-	emit(data + start, to_end);
-	emit(data, size - to_end);
-	__atomic_store_n(&ring->data_tail, head, __ATOMIC_RELEASE);
+static __u64 ring_word(const struct perf_event_mmap_page *ring, __u64 position)
+{
+	return *(const __u64 *)ring_at(ring, position);
+}
+
+static void emit_ring(const struct perf_event_mmap_page *ring, __u64 start, __u64 end)
+{
+	size_t size = end - start, to_end = ring_size - start % ring_size;
+
+	emit(ring_at(ring, start), size < to_end ? size : to_end);
+	if (size > to_end)
+		emit(ring_at(ring, 0), size - to_end);
+}
+
+/* Where the size of a sample's stack copy is, or 0 if there is none to shorten. */
+static __u64 find_stack(int cpu, __u64 record)
+{
+	__u64 id = ring_word(rings[cpu], record + 8), position = record + CALLCHAIN_OFFSET;
+	__u64 type = 0;
+
+	for (int i = 0; i < nr_events; i++) {
+		if (events[i].ids[cpu] == id)
+			type = events[i].attr.sample_type;
+	}
+	if (!(type & PERF_SAMPLE_STACK_USER) || type & PERF_SAMPLE_BRANCH_STACK)
+		return 0;
+	position += 8 + 8 * ring_word(rings[cpu], position);
+	if (ring_word(rings[cpu], position) == PERF_SAMPLE_REGS_ABI_NONE)
+		return 0;
+	return position + 8 + 8 * __builtin_popcountll(DWARF_REGISTERS);
+}
+
+/* Most of a stack copy is padding. Writing that out is so slow that samples get lost. */
+static __u64 emit_record(int cpu, __u64 record)
+{
+	const struct perf_event_mmap_page *ring = rings[cpu];
+	struct perf_event_header header = *(const struct perf_event_header *)ring_at(ring, record);
+	__u64 stack = header.type == PERF_RECORD_SAMPLE ? find_stack(cpu, record) : 0;
+	__u64 end = record + header.size, used, size;
+
+	if (!stack) {
+		emit_ring(ring, record, end);
+		return end;
+	}
+	used = ring_word(ring, end - 8);
+	size = used ? (used + 7) / 8 * 8 : 8;
+	header.size -= ring_word(ring, stack) - size;
+	emit(&header, sizeof(header));
+	emit_ring(ring, record + sizeof(header), stack);
+	emit(&size, sizeof(size));
+	emit_ring(ring, stack + 8, stack + 8 + size);
+	emit(&used, sizeof(used));
+	return end;
+}
+
+static void drain(int cpu)
+{
+	struct perf_event_mmap_page *ring = rings[cpu];
+	__u64 head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
+
+	while (ring->data_tail < head)
+		__atomic_store_n(&ring->data_tail, emit_record(cpu, ring->data_tail),
+				 __ATOMIC_RELEASE);
 }
 
 /* The child runs @command once a byte arrives through *@gate. */
@@ -226,6 +286,8 @@ static void open_events(pid_t child, bool all_cpus, bool inherit)
 	struct perf_event_attr *first = &events[0].attr;
 	long cpus = sysconf(_SC_NPROCESSORS_CONF);
 
+	first->watermark = 1;
+	first->wakeup_watermark = ring_size / 4;
 	first->mmap = 1;
 	first->mmap2 = 1;
 	first->comm = 1;
@@ -244,9 +306,11 @@ static void open_events(pid_t child, bool all_cpus, bool inherit)
 
 static void record_until_exit(pid_t child)
 {
+	static char buffer[64 * PAGE];
 	const __u64 header_size = 16;
 	struct pollfd *end = &waits[nr_rings];
 
+	setvbuf(output, buffer, _IOFBF, sizeof(buffer));
 	emit("PERFILE2", 8);
 	emit(&header_size, sizeof(header_size));
 	for (int i = 0; i < nr_events; i++)
@@ -259,7 +323,7 @@ static void record_until_exit(pid_t child)
 		if (poll(waits, nr_rings + 1, -1) < 0)
 			err(FAILURE, "poll");
 		for (int i = 0; i < nr_rings; i++) {
-			drain(rings[i]);
+			drain(i);
 			if (waits[i].revents & POLLHUP)
 				waits[i].fd = -1;
 		}
