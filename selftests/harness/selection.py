@@ -49,7 +49,7 @@ def _wanted(test: pytest.Item) -> set[Pair]:
     pairs = [Pair(*pair.split("/")) for pair in _marked(test, "on")] or [
         Pair(*pair) for pair in product(only_kernels or [kernels.DEFAULT],
                                         only_cpus or [DEFAULT_CPU])]
-    if option.matrix:
+    if option.matrix and not test.get_closest_marker("matrix"):
         pairs += [Pair(*pair) for pair in product(kernels.NAMES, only_cpus or MATRIX_CPUS)]
     return {Pair(kernel, cpu) for pair in pairs
             for kernel in option.kernel or [pair.kernel] for cpu in option.cpu or [pair.cpu]
@@ -62,9 +62,12 @@ def _pair(test: pytest.Item) -> Pair | None:
 
 
 def arrange(tests: list[pytest.Item]) -> None:
-    """Drop the pairs that are not wanted, and bring together the tests that share a guest."""
+    """Drop what is not wanted, and bring together the tests that share a guest."""
     kept = []
     for test in tests:
+        option = test.config.option
+        if test.get_closest_marker("matrix") and not (option.matrix or "matrix" in option.markexpr):
+            continue
         pair = _pair(test)
         if pair is not None:
             if unknown := set(_marked(test, "on")) - set(map(str, candidates(test))):
