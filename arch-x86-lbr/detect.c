@@ -3,10 +3,10 @@
 
 #include <linux/bitfield.h>
 #include <linux/bitops.h>
+#include <linux/cpufeature.h>
 #include <linux/irqflags.h>
 #include <linux/printk.h>
-#include <asm/cpufeature.h>
-#include <asm/processor.h>
+#include <linux/processor.h>
 
 #include "compat.h"
 #include "layout.h"

@@ -14,6 +14,7 @@
 #include <linux/task_work.h>
 #include <linux/uprobes.h>
 #include <asm/msr.h>
+#include <asm/prctl.h>
 #include <asm/unistd.h>
 
 #ifndef CONFIG_X86_64
@@ -70,6 +71,26 @@ static inline void compat_save_brstack(struct perf_sample_data *data, struct per
 #endif
 }
 
+/* Forget all that an earlier event has added to the sample of a software event. */
+static inline void compat_sample_reset(struct perf_sample_data *data, struct perf_event *event)
+{
+	data->sample_flags &= PERF_SAMPLE_PERIOD | PERF_SAMPLE_ADDR |
+			      (event->attr.sample_type & PERF_SAMPLE_RAW);
+	if (data->sample_flags & PERF_SAMPLE_RAW && !data->raw)
+		data->sample_flags &= ~PERF_SAMPLE_RAW;
+#ifdef HAVE_SAVE_BRSTACK
+	data->dyn_size = data->sample_flags & PERF_SAMPLE_RAW ? data->raw->size + sizeof(u32) : 0;
+#endif
+}
+
+/* Deferred callchains are made without perf_callchain_user(). */
+static inline void compat_never_defer(struct perf_event *event)
+{
+#ifdef HAVE_DEFER_CALLCHAIN
+	event->attr.defer_callchain = 0;
+#endif
+}
+
 /* The instruction under the uprobe whose handlers are running, or NULL. */
 static inline const u8 *compat_probed_instruction(void)
 {
@@ -85,6 +106,13 @@ static inline const u8 *compat_probed_instruction(void)
 #define COMPAT_URETPROBE_SYSCALL	"__x64_sys_uretprobe"
 #else
 #define COMPAT_URETPROBE_SYSCALL	NULL
+#endif
+
+/* Newer kernels turn a uprobe on a long NOP into a call, made from below the red zone. */
+#ifdef __NR_uprobe
+#define COMPAT_UPROBE_CALLS	true
+#else
+#define COMPAT_UPROBE_CALLS	false
 #endif
 
 static inline bool compat_has_shadow_stack(void)

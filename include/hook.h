@@ -11,12 +11,12 @@
 
 /**
  * struct lbrcs_hook - a function to run on entry to some kernel functions
- * @sites: their names, up to the first NULL. A hook with none is not placed,
+ * @sites: their names. A hook whose first is NULL is not placed,
  *	which is how one for a feature that the kernel lacks is written.
  * @ops: the handler. It runs in its site's context, must not sleep, and gets
  *	no protection from recursion.
  *
- * Tables of hooks end with an empty entry. Only callstack/hook.c writes them,
+ * Tables of hooks end with an empty entry. Only callstack/placing.c writes them,
  * from process context.
  */
 struct lbrcs_hook {
@@ -28,7 +28,7 @@ struct lbrcs_hook {
 #define LBRCS_HOOK(handler, ...) \
 	{ .sites = { __VA_ARGS__ }, .ops = { .func = handler, .flags = FTRACE_OPS_FL_PERMANENT } }
 
-#define LBRCS_SITE_IF(option, name)	(IS_ENABLED(option) ? (name) : NULL)
+#define LBRCS_SITE_IF(enabled, name)	((enabled) ? (name) : NULL)
 
 #define LBRCS_HANDLER(name) \
 	void name(unsigned long site, unsigned long caller, struct ftrace_ops *ops, \

@@ -8,9 +8,9 @@
 
 #include <linux/types.h>
 
+#include "hook.h"
 #include "records.h"
 
-struct lbrcs_hook;
 struct perf_event;
 
 /* Who keeps the module from a CPU's LBR. */
@@ -46,9 +46,11 @@ extern struct lbrcs_hook lbrcs_lbr_hooks[];
 unsigned int lbrcs_lbr_depth(void);
 enum lbrcs_rival lbrcs_lbr_rival(int cpu);
 
-/* IRQs off. An NMI may call these if it interrupted none of the next group. */
+/* IRQs off, NMI included. The result is undefined during a restore or a rewrite. */
 bool lbrcs_lbr_peek(struct lbrcs_records *records);
 u64 lbrcs_lbr_target(unsigned int index);
+
+/* IRQs off. An NMI may call it if it interrupted no function of this file. */
 void lbrcs_lbr_rewrite(const struct lbrcs_records *records);
 
 /* IRQs off, not NMI. */

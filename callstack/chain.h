@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The chain builder: a pure function of registers, call records and a memory
+ * reader. It runs in any context, and in user space under the fuzzer.
+ * Documentation/design.rst explains its reasoning.
+ */
+#ifndef LBRCS_CHAIN_H
+#define LBRCS_CHAIN_H
+
+#include <linux/types.h>
+
+#include "records.h"
+#include "uapi/lbr_callstack.h"
+
+/* The farthest that a return address is looked for above the last one. */
+#define LBRCS_MAX_FRAME		(128 * 1024)
+/* The work for one chain. A unit is a stack word looked at, or a byte of code. */
+#define LBRCS_BUDGET		98304
+/* What a call of the reader costs, and what it costs more if it faults. */
+#define LBRCS_COST_READ		16
+#define LBRCS_COST_FAULT	256
+
+/*
+ * A record that stands for no call. The kernel makes user code return to
+ * places it never called from; a marker is what that return takes off the LBR.
+ */
+#define LBRCS_MARKER		0xffff800000000000ULL
+#define LBRCS_MARKER_KIND	3ULL
+
+enum lbrcs_marker {
+	LBRCS_SIGNAL_RT64,	/* these three carry the address of the signal frame */
+	LBRCS_SIGNAL_RT32,
+	LBRCS_SIGNAL_OLD32,
+	LBRCS_PADDING,
+};
+
+static inline u64 lbrcs_marker(enum lbrcs_marker kind, u64 frame)
+{
+	if (frame & (LBRCS_MARKER | LBRCS_MARKER_KIND))
+		return LBRCS_MARKER | LBRCS_PADDING;
+	return LBRCS_MARKER | frame | kind;
+}
+
+enum lbrcs_source {
+	LBRCS_FROM_LBR,
+	LBRCS_FROM_RULES,
+	LBRCS_FROM_FP,
+	LBRCS_FROM_SIGNAL,
+	LBRCS_SOURCES
+};
+
+/* Documentation/ABI/ says what each means. */
+enum lbrcs_end {
+	LBRCS_END_ROOT,
+	LBRCS_END_DEPTH,
+	LBRCS_END_EXHAUSTED,
+	LBRCS_END_STALE,
+	LBRCS_END_UNREADABLE,
+	LBRCS_END_BUDGET,
+	LBRCS_END_NO_RULE,
+	LBRCS_ENDS
+};
+
+/* A &struct lbrcs_rule whose start is an offset into its page. */
+struct lbrcs_row {
+	u16 start;
+	u8 base;
+	u8 bp_slot;
+	u32 cfa_offset;
+};
+
+/**
+ * struct lbrcs_sample - what a chain is built from
+ * @ip: the user registers
+ * @sp: likewise
+ * @bp: likewise
+ * @dx: likewise
+ * @link: the return address if it is known to be in no stack slot, else 0
+ * @at_entry: @ip seems to be the first instruction of a function
+ * @is32: the code is 32-bit
+ * @careful: recent samples had stale records, so take none on trust
+ * @main_stack: where the process's first stack lies: its lowest address, and
+ *	the stack pointer it started with
+ * @thread_stack: an address just above the thread's own stack, or 0
+ * @code: addresses near which there is code, or 0
+ * @records: the calls that the LBR believes to be pending
+ * @read: copies user memory, and returns how many bytes it could
+ * @target: where the call in a record went. A hint: it may be anything.
+ * @rule: the rule for an address, or NULL if its page has none yet. NULL
+ *	itself when there is no helper.
+ */
+struct lbrcs_sample {
+	u64 ip, sp, bp, dx;
+	u64 link;
+	bool at_entry;
+	bool is32;
+	bool careful;
+	u64 main_stack[2];
+	u64 thread_stack;
+	u64 code[2];
+	const struct lbrcs_records *records;
+	unsigned int (*read)(const struct lbrcs_sample *sample, void *to, u64 from,
+			     unsigned int size);
+	u64 (*target)(const struct lbrcs_sample *sample, unsigned int index);
+	const struct lbrcs_row *(*rule)(const struct lbrcs_sample *sample, u64 address);
+};
+
+/**
+ * struct lbrcs_chain - what is built
+ * @ips: the caller's room for the sampled IP and the return addresses
+ * @sites: optional room, as large, for the address of each frame's call
+ * @max: how many fit; at least 1
+ * @nr: how many there are
+ * @nr_confirmed: how many up to the last one that a record named
+ * @frames: the callers by source
+ * @end: why there are no more
+ * @stale: bit n says that record n is of a call that will never return
+ * @irregular: the records and the stack disagreed
+ * @miss: an address that had no rule, or 0
+ * @miss_sp: the stack pointer of that frame
+ */
+struct lbrcs_chain {
+	u64 *ips;
+	u64 *sites;
+	unsigned int max;
+	unsigned int nr;
+	unsigned int nr_confirmed;
+	unsigned int frames[LBRCS_SOURCES];
+	enum lbrcs_end end;
+	u32 stale;
+	bool irregular;
+	u64 miss;
+	u64 miss_sp;
+};
+
+struct lbrcs_walk;
+
+void lbrcs_chain_build(struct lbrcs_walk *scratch, const struct lbrcs_sample *sample,
+		       struct lbrcs_chain *chain);
+
+#endif /* LBRCS_CHAIN_H */

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Finds a frame's caller from the frame pointer.
+ *
+ * In a program built with frame pointers every link must be kept. In one built
+ * without, the register holds junk or the link of some outer frame, which
+ * would leave a gap. So a link counts if it is part of a run of links, or if
+ * the code shows that it is this very frame's.
+ */
+
+#include "walk.h"
+
+/* Links in a row that make a program one with frame pointers. */
+#define RUN		2
+/* How many registers a function may push below its return address. */
+#define SAVED_REGISTERS	6
+/* How much of a frame is searched for calls that the link would skip. */
+#define GAP_SEARCH	(16 * 1024)
+
+static bool read_link(struct lbrcs_walk *w, u64 bp, struct link *link)
+{
+	link->decoded = false;
+	link->call.ret = bp & (w->word - 1) ? 0 : lbrcs_walk_word(w, bp + w->word);
+	link->next = link->call.ret ? lbrcs_walk_word(w, bp) : 0;
+	link->bp = bp;
+	return is_user(link->call.ret);
+}
+
+/* The link that the frame pointer leads to, if it is above the frame and holds an address. */
+struct link *lbrcs_link_load(struct lbrcs_walk *w)
+{
+	if (!bp_is_above(w, w->at.bp))
+		return NULL;
+	if (w->link.bp != w->at.bp)
+		read_link(w, w->at.bp, &w->link);
+	return is_user(w->link.call.ret) ? &w->link : NULL;
+}
+
+void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link)
+{
+	if (!link->decoded)
+		link->site = lbrcs_code_call_before(w, link->call.ret, &link->call);
+	link->decoded = true;
+}
+
+/* Code may be paged out, and a forked child has none mapped until it runs it. */
+static bool looks_like_return(struct lbrcs_walk *w, struct link *link)
+{
+	const u64 *code = w->sample->code, ret = link->call.ret;
+
+	lbrcs_link_decode(w, link);
+	if (link->site != SITE_UNREADABLE)
+		return link->site >= SITE_GO_EXIT;
+	return is_near(ret, w->at.pc, SAME_BINARY) || is_near(ret, code[0], SAME_BINARY) ||
+	       is_near(ret, code[1], 4 * SAME_BINARY);
+}
+
+static bool in_run(struct lbrcs_walk *w, const struct link *link)
+{
+	u64 bp = link->bp, next = link->next;
+	unsigned int n;
+	struct link outer;
+
+	for (n = w->at.fp_run; n < RUN; n++) {
+		if (next == bp || !read_link(w, next, &outer) || !looks_like_return(w, &outer))
+			return false;
+		if (outer.site == SITE_GO_EXIT)
+			break;
+		bp = next;
+		next = outer.next;
+	}
+	return true;
+}
+
+static u64 gap_end(const struct lbrcs_walk *w, const struct link *link)
+{
+	return min(link->bp, w->at.sp + GAP_SEARCH);
+}
+
+/* The link's call went to a function with a frame pointer, and the frame is in that function. */
+static bool is_own(struct lbrcs_walk *w, const struct link *link)
+{
+	u64 pc = inside(w), entry = link->call.entry;
+
+	if (entry)
+		entry = lbrcs_code_through_stub(w, entry);
+	return may_hold(entry, pc) && lbrcs_code_keeps_frame_pointer(w, entry) &&
+	       !lbrcs_gap_has_return(w, gap_end(w, link), entry, pc - entry);
+}
+
+static bool skips_nothing(struct lbrcs_walk *w, const struct link *link)
+{
+	return link->bp - w->at.sp <= GAP_SEARCH &&
+	       !lbrcs_gap_has_return(w, link->bp, LBRCS_PAGE_SIZE, 1ULL << 56);
+}
+
+/* Whether the link is better than a record that disagrees. It lies above the frame. */
+bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
+{
+	if (looks_like_return(w, link))
+		return link->site == SITE_GO_EXIT ? !link->next : in_run(w, link) || is_own(w, link);
+	/* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
+	return link->site == SITE_OTHER && is_near(link->call.ret, w->at.pc, SAME_BINARY) &&
+	       link->next > link->bp && in_run(w, link);
+}
+
+bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link)
+{
+	struct position *at = &w->at;
+	u64 sp = link->bp + 2 * w->word;
+
+	if (link->site == SITE_SIGNAL)
+		return lbrcs_signal_leave(w, link->bp + w->word, link->call.marker);
+	if (!bp_is_above(w, link->bp))
+		lbrcs_walk_move(w, sp);
+	at->sp = sp;
+	at->bp = link->next;
+	at->exact = true;
+	at->fp_run++;
+	at->root = link->site == SITE_GO_EXIT;
+	lbrcs_walk_return(w, link->call.ret, LBRCS_FROM_FP);
+	return true;
+}
+
+/* With nothing to contradict it, a link that no call lies under will do as well. */
+static bool is_good_enough(struct lbrcs_walk *w, struct link *link)
+{
+	if (lbrcs_link_sound(w, link))
+		return true;
+	if (!looks_like_return(w, link) || (w->word == 8 && link->bp % 16))
+		return false;
+	return (w->at.fp_run || link->site == SITE_SIGNAL ||
+		(link->site == SITE_CALL && !link->call.entry)) && skips_nothing(w, link);
+}
+
+/* A function without a frame pointer saves its caller's among the registers it pushes. */
+static bool follow_saved(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	unsigned int age, n;
+	struct link link;
+
+	for (age = 1; age <= RECENT_SLOTS && age < at->nr; age++) {
+		u64 slot = at->slots[(at->nr - age) % RECENT_SLOTS];
+
+		for (n = 1; slot && n <= SAVED_REGISTERS; n++) {
+			u64 bp = lbrcs_walk_word(w, slot - n * w->word);
+
+			if (bp == at->bp || !bp_is_above(w, bp) || !read_link(w, bp, &link) ||
+			    !looks_like_return(w, &link))
+				continue;
+			if (is_own(w, &link) || (in_run(w, &link) && skips_nothing(w, &link)))
+				return lbrcs_link_follow(w, &link);
+		}
+	}
+	return false;
+}
+
+/* At a return instruction the frame pointer is the caller's already. */
+static bool leave_epilogue(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	struct call call;
+
+	if (!at->interrupted || !lbrcs_code_is_return(w, at->pc) ||
+	    lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call) != SITE_CALL)
+		return false;
+	at->sp += w->word;
+	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);
+	return true;
+}
+
+bool lbrcs_step_by_link(struct lbrcs_walk *w)
+{
+	struct link *link = lbrcs_link_load(w), far;
+	struct position *at = &w->at;
+
+	if (link && leave_epilogue(w))
+		return true;
+	if (link && is_good_enough(w, link))
+		return lbrcs_link_follow(w, link);
+
+	/* A runtime that changes stacks may link one to the other. */
+	if (!bp_is_above(w, at->bp) && (at->fp_run || at->interrupted) &&
+	    at->bp + 2 * w->word != at->sp && read_link(w, at->bp, &far) &&
+	    looks_like_return(w, &far) && (far.site == SITE_GO_EXIT || in_run(w, &far)))
+		return lbrcs_link_follow(w, &far);
+
+	return !at->fp_run && follow_saved(w);
+}

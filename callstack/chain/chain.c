@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Walks from the sampled frame outwards, asking each source of frames in turn. */
+
+#include "walk.h"
+
+/* A program's entry point pushes no more than this before it makes its one call. */
+#define ENTRY_FRAME	64
+/* The part of the budget that is held back for starting over. */
+#define SECOND_WALK	(LBRCS_BUDGET / 3)
+
+static void start(struct lbrcs_walk *w)
+{
+	const struct lbrcs_sample *sample = w->sample;
+	struct position *at = &w->at;
+	u64 ret = sample->link;
+	struct call call;
+
+	*at = (struct position){ .pc = sample->ip, .bp = sample->bp, .nr = 1, .interrupted = true };
+	lbrcs_walk_move(w, sample->sp);
+	/* Nearly every walk goes on to read what lies there. */
+	lbrcs_walk_find(w, at->sp, at->sp + 1, 0, 0);
+
+	if (unlikely(sample->at_entry) &&
+	    lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call) == SITE_CALL) {
+		ret = call.ret;
+		at->sp += w->word;
+	}
+	if (unlikely(is_user(ret)))
+		lbrcs_walk_return(w, ret, LBRCS_FROM_FP);
+}
+
+static bool at_root(const struct lbrcs_walk *w)
+{
+	const struct position *at = &w->at;
+
+	return at->root || (at->next == w->nr_calls && !at->interrupted && at->stack_end &&
+			    w->sample->main_stack[1] - at->sp < ENTRY_FRAME);
+}
+
+static bool step_out(struct lbrcs_walk *w)
+{
+	if (w->at.interrupted && lbrcs_signal_at_edge(w))
+		return true;
+	if (w->sample->rule && lbrcs_step_by_rule(w))
+		return true;
+	return lbrcs_step_by_record(w) || (!w->doubt && lbrcs_step_by_link(w));
+}
+
+static enum lbrcs_end walk(struct lbrcs_walk *w)
+{
+	const struct position *at = &w->at;
+
+	start(w);
+	/* Each step adds a frame or finds the root. */
+	do {
+		if (at_root(w))
+			return at->nr > w->chain->max ? LBRCS_END_DEPTH : LBRCS_END_ROOT;
+		if (at->nr >= w->chain->max)
+			return LBRCS_END_DEPTH;
+	} while (w->budget > 0 && step_out(w));
+
+	if (w->budget <= 0)
+		return LBRCS_END_BUDGET;
+	if (w->chain->miss)
+		return LBRCS_END_NO_RULE;
+	if (!lbrcs_walk_read(w, w->text, at->sp, 1) || (w->holes && at->next < w->nr_calls))
+		return LBRCS_END_UNREADABLE;
+	return at->next < w->nr_calls ? LBRCS_END_STALE : LBRCS_END_EXHAUSTED;
+}
+
+/**
+ * lbrcs_chain_build() - find the callers of a sample
+ * @w: scratch space, in any state
+ * @sample: the registers, the records and how to read memory
+ * @chain: its @ips, @sites and @max say where the result goes; the rest is set
+ *
+ * Whatever the input, the work is bounded by LBRCS_BUDGET and by @chain->max.
+ *
+ * Context: Any in which @sample's functions may be called.
+ */
+void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
+		       struct lbrcs_chain *chain)
+{
+	w->sample = sample;
+	w->chain = chain;
+	w->word = sample->is32 ? 4 : 8;
+	w->budget = LBRCS_BUDGET - SECOND_WALK;
+	w->careful = sample->careful;
+	w->doubt = false;
+	w->holes = false;
+	w->nr_entries = -1;
+	w->window_base = 1;
+	w->link.bp = 0;
+	w->link.call.ret = 0;
+	chain->ips[0] = sample->ip;
+	chain->irregular = false;
+	chain->miss = 0;
+	lbrcs_records_decode(w);
+
+	chain->end = walk(w);
+	if (unlikely(w->doubt)) {
+		w->doubt = false;
+		w->careful = true;
+		w->budget = max(w->budget, 0) + SECOND_WALK;
+		chain->end = walk(w);
+	}
+
+	chain->nr = min(w->at.nr, chain->max);
+	chain->nr_confirmed = w->at.nr_confirmed;
+	memcpy(chain->frames, w->at.frames, sizeof(chain->frames));
+	/* A record may seem stale only because its slot is on a page that is out. */
+	chain->stale = w->holes && !w->at.root ? 0 : w->at.stale;
+	if (chain->end == LBRCS_END_ROOT || chain->end == LBRCS_END_DEPTH)
+		chain->miss = 0;
+}

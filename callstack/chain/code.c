@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The little that a walk needs to know of x86 instructions. */
+
+#include "walk.h"
+
+#define OP_CALL		0xe8
+#define OP_JUMP		0xe9
+#define OP_SHORT_JUMP	0xeb
+#define OP_GROUP_5	0xff
+#define OP_NOP		0x90
+#define OP_RETURN	0xc3
+#define OP_PUSH_BP	0x55
+#define PREFIX_REP	0xf3
+#define PREFIX_BND	0xf2
+
+#define MAX_INSTRUCTION	15
+#define DIRECT_LENGTH	5
+/* The lengths assumed of a call that cannot be read. More would take in the next call. */
+#define SHORTEST_CALL	2
+#define LONGEST_CALL	8
+
+/* How much of a function is searched for its tail calls, and for its prologue. */
+#define JUMP_SEARCH	(2 * WINDOW)
+#define PROLOGUE	32
+
+static s32 displacement(const u8 *text)
+{
+	s32 value;
+
+	memcpy(&value, text, sizeof(value));
+	return value;
+}
+
+static u64 destination(const struct lbrcs_walk *w, u64 next, s32 offset)
+{
+	return w->word == 8 ? next + offset : (u32)(next + offset);
+}
+
+static bool is_prefix(const struct lbrcs_walk *w, u8 byte)
+{
+	return (byte & 0xe7) == 0x26 || (byte & 0xfc) == 0x64 || (byte & 0xfe) == PREFIX_BND ||
+	       (w->word == 8 && (byte & 0xf0) == 0x40);
+}
+
+/* The length of the indirect near call at @text, or 0. It looks at three bytes. */
+static unsigned int indirect_length(const u8 *text)
+{
+	unsigned int mod = text[1] >> 6, rm = text[1] & 7, length = 2;
+
+	if (text[0] != OP_GROUP_5 || (text[1] & 0x38) != 0x10)
+		return 0;
+	if (mod == 3)
+		return length;
+	if (rm == 4) {
+		length++;
+		rm = text[2] & 7;
+	}
+	if (mod == 2 || (mod == 0 && rm == 5))
+		return length + 4;
+	return length + mod;
+}
+
+/* Whether the call that ends at @end is one of those that only push an address. */
+static bool only_pushes(const u8 *end, s32 offset)
+{
+	/* To the next instruction, or in a retpoline over the loop that starts with PAUSE. */
+	return !offset || (offset > 0 && offset < 16 && end[0] == PREFIX_REP && end[1] == OP_NOP);
+}
+
+/* Decodes the call that a record says is at @from. */
+void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
+{
+	unsigned int got, n = 0, length;
+	u8 *text = w->text;
+
+	/* Nearly every call is a plain direct one, and eight bytes are cheap to read. */
+	got = lbrcs_walk_read(w, text, from, 8);
+	if (text[0] != OP_CALL && got) {
+		got = lbrcs_walk_read(w, text, from, 24);
+		while (n < MAX_INSTRUCTION - SHORTEST_CALL && is_prefix(w, text[n]))
+			n++;
+	}
+	length = text[n] == OP_CALL ? DIRECT_LENGTH : indirect_length(text + n);
+
+	*call = (struct call){ .ret = from + n + length, .span = 1 };
+	if (!length || n + length > got) {
+		/* Paged out, not yet mapped in a forked child, under a probe, or rewritten. */
+		call->ret = from + SHORTEST_CALL;
+		call->span = LONGEST_CALL - SHORTEST_CALL + 1;
+	} else if (text[n] == OP_CALL) {
+		s32 offset = displacement(text + n + 1);
+
+		if (unlikely(only_pushes(text + n + DIRECT_LENGTH, offset)))
+			*call = (struct call){ .marker = LBRCS_PADDING };
+		else
+			call->entry = destination(w, call->ret, offset);
+	}
+}
+
+/* Tells what @ret is, and decodes the call that ends there if there is one. */
+enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call)
+{
+	const u8 *end = w->text + LONGEST_CALL;
+	unsigned int length;
+	bool direct;
+	s32 offset;
+
+	*call = (struct call){ .ret = ret, .span = 1 };
+	if (!is_user(ret))
+		return SITE_NONE;
+	if (lbrcs_walk_read(w, w->text, ret - LONGEST_CALL, 24) < LONGEST_CALL)
+		return SITE_UNREADABLE;
+	if (lbrcs_signal_code(end, w->word == 4, &call->marker))
+		return SITE_SIGNAL;
+
+	direct = end[-DIRECT_LENGTH] == OP_CALL;
+	offset = displacement(end - 4);
+	/* The last bytes of an indirect call would make a huge displacement. */
+	if (!direct || !is_near(offset, 0, SAME_BINARY)) {
+		for (length = SHORTEST_CALL; length < LONGEST_CALL; length++) {
+			if (indirect_length(end - length) == length)
+				return SITE_CALL;
+		}
+	}
+	if (direct && !only_pushes(end, offset)) {
+		call->entry = destination(w, ret, offset);
+		return SITE_CALL;
+	}
+	return end[-1] == OP_NOP && end[0] == OP_CALL ? SITE_GO_EXIT : SITE_OTHER;
+}
+
+static const u8 *skip_endbr(const u8 *text)
+{
+	return memcmp(text, "\xf3\x0f\x1e", 3) ? text : text + 4;
+}
+
+/* Where a call of @entry ends up: past a PLT stub, and at 0 if that cannot be told. */
+u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry)
+{
+	u8 stub[16];
+	const u8 *text;
+
+	lbrcs_walk_read(w, stub, entry, sizeof(stub));
+	text = skip_endbr(stub);
+	if (text[0] == OP_CALL && only_pushes(text + DIRECT_LENGTH, displacement(text + 1)))
+		return 0;
+	text += text[0] == PREFIX_BND;
+	if (text[0] != OP_GROUP_5 || (text[1] & 0x38) != 0x20)
+		return entry;
+	if (text[1] != 0x25)
+		return 0;
+	/* The operand is relative in 64-bit code and absolute in 32-bit code. */
+	return lbrcs_walk_word(w, destination(w, w->word == 8 ? entry + (text - stub) + 6 : 0,
+					      displacement(text + 2)));
+}
+
+/* Where the jump that may start at @text, which is at @address, goes; or 0. */
+static u64 jump_target(struct lbrcs_walk *w, const u8 *text, u64 address)
+{
+	if (text[0] == OP_JUMP)
+		return destination(w, address + 5, displacement(text + 1));
+	if (text[0] == OP_SHORT_JUMP)
+		return destination(w, address + 2, (s8)text[1]);
+	if (text[0] == 0x0f && (text[1] & 0xf0) == 0x80)
+		return destination(w, address + 6, displacement(text + 2));
+	return 0;
+}
+
+/*
+ * Whether the function at @entry seems to jump into [@low, @high], as it does
+ * for a tail call or for a part that the compiler has moved away.
+ */
+bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
+{
+	const unsigned int step = WINDOW - 8;
+	u64 end = entry + JUMP_SEARCH, base, target;
+	unsigned int n;
+
+	/* The jumps inside that range prove nothing. */
+	if (low > entry)
+		end = min(end, low);
+	for (base = entry; base < end && lbrcs_walk_read(w, w->text, base, WINDOW); base += step) {
+		w->budget -= step;
+		for (n = 0; n < step && base + n < end; n++) {
+			target = jump_target(w, w->text + n, base + n);
+			if (!target)
+				continue;
+			if (w->text[n] == OP_JUMP && target < entry && !is_near(high, target, LARGE_FUNCTION) &&
+			    entry - target < SAME_BINARY)
+				target = lbrcs_code_through_stub(w, target);
+			if (target >= low && target <= high)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Whether the function at @entry starts by pushing the frame pointer and setting it. */
+bool lbrcs_code_keeps_frame_pointer(struct lbrcs_walk *w, u64 entry)
+{
+	const u8 *text = w->text;
+	bool pushed = false;
+	unsigned int n;
+
+	lbrcs_walk_read(w, w->text, entry, PROLOGUE + 2);
+	for (n = 0; n < PROLOGUE; n++) {
+		if (pushed && text[n] == 0x89 && text[n + 1] == 0xe5)
+			return true;
+		pushed |= text[n] == OP_PUSH_BP;
+	}
+	return false;
+}
+
+bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
+{
+	return lbrcs_walk_read(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
+}

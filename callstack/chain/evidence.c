@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Weighs a record whose return address is on the stack. That proves little:
+ * the copy may be a dead one, or another fiber's, or lie beyond a frame that
+ * has no record. A record is the current frame's if its call leads to the
+ * function that the frame is in. Functions do not overlap, so of all known
+ * entry points, only the closest one below an address can be that function's.
+ */
+
+#include "walk.h"
+
+/* How much of the stack is searched for entry points. */
+#define SURVEY		(32 * 1024)
+/* An entry point this close below an address is very likely that of its function. */
+#define TINY_FUNCTION	512
+#define STUB		16
+
+/* Finds the next return address in [*@slot, @end) and in the range, and moves past it. */
+static bool next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,
+			struct call *call)
+{
+	u64 found;
+
+	while ((found = lbrcs_walk_find(w, *slot, end, low, span))) {
+		*slot = found + w->word;
+		if (lbrcs_code_call_before(w, lbrcs_walk_word(w, found), call) == SITE_CALL)
+			return true;
+	}
+	return false;
+}
+
+/* The same for those that a direct call from the binary of the current frame would leave. */
+static bool next_local_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 pc, struct call *call)
+{
+	u64 low = pc > SAME_BINARY + LBRCS_PAGE_SIZE ? pc - SAME_BINARY : LBRCS_PAGE_SIZE;
+
+	return next_return(w, slot, end, low, pc + SAME_BINARY - low, call);
+}
+
+/* Whether a return address in the range lies between the current frame's start and @end. */
+bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
+{
+	u64 slot = w->at.sp;
+	struct call call;
+
+	return next_return(w, &slot, end, low, span, &call);
+}
+
+/* The closest entry point below the current frame's address that a call below @end names. */
+static u64 closest_in_gap(struct lbrcs_walk *w, u64 end, const struct call *except)
+{
+	u64 slot = w->at.sp, pc = inside(w), closest = 0;
+	struct call call;
+
+	while (next_local_return(w, &slot, end, pc, &call)) {
+		if (may_hold(call.entry, pc) && !returns_to(except, call.ret))
+			closest = max(closest, call.entry);
+	}
+	return closest;
+}
+
+static void add_entry(struct lbrcs_walk *w, u64 entry)
+{
+	int n;
+
+	w->budget -= w->nr_entries;
+	for (n = 0; n < w->nr_entries; n++) {
+		if (w->entries[n] == entry)
+			return;
+	}
+	if (entry && n < MAX_ENTRIES)
+		w->entries[w->nr_entries++] = entry;
+}
+
+/* Stale records and dead return addresses name entry points as truly as live ones do. */
+static void survey(struct lbrcs_walk *w)
+{
+	u64 slot = w->at.sp, end = reach(w, SURVEY), previous = 0;
+	const bool holes = w->holes;
+	const int floor = w->budget / 2;
+	struct call call;
+	unsigned int n;
+
+	w->nr_entries = 0;
+	for (n = 0; n < w->nr_calls; n++) {
+		if (w->calls[n].entry && w->calls[n].entry != previous)
+			add_entry(w, lbrcs_code_through_stub(w, w->calls[n].entry));
+		previous = w->calls[n].entry;
+	}
+	/* The program's own code comes second if the sample is in a library. */
+	while (w->budget > floor && w->nr_entries < MAX_ENTRIES &&
+	       next_local_return(w, &slot, end, inside(w), &call))
+		add_entry(w, call.entry);
+	slot = w->at.sp;
+	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) && w->budget > floor &&
+	       w->nr_entries < MAX_ENTRIES &&
+	       next_local_return(w, &slot, end, w->sample->code[0], &call))
+		add_entry(w, call.entry);
+	w->holes = holes;
+}
+
+/* The closest known entry point below the current frame's address, or 0. */
+u64 lbrcs_closest_entry(struct lbrcs_walk *w)
+{
+	struct link *link = lbrcs_link_load(w);
+	u64 pc = inside(w), closest = 0;
+	int n;
+
+	if (w->nr_entries < 0)
+		survey(w);
+	w->budget -= w->nr_entries;
+	for (n = 0; n < w->nr_entries; n++) {
+		if (may_hold(w->entries[n], pc))
+			closest = max(closest, w->entries[n]);
+	}
+	if (link) {
+		lbrcs_link_decode(w, link);
+		if (may_hold(link->call.entry, pc))
+			closest = max(closest, link->call.entry);
+	}
+	return closest;
+}
+
+static u64 entry_of(struct lbrcs_walk *w, const struct call *call)
+{
+	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
+}
+
+/* Whether record @index leads to the current frame's function, which starts at @floor or later. */
+bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
+{
+	const struct call *call = &w->calls[index];
+	u64 pc = inside(w), entry;
+
+	if (pc - call->entry < STUB && call->entry >= floor)
+		return true;
+	entry = entry_of(w, call);
+	if (!entry && !call->entry) {
+		entry = w->sample->target(w->sample, index);
+		entry = is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
+	}
+	if (may_hold(entry, pc) && entry >= floor)
+		return true;
+	/* Searching the code is dear, so it is done for the likeliest record alone. */
+	return entry && index == w->at.next &&
+	       lbrcs_code_jumps_to(w, entry, max(floor, pc - min_t(u64, pc, LARGE_FUNCTION / 4)), pc);
+}
+
+/* The frame pointer leads past @slot to a call that fits the current frame better. */
+static u64 better_link(struct lbrcs_walk *w, const struct call *call, u64 slot)
+{
+	struct link *link = lbrcs_link_load(w);
+	u64 pc = inside(w), entry;
+
+	if (!link || link->bp < slot)
+		return 0;
+	lbrcs_link_decode(w, link);
+	entry = link->call.entry;
+	if (pc - entry >= SMALL_FUNCTION || (may_hold(call->entry, pc) && call->entry >= entry))
+		return 0;
+	return lbrcs_code_keeps_frame_pointer(w, entry) ? entry : 0;
+}
+
+/**
+ * lbrcs_record_suspect() - the quick test, for programs that have behaved so far
+ * @w: the walk
+ * @index: a record
+ * @slot: where its return address is
+ *
+ * Tail calls make many a true record look wrong, so it takes a better candidate
+ * to raise doubt: one that the frame pointer leads to, or one on the stack
+ * together with a call made by the record's own function.
+ *
+ * Return: true if the walk should start over and be careful.
+ */
+bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot)
+{
+	const struct call *call = &w->calls[index];
+	u64 pc = inside(w), end = min(slot, w->at.sp + NEAR_FRAME), rival = 0;
+	bool fits = may_hold(call->entry, pc);
+
+	if (unlikely(slot > end && !w->at.stack_end))
+		return !lbrcs_record_trusted(w, index, slot);
+	if (!call->entry || slot == w->at.sp)
+		return false;
+
+	if (bp_is_above(w, w->at.bp))
+		rival = better_link(w, call, slot);
+	if (!rival &&
+	    unlikely(lbrcs_gap_has_return(w, end, call->entry,
+					  fits ? pc - call->entry : SMALL_FUNCTION))) {
+		rival = closest_in_gap(w, end, call);
+		if (pc - rival >= SMALL_FUNCTION || (fits && call->entry >= rival))
+			return false;
+	}
+	return rival && entry_of(w, call) && !lbrcs_record_vouched(w, index, rival);
+}
+
+/**
+ * lbrcs_record_trusted() - the thorough test
+ * @w: the walk
+ * @index: a record
+ * @slot: where its return address is
+ *
+ * Return: true if the record is the current frame's.
+ */
+bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
+{
+	const struct call *call = &w->calls[index];
+	u64 pc = inside(w), floor = lbrcs_closest_entry(w);
+	bool near = slot - w->at.sp <= NEAR_FRAME;
+
+	if (lbrcs_record_vouched(w, index, floor)) {
+		/* Another fiber may be in the same function; this one's caller then comes first. */
+		return near || !floor || closest_in_gap(w, slot, call) < floor ||
+		       (entry_of(w, call) > floor && entry_of(w, call) <= pc);
+	}
+	/* Nothing tells where it went. It will do if nothing else has a claim. */
+	return near && !entry_of(w, call) && pc - floor >= TINY_FUNCTION &&
+	       pc - closest_in_gap(w, slot, call) >= SMALL_FUNCTION;
+}

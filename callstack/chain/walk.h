@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The chain builder's state, and what its parts offer each other. A walk
+ * belongs to the one call of lbrcs_chain_build() that it was passed to.
+ *
+ * Every loop over user memory draws on the walk's budget, and every read fails
+ * once that is spent. All other loops are bounded by an array.
+ */
+#ifndef LBRCS_WALK_H
+#define LBRCS_WALK_H
+
+#include <linux/kernel.h>
+#include <linux/string.h>
+
+#include "../chain.h"
+
+/* The stack is copied in aligned pieces of this size, so that none spans two pages. */
+#define WINDOW		512
+/* Most frames are smaller. A slot farther away may be on another fiber's stack. */
+#define NEAR_FRAME	2048
+/* Most functions are smaller than the first, and all are smaller than the second. */
+#define SMALL_FUNCTION	4096
+#define LARGE_FUNCTION	(256 * 1024)
+/* How far apart the code of one binary is taken to lie. */
+#define SAME_BINARY	(64ULL << 20)
+
+#define MAX_ENTRIES	96
+#define RECENT_SLOTS	4
+
+/**
+ * struct call - a record, or a call instruction, decoded
+ * @ret: the return address; for a signal marker, the signal frame
+ * @entry: the function called, or 0 if the instruction does not tell
+ * @span: @ret is one of this many addresses, as the instruction could not be
+ *	read. 0 if the record stands for no call.
+ * @marker: if @span is 0: an &enum lbrcs_marker
+ */
+struct call {
+	u64 ret;
+	u64 entry;
+	u32 span;
+	u32 marker;
+};
+
+/* What lies at an address that is offered as a return address. */
+enum site {
+	SITE_NONE,		/* not a user address */
+	SITE_UNREADABLE,
+	SITE_OTHER,		/* readable, and none of the below */
+	SITE_GO_EXIT,		/* what Go starts each goroutine's stack with */
+	SITE_SIGNAL,		/* the code that ends a signal handler */
+	SITE_CALL,		/* the end of a call instruction */
+};
+
+/**
+ * struct link - a frame-pointer link
+ * @bp: where it is, or 0 if there is nothing to read there
+ * @next: the frame pointer saved in it
+ * @call: its return address; the rest is valid once @decoded
+ * @site: what that follows, once @decoded
+ * @decoded: the code at the return address has been looked at
+ */
+struct link {
+	u64 bp;
+	u64 next;
+	struct call call;
+	enum site site;
+	bool decoded;
+};
+
+/**
+ * struct position - how far a walk has come. A copy is enough to go back.
+ * @pc: the last address in the chain
+ * @sp: that frame's stack pointer if @exact, else no more than it
+ * @bp: that frame's frame pointer, as far as can be told
+ * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
+ * @slots: where the last few records were found, by @nr modulo their number
+ * @nr: the length of the chain, which may exceed the room for it
+ * @nr_confirmed: see &struct lbrcs_chain
+ * @frames: likewise
+ * @stale: likewise
+ * @next: the first record not yet used or passed over
+ * @fp_run: how many of the last frames in a row had frame-pointer links
+ * @interrupted: @pc is where the code stopped, and not a return address
+ * @exact: see @sp
+ * @root: this frame has no caller
+ */
+struct position {
+	u64 pc, sp, bp;
+	u64 stack_end;
+	u64 slots[RECENT_SLOTS];
+	unsigned int nr;
+	unsigned int nr_confirmed;
+	unsigned int frames[LBRCS_SOURCES];
+	u32 stale;
+	unsigned int next;
+	unsigned int fp_run;
+	bool interrupted;
+	bool exact;
+	bool root;
+};
+
+/**
+ * struct lbrcs_walk - the chain builder's scratch space
+ * @sample: the input
+ * @chain: the output
+ * @at: the position
+ * @word: the size of a stack word
+ * @budget: the work left
+ * @nr_calls: the number of records
+ * @careful: only records that the code vouches for are taken
+ * @doubt: a record looks wrong, so the walk must start over and be careful
+ * @holes: a search has passed over stack that could not be read
+ * @nr_entries: how many @entries there are, or -1 before the survey
+ * @rule_barrier: walks by rules from below this address have failed already
+ * @window_base: the address of @window, or 1
+ * @link: the link at @at.bp, if its @bp says so
+ * @calls: the records
+ * @entries: known starts of functions
+ * @window: a piece of the stack
+ * @text: a piece of code
+ */
+struct lbrcs_walk {
+	const struct lbrcs_sample *sample;
+	struct lbrcs_chain *chain;
+	struct position at;
+	unsigned int word;
+	int budget;
+	unsigned int nr_calls;
+	bool careful;
+	bool doubt;
+	bool holes;
+	int nr_entries;
+	u64 rule_barrier;
+	u64 window_base;
+	struct link link;
+	struct call calls[LBRCS_MAX_RECORDS];
+	u64 entries[MAX_ENTRIES];
+	union {
+		u64 words64[WINDOW / 8];
+		u32 words32[WINDOW / 4];
+	} window;
+	u8 text[WINDOW];
+};
+
+/* Five-level page tables give user space 56 bits. */
+static inline bool is_user(u64 address)
+{
+	return address - LBRCS_PAGE_SIZE < (1ULL << 56) - 2 * LBRCS_PAGE_SIZE;
+}
+
+static inline bool is_near(u64 a, u64 b, u64 distance)
+{
+	return a - b + distance < 2 * distance;
+}
+
+/* Whether the function that starts at @entry could be the one that holds @pc. */
+static inline bool may_hold(u64 entry, u64 pc)
+{
+	return entry && pc - entry < LARGE_FUNCTION;
+}
+
+static inline bool returns_to(const struct call *call, u64 address)
+{
+	return address - call->ret < call->span;
+}
+
+/* An address inside the function of the current frame: a call may be its last instruction. */
+static inline u64 inside(const struct lbrcs_walk *w)
+{
+	return w->at.pc - !w->at.interrupted;
+}
+
+/* The end of the stack within @distance of the current frame. */
+static inline u64 reach(const struct lbrcs_walk *w, u64 distance)
+{
+	u64 end = w->at.sp + distance;
+
+	return w->at.stack_end && w->at.stack_end < end ? w->at.stack_end : end;
+}
+
+/* Adds the frame at @pc, whose call instruction covers @site. */
+static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_source source)
+{
+	struct lbrcs_chain *chain = w->chain;
+	struct position *at = &w->at;
+
+	at->pc = pc;
+	at->interrupted = false;
+	if (at->nr < chain->max) {
+		chain->ips[at->nr] = pc;
+		if (chain->sites)
+			chain->sites[at->nr] = site;
+		at->frames[source]++;
+		if (source == LBRCS_FROM_LBR)
+			at->nr_confirmed = at->nr + 1;
+	}
+	at->nr++;
+}
+
+/* memory.c */
+unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
+u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
+u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
+void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
+
+/* code.c */
+void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
+enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
+u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
+bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
+bool lbrcs_code_keeps_frame_pointer(struct lbrcs_walk *w, u64 entry);
+bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
+
+/* evidence.c */
+bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
+bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
+bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
+bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
+u64 lbrcs_closest_entry(struct lbrcs_walk *w);
+
+/* by_record.c */
+void lbrcs_records_decode(struct lbrcs_walk *w);
+void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
+bool lbrcs_step_by_record(struct lbrcs_walk *w);
+void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
+
+/* by_link.c */
+struct link *lbrcs_link_load(struct lbrcs_walk *w);
+void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link);
+bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link);
+bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link);
+bool lbrcs_step_by_link(struct lbrcs_walk *w);
+
+/* by_signal.c */
+bool lbrcs_signal_code(const u8 *text, bool is32, u32 *kind);
+bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);
+bool lbrcs_signal_at_edge(struct lbrcs_walk *w);
+bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
+
+/* by_rule.c */
+bool lbrcs_step_by_rule(struct lbrcs_walk *w);
+
+/* The frame pointer is this frame's or an outer one's, if it is one at all. */
+static inline bool bp_is_above(const struct lbrcs_walk *w, u64 bp)
+{
+	const struct position *at = &w->at;
+
+	return bp - at->sp < (at->stack_end ? at->stack_end - at->sp : 8 * LBRCS_MAX_FRAME) &&
+	       !(bp & (w->word - 1));
+}
+
+#endif /* LBRCS_WALK_H */

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Who wants user chains, and the switch. */
+#ifndef LBRCS_DEMAND_H
+#define LBRCS_DEMAND_H
+
+#include <linux/sched.h>
+
+enum lbrcs_asker {
+	LBRCS_ASKER_NOBODY,	/* a kernel-only event */
+	LBRCS_ASKER_KNOWN,	/* an event that has been counted */
+	LBRCS_ASKER_OLD_TASK,	/* a task's event that is older than the module */
+	LBRCS_ASKER_OLD_WIDE,	/* such an event on a CPU */
+	LBRCS_ASKER_BPF,
+};
+
+/* The switch. Written under the lock in demand.c; read anywhere. */
+extern bool lbrcs_enabled;
+
+static inline bool lbrcs_is_enabled(void)
+{
+	return READ_ONCE(lbrcs_enabled);
+}
+
+int lbrcs_demand_init(void);
+void lbrcs_demand_exit(void);
+void lbrcs_demand_switch(bool on);
+void lbrcs_demand_add(struct task_struct *task);
+void lbrcs_demand_remove(bool wide);
+void lbrcs_demand_seen(enum lbrcs_asker asker, bool armed);
+
+#endif /* LBRCS_DEMAND_H */

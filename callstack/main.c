@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Starts the parts in order, and stops them in reverse.
+ *
+ * Why unloading is safe. The kernel can enter this module in these ways:
+ *
+ * - Through an event's overflow handler, or the open device. Each holds a
+ *   reference, so there are none by the time that unloading begins.
+ * - Through sysfs, whose removal waits for its readers and writers.
+ * - Through tracepoints. Turning the switch off removes them, disarms every
+ *   task and gives back every LBR. That comes first, while the hooks still
+ *   tell of rivals, and with sysfs gone nothing turns it on again.
+ * - Through hooks. ftrace waits for every running handler when it removes one,
+ *   and so also for any overflow handler that was running.
+ * - Through deferred work, which only the above and other such work can queue.
+ *   lbrcs_demand_exit() and lbrcs_cpus_exit() wait for all of it, and for the
+ *   tracepoints, and then remove the notifiers.
+ * - Through RCU callbacks, for which lbrcs_helper_exit() and
+ *   lbrcs_tasks_exit() wait.
+ *
+ * Events that stay open keep only marks in a field that the kernel ignores.
+ */
+
+#include <linux/module.h>
+
+#include "balance.h"
+#include "branch_stack.h"
+#include "cpu.h"
+#include "events.h"
+#include "helper.h"
+#include "placing.h"
+#include "sample.h"
+#include "splice.h"
+#include "sysfs.h"
+
+/* What a table relies on comes before it. */
+static struct lbrcs_hook *const hook_tables[] = {
+	lbrcs_lbr_hooks, lbrcs_pebs_hooks, lbrcs_cpu_hooks, lbrcs_balance_hooks,
+	lbrcs_event_hooks, lbrcs_splice_hooks, lbrcs_branch_stack_hooks,
+};
+
+/* An event that never counts, and shows what the kernel gives every event. */
+static struct perf_event *idle_event;
+
+static struct perf_event *open_idle_event(bool backward)
+{
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_SOFTWARE,
+		.size = sizeof(attr),
+		.config = PERF_COUNT_SW_DUMMY,
+		.disabled = 1,
+		.write_backward = backward,
+	};
+
+	return perf_event_create_kernel_counter(&attr, cpumask_first(cpu_online_mask), NULL, NULL,
+						NULL);
+}
+
+static int start_events(void)
+{
+	struct perf_event *backward;
+
+	idle_event = open_idle_event(false);
+	if (IS_ERR(idle_event))
+		return PTR_ERR(idle_event);
+	backward = open_idle_event(true);
+	if (IS_ERR(backward)) {
+		perf_event_release_kernel(idle_event);
+		return PTR_ERR(backward);
+	}
+	lbrcs_events_init(backward);
+	lbrcs_branch_stack_init(idle_event, backward);
+	perf_event_release_kernel(backward);
+	return 0;
+}
+
+static void stop_events(void)
+{
+	perf_event_release_kernel(idle_event);
+}
+
+static void remove_hooks(unsigned int nr_tables)
+{
+	while (nr_tables--) {
+		lbrcs_hooks_remove(hook_tables[nr_tables]);
+		lbrcs_hooks_forget(hook_tables[nr_tables]);
+	}
+}
+
+static int start_hooks(void)
+{
+	unsigned int n;
+	int err;
+
+	for (n = 0; n < ARRAY_SIZE(hook_tables); n++) {
+		err = lbrcs_hooks_find(hook_tables[n]);
+		if (err)
+			goto remove;
+		err = lbrcs_hooks_place(hook_tables[n]);
+		if (err)
+			goto forget;
+	}
+	return 0;
+
+forget:
+	lbrcs_hooks_forget(hook_tables[n]);
+remove:
+	remove_hooks(n);
+	return err;
+}
+
+static void stop_hooks(void)
+{
+	lbrcs_demand_switch(false);
+	remove_hooks(ARRAY_SIZE(hook_tables));
+}
+
+static int start_sysfs(void)
+{
+	return lbrcs_sysfs_init(idle_event->pmu);
+}
+
+/* The device is last, as nothing may fail once a helper can have opened it. */
+static const struct part {
+	int (*start)(void);
+	void (*stop)(void);
+} parts[] = {
+	{ lbrcs_tasks_init, lbrcs_tasks_exit },
+	{ lbrcs_sample_init, lbrcs_sample_exit },
+	{ start_events, stop_events },
+	{ lbrcs_cpus_init, lbrcs_cpus_exit },
+	{ lbrcs_demand_init, lbrcs_demand_exit },
+	{ start_hooks, stop_hooks },
+	{ start_sysfs, lbrcs_sysfs_exit },
+	{ lbrcs_helper_init, lbrcs_helper_exit },
+};
+
+static void stop_parts(unsigned int nr)
+{
+	while (nr--)
+		parts[nr].stop();
+}
+
+static int __init lbr_callstack_init(void)
+{
+	int err = lbrcs_lbr_init(&lbrcs_cpu_client);
+	unsigned int n;
+
+	if (err)
+		return err;
+	for (n = 0; n < ARRAY_SIZE(parts); n++) {
+		err = parts[n].start();
+		if (err) {
+			stop_parts(n);
+			return err;
+		}
+	}
+	lbrcs_demand_switch(true);
+	pr_info("user callchains now come from the %u-deep LBR\n", lbrcs_lbr_depth());
+	return 0;
+}
+module_init(lbr_callstack_init);
+
+static void __exit lbr_callstack_exit(void)
+{
+	stop_parts(ARRAY_SIZE(parts));
+}
+module_exit(lbr_callstack_exit);
+
+MODULE_DESCRIPTION("User callchains from Intel's LBR call stack, for perf and BPF");
+MODULE_LICENSE("GPL");
+MODULE_VERSION(LBRCS_VERSION);

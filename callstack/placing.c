@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Places hooks and tracepoint probes by name. A table is placed in order, and removed in reverse. */
+
+#include <linux/printk.h>
+#include <linux/string.h>
+
+#include "placing.h"
+
+static int find_sites(struct lbrcs_hook *hook)
+{
+	char name[KSYM_NAME_LEN];
+	unsigned int n;
+	int err;
+
+	for (n = 0; n < LBRCS_HOOK_SITES; n++) {
+		if (!hook->sites[n])
+			continue;
+		/* ftrace writes into the pattern. */
+		strscpy(name, hook->sites[n], sizeof(name));
+		err = ftrace_set_filter(&hook->ops, name, strlen(name), 0);
+		if (err) {
+			pr_err("cannot hook %s(): error %d; is it in available_filter_functions?\n",
+			       hook->sites[n], err);
+			return err == -EINVAL ? -ENOENT : err;
+		}
+	}
+	return 0;
+}
+
+/* An ftrace_ops without a filter would be called for every function. */
+static bool has_sites(const struct lbrcs_hook *hook)
+{
+	return hook->sites[0];
+}
+
+/* Looks up the sites. On failure it has logged which, and left nothing to forget. */
+int lbrcs_hooks_find(struct lbrcs_hook *hooks)
+{
+	struct lbrcs_hook *hook;
+	int err = 0;
+
+	for (hook = hooks; hook->ops.func && !err; hook++)
+		err = find_sites(hook);
+	if (err)
+		lbrcs_hooks_forget(hooks);
+	return err;
+}
+
+void lbrcs_hooks_forget(struct lbrcs_hook *hooks)
+{
+	for (; hooks->ops.func; hooks++)
+		ftrace_free_filter(&hooks->ops);
+}
+
+static void remove_hooks_before(struct lbrcs_hook *hooks, struct lbrcs_hook *hook)
+{
+	while (hook-- > hooks) {
+		if (has_sites(hook))
+			unregister_ftrace_function(&hook->ops);
+	}
+}
+
+/* Places all of a table that has been found, or none. */
+int lbrcs_hooks_place(struct lbrcs_hook *hooks)
+{
+	struct lbrcs_hook *hook;
+	int err;
+
+	for (hook = hooks; hook->ops.func; hook++) {
+		err = has_sites(hook) ? register_ftrace_function(&hook->ops) : 0;
+		if (err) {
+			pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
+			       hook->sites[0], err);
+			remove_hooks_before(hooks, hook);
+			return err;
+		}
+	}
+	return 0;
+}
+
+/* ftrace waits for running handlers, preempted ones included, as the ops lie in a module. */
+void lbrcs_hooks_remove(struct lbrcs_hook *hooks)
+{
+	struct lbrcs_hook *end = hooks;
+
+	while (end->ops.func)
+		end++;
+	remove_hooks_before(hooks, end);
+}
+
+static void match_tracepoint(struct tracepoint *tracepoint, void *probes)
+{
+	struct lbrcs_probe *probe;
+
+	for (probe = probes; probe->name; probe++) {
+		if (!strcmp(probe->name, tracepoint->name))
+			probe->tracepoint = tracepoint;
+	}
+}
+
+int lbrcs_probes_find(struct lbrcs_probe *probes)
+{
+	for_each_kernel_tracepoint(match_tracepoint, probes);
+	for (; probes->name; probes++) {
+		if (!probes->tracepoint) {
+			pr_err("the kernel has no tracepoint %s\n", probes->name);
+			return -ENOENT;
+		}
+	}
+	return 0;
+}
+
+static void remove_probes_before(struct lbrcs_probe *probes, struct lbrcs_probe *probe)
+{
+	while (probe-- > probes)
+		tracepoint_probe_unregister(probe->tracepoint, probe->func, NULL);
+}
+
+/* Places all of a table that has been found, or none. */
+int lbrcs_probes_place(struct lbrcs_probe *probes)
+{
+	struct lbrcs_probe *probe;
+	int err;
+
+	for (probe = probes; probe->name; probe++) {
+		err = tracepoint_probe_register(probe->tracepoint, probe->func, NULL);
+		if (err) {
+			remove_probes_before(probes, probe);
+			return err;
+		}
+	}
+	return 0;
+}
+
+/* They may still be running until tracepoint_synchronize_unregister(). */
+void lbrcs_probes_remove(struct lbrcs_probe *probes)
+{
+	struct lbrcs_probe *end = probes;
+
+	while (end->name)
+		end++;
+	remove_probes_before(probes, end);
+}

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Gives the chain builder the current task's registers, calls and memory, and acts on its findings. */
+
+#include <linux/mm.h>
+#include <linux/percpu.h>
+#include <linux/sched/signal.h>
+#include <linux/uaccess.h>
+#include <asm/segment.h>
+
+#include "chain/walk.h"
+#include "cpu.h"
+#include "helper.h"
+#include "sample.h"
+#include "spaces.h"
+#include "stats.h"
+
+/* Each irregular sample makes this many more careful, up to a limit. */
+#define WARY_STEP	32
+#define WARY_MAX	1024
+
+/* The kernel allows no more pending uretprobes in a task. */
+#define MAX_URETPROBES	64
+#define TRAMPOLINE_SIZE	32
+#define RED_ZONE	128
+
+/**
+ * struct scratch - room for one chain
+ * @sample: the builder's input
+ * @rules: the process's rules, or NULL
+ * @may_read: user memory has been read once, so the page tables are the task's
+ * @in_use: against an exception that asks for a chain while one is being built
+ * @records: the task's calls
+ * @walk: the builder's own
+ *
+ * Each CPU has one for each context level, which uses it with preemption off.
+ */
+struct scratch {
+	struct lbrcs_sample sample;
+	const struct lbrcs_rules *rules;
+	bool may_read;
+	bool in_use;
+	struct lbrcs_records records;
+	struct lbrcs_walk walk;
+};
+
+/* Constant between lbrcs_sample_init() and lbrcs_sample_exit(). */
+static struct scratches {
+	struct scratch level[PERF_NR_CONTEXTS];
+} __percpu *scratches __read_mostly;
+
+/* Context: Process context. */
+int lbrcs_sample_init(void)
+{
+	scratches = alloc_percpu(struct scratches);
+	return scratches ? 0 : -ENOMEM;
+}
+
+/* Context: Process context, once no hook is left. */
+void lbrcs_sample_exit(void)
+{
+	free_percpu(scratches);
+}
+
+static struct scratch *scratch_of(const struct lbrcs_sample *sample)
+{
+	return container_of((struct lbrcs_sample *)sample, struct scratch, sample);
+}
+
+/* Most reads are of one word, for which the checks of copy_from_user_nmi() are most of the work. */
+static unsigned int read_user(const struct lbrcs_sample *sample, void *to, u64 from,
+			      unsigned int size)
+{
+	struct scratch *scratch = scratch_of(sample);
+	const u64 __user *word = u64_to_user_ptr(from);
+
+	if (size == sizeof(*word) && scratch->may_read) {
+		if (!user_access_begin(word, sizeof(*word)))
+			return 0;
+		unsafe_get_user(*(u64 *)to, word, fault);
+		user_access_end();
+		return size;
+fault:
+		user_access_end();
+		/* Unless it spans two pages, none of it can be read. */
+		if (offset_in_page(from) <= PAGE_SIZE - size)
+			return 0;
+	}
+	size -= copy_from_user_nmi(to, word, size);
+	scratch->may_read |= size;
+	return size;
+}
+
+#ifdef CONFIG_UPROBES
+/* Shows the return addresses that uretprobes have replaced with their trampoline's. */
+static unsigned int read_user_unprobed(const struct lbrcs_sample *sample, void *to, u64 from,
+				       unsigned int size)
+{
+	struct return_instance *next = READ_ONCE(current->utask->return_instances), probe;
+	const unsigned int word = sample->is32 ? 4 : 8;
+	unsigned int n;
+
+	size = read_user(sample, to, from, size);
+	/* The task may have been interrupted as it frees one. */
+	for (n = 0; n < MAX_URETPROBES && next; n++, next = probe.next) {
+		u64 value = 0;
+
+		if (copy_from_kernel_nofault(&probe, next, sizeof(probe)))
+			break;
+		if (size < word || probe.stack - from > size - word)
+			continue;
+		memcpy(&value, to + (probe.stack - from), word);
+		if (value && PAGE_ALIGNED(value) && !(probe.orig_ret_vaddr >> 56))
+			memcpy(to + (probe.stack - from), &probe.orig_ret_vaddr, word);
+	}
+	return size;
+}
+
+/* In the handlers of a probe that is a call, the registers are as if it were not. */
+static void hide_probe_call(struct scratch *scratch)
+{
+	const struct lbrcs_sample *sample = &scratch->sample;
+	u64 *from = &scratch->records.from[0], ret = 0;
+	s32 offset = 1;
+
+	if (!scratch->records.nr || *from - sample->ip >= 16)
+		return;
+	read_user(sample, &ret, sample->sp - RED_ZONE - sizeof(ret), sizeof(ret));
+	read_user(sample, &offset, *from + 1, sizeof(offset));
+	if (ret == *from + 5 && PAGE_ALIGNED(ret + offset))
+		*from = lbrcs_marker(LBRCS_PADDING, 0);
+}
+
+/* Returns false in the trampoline, where the frame that it returns to is nowhere. */
+static bool allow_for_uprobes(struct scratch *scratch)
+{
+	struct lbrcs_sample *sample = &scratch->sample;
+	const u8 *insn = compat_probed_instruction();
+
+	if (likely(!current->utask))
+		return true;
+	if (READ_ONCE(current->utask->return_instances))
+		sample->read = read_user_unprobed;
+	/* What the kernel's own walk takes for a first instruction: push %rbp, or endbr. */
+	sample->at_entry = insn && (insn[0] == 0x55 || !memcmp(insn, "\xf3\x0f\x1e", 3));
+	if (COMPAT_UPROBE_CALLS)
+		hide_probe_call(scratch);
+	/* It starts the page that the kernel maps at the very top. */
+	return sample->ip < sample->main_stack[1] || offset_in_page(sample->ip) >= TRAMPOLINE_SIZE;
+}
+#else
+static bool allow_for_uprobes(struct scratch *scratch)
+{
+	return true;
+}
+#endif
+
+static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
+{
+	return lbrcs_cpu_target(index);
+}
+
+static const struct lbrcs_row *find_rule(const struct lbrcs_sample *sample, u64 address)
+{
+	return lbrcs_rules_find(scratch_of(sample)->rules, address);
+}
+
+static void describe(struct scratch *scratch, struct pt_regs *regs, const struct mm_struct *mm)
+{
+	const u64 stack = mm->start_stack, stack_size = READ_ONCE(mm->stack_vm) << PAGE_SHIFT;
+	const bool is32 = !user_64bit_mode(regs);
+	const u64 mask = is32 ? U32_MAX : U64_MAX;
+	struct lbrcs_sample *sample = &scratch->sample;
+
+	sample->ip = regs->ip;
+	sample->sp = regs->sp & mask;
+	sample->bp = regs->bp & mask;
+	sample->dx = regs->dx;
+	sample->at_entry = false;
+	sample->is32 = is32;
+	/* The stack pointer may be ahead of the mapping by a frame. */
+	sample->main_stack[0] = stack - min(stack, stack_size + LBRCS_MAX_FRAME);
+	sample->main_stack[1] = stack;
+	/* C libraries put a thread's control block right above its stack. */
+	sample->thread_stack = thread_group_leader(current) ? 0 : current->thread.fsbase;
+	sample->code[0] = mm->start_code;
+	sample->code[1] = mm->mmap_base;
+	sample->records = &scratch->records;
+	sample->read = read_user;
+	sample->target = read_target;
+	sample->rule = NULL;
+	scratch->may_read = false;
+
+	/* The child will use the stack, so vfork() keeps its return address in a register. */
+	sample->link = 0;
+	if (unlikely(regs->orig_ax == __NR_vfork) && !is32 && scratch->records.nr &&
+	    regs->di - scratch->records.from[0] < 16)
+		sample->link = regs->di;
+
+	if (lbrcs_helper_present()) {
+		sample->rule = find_rule;
+		scratch->rules = lbrcs_rules_of(mm);
+	}
+}
+
+static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_regs *regs,
+		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
+{
+	const unsigned int wary = READ_ONCE(armed->wary), max = chain->max;
+	/*
+	 * An interrupt may find the kernel halfway through saving or changing the
+	 * user's registers. They are then no ground for a lasting change.
+	 */
+	const bool settled = request->from_user || in_task();
+
+	describe(scratch, regs, current->mm);
+	scratch->sample.careful = wary;
+	pagefault_disable();
+	if (!allow_for_uprobes(scratch))
+		chain->max = 1;
+	lbrcs_chain_build(&scratch->walk, &scratch->sample, chain);
+	pagefault_enable();
+	chain->max = max;
+
+	if (unlikely(chain->irregular && settled))
+		WRITE_ONCE(armed->wary, min_t(unsigned int, wary + WARY_STEP, WARY_MAX));
+	else if (wary)
+		WRITE_ONCE(armed->wary, wary - 1);
+	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
+		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
+	if (chain->miss)
+		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->sample.is32);
+}
+
+/* Guests, and segments with a base, are left to the kernel. */
+static bool is_plain_user_code(struct pt_regs *regs)
+{
+	return current->mm && !(current->flags & (PF_VCPU | PF_KTHREAD | PF_IO_WORKER)) &&
+	       (user_64bit_mode(regs) || (regs->cs == __USER32_CS && regs->ss == __USER_DS));
+}
+
+/**
+ * lbrcs_sample_chain() - build the current task's chain
+ * @request: who asks, and how
+ * @regs: the task's user registers
+ * @chain: as for lbrcs_chain_build()
+ *
+ * Context: Any, with preemption off and the switch on.
+ * Return: false if there is none, and the kernel's own walk is to be used.
+ */
+bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
+			struct lbrcs_chain *chain)
+{
+	struct scratch *scratch = &this_cpu_ptr(scratches)->level[interrupt_context_level()];
+	struct lbrcs_task *armed;
+	enum lbrcs_calls calls;
+
+	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
+		return false;
+	WRITE_ONCE(scratch->in_use, true);
+	barrier();
+
+	calls = lbrcs_cpu_calls(&scratch->records, &armed);
+	if (unlikely(request->asker != LBRCS_ASKER_KNOWN || !armed))
+		lbrcs_demand_seen(request->asker, armed);
+
+	if (likely(calls >= LBRCS_CALLS_SAVED)) {
+		request->top = scratch->records.top;
+		build(scratch, armed, regs, request, chain);
+		if (!request->quiet)
+			lbrcs_count_chain(chain);
+	} else if (!request->quiet && request->asker != LBRCS_ASKER_NOBODY) {
+		lbrcs_count(armed ? LBRCS_STAT_HELD : LBRCS_STAT_UNARMED, 1);
+	}
+
+	barrier();
+	WRITE_ONCE(scratch->in_use, false);
+	return calls >= LBRCS_CALLS_SAVED;
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Builds the current task's chain. */
+#ifndef LBRCS_SAMPLE_H
+#define LBRCS_SAMPLE_H
+
+#include <linux/ptrace.h>
+
+#include "chain.h"
+#include "demand.h"
+
+/**
+ * struct lbrcs_request - a request for the current task's chain
+ * @asker: from whom
+ * @from_user: the event is known to have interrupted user code
+ * @quiet: the sample has been counted already, or will be
+ * @top: set to &lbrcs_records.top
+ */
+struct lbrcs_request {
+	enum lbrcs_asker asker;
+	bool from_user;
+	bool quiet;
+	unsigned int top;
+};
+
+int lbrcs_sample_init(void);
+void lbrcs_sample_exit(void);
+bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
+			struct lbrcs_chain *chain);
+
+#endif /* LBRCS_SAMPLE_H */

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Ties frame rules to address spaces, and to the mappings that they describe. */
+#ifndef LBRCS_SPACES_H
+#define LBRCS_SPACES_H
+
+#include <linux/mm_types.h>
+
+#include "rule_set.h"
+
+/* Any context, with preemption off. */
+const struct lbrcs_rules *lbrcs_rules_of(const struct mm_struct *mm);
+
+/* Process context; may sleep. The last two only between start and stop, with @mm in use. */
+int lbrcs_spaces_init(void);
+void lbrcs_spaces_exit(void);
+int lbrcs_spaces_start(void);
+void lbrcs_spaces_stop(void);
+int lbrcs_space_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket);
+int lbrcs_space_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
+		    const struct lbrcs_rule *rules, unsigned int nr);
+
+#endif /* LBRCS_SPACES_H */

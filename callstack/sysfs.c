@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The files of Documentation/ABI/testing/sysfs-lbr_callstack. All is in process context. */
+
+#include <linux/device.h>
+#include <linux/kstrtox.h>
+#include <linux/sysfs.h>
+
+#include "cpu.h"
+#include "events.h"
+#include "helper.h"
+#include "rule_set.h"
+#include "stats.h"
+#include "sysfs.h"
+
+static ssize_t lbr_callstack_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", lbrcs_is_enabled());
+}
+
+static ssize_t lbr_callstack_store(struct device *dev, struct device_attribute *attr,
+				   const char *buf, size_t count)
+{
+	bool on;
+	int err = kstrtobool(buf, &on);
+
+	if (err)
+		return err;
+	lbrcs_demand_switch(on);
+	return count;
+}
+static DEVICE_ATTR_RW(lbr_callstack);
+
+static ssize_t armed_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", lbrcs_tasks_count() > 0);
+}
+static DEVICE_ATTR_RO(armed);
+
+static ssize_t depth_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%u\n", lbrcs_lbr_depth());
+}
+static DEVICE_ATTR_RO(depth);
+
+static ssize_t holder_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	static const char *const names[] = {
+		[LBRCS_RIVAL_PERF] = "perf",
+		[LBRCS_RIVAL_BTS] = "bts",
+		[LBRCS_RIVAL_PT] = "pt",
+		[LBRCS_RIVAL_GUEST] = "kvm",
+		[LBRCS_RIVAL_OTHER] = "other",
+	};
+	/* A task's event comes and goes with the task, which is never the one that reads this. */
+	enum lbrcs_rival rival = lbrcs_events_want_lbr() ? LBRCS_RIVAL_PERF : lbrcs_cpus_rival();
+
+	if (rival)
+		return sysfs_emit(buf, "%s\n", names[rival]);
+	return sysfs_emit(buf, "%s\n", lbrcs_tasks_count() ? KBUILD_MODNAME : "none");
+}
+static DEVICE_ATTR_RO(holder);
+
+static ssize_t tasks_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%u\n", lbrcs_tasks_count());
+}
+static DEVICE_ATTR_RO(tasks);
+
+static ssize_t helper_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", lbrcs_helper_present());
+}
+static DEVICE_ATTR_RO(helper);
+
+static ssize_t rules_bytes_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%lu\n", lbrcs_rules_bytes());
+}
+static DEVICE_ATTR_RO(rules_bytes);
+
+struct counter_attribute {
+	struct device_attribute attr;
+	unsigned int stat;
+};
+
+static ssize_t counter_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	unsigned int stat = container_of(attr, struct counter_attribute, attr)->stat;
+
+	return sysfs_emit(buf, "%lu\n", lbrcs_stat_read(stat));
+}
+
+#define COUNTER(name, stat) \
+	(&(struct counter_attribute){ __ATTR(name, 0400, counter_show, NULL), stat }.attr.attr)
+
+static struct attribute *stats_attrs[] = {
+	&dev_attr_armed.attr,
+	&dev_attr_depth.attr,
+	&dev_attr_holder.attr,
+	&dev_attr_tasks.attr,
+	&dev_attr_helper.attr,
+	&dev_attr_rules_bytes.attr,
+	COUNTER(chains_lbr, LBRCS_STAT_CHAINS + LBRCS_FROM_LBR),
+	COUNTER(chains_rules, LBRCS_STAT_CHAINS + LBRCS_FROM_RULES),
+	COUNTER(chains_fp, LBRCS_STAT_CHAINS + LBRCS_FROM_FP),
+	COUNTER(chains_ip_only, LBRCS_STAT_IP_ONLY),
+	COUNTER(frames_lbr, LBRCS_STAT_FRAMES + LBRCS_FROM_LBR),
+	COUNTER(frames_rules, LBRCS_STAT_FRAMES + LBRCS_FROM_RULES),
+	COUNTER(frames_fp, LBRCS_STAT_FRAMES + LBRCS_FROM_FP),
+	COUNTER(frames_signal, LBRCS_STAT_FRAMES + LBRCS_FROM_SIGNAL),
+	COUNTER(end_root, LBRCS_STAT_END + LBRCS_END_ROOT),
+	COUNTER(end_depth, LBRCS_STAT_END + LBRCS_END_DEPTH),
+	COUNTER(end_exhausted, LBRCS_STAT_END + LBRCS_END_EXHAUSTED),
+	COUNTER(end_stale, LBRCS_STAT_END + LBRCS_END_STALE),
+	COUNTER(end_unreadable, LBRCS_STAT_END + LBRCS_END_UNREADABLE),
+	COUNTER(end_budget, LBRCS_STAT_END + LBRCS_END_BUDGET),
+	COUNTER(end_no_rule, LBRCS_STAT_END + LBRCS_END_NO_RULE),
+	COUNTER(fallback_held, LBRCS_STAT_HELD),
+	COUNTER(fallback_unarmed, LBRCS_STAT_UNARMED),
+	COUNTER(fallback_task_limit, LBRCS_STAT_TASK_LIMIT),
+	COUNTER(fallback_no_memory, LBRCS_STAT_NO_MEMORY),
+	COUNTER(repairs, LBRCS_STAT_REPAIRS),
+	COUNTER(rules_misses, LBRCS_STAT_RULES_MISSES),
+	COUNTER(rules_pages, LBRCS_STAT_RULES_PAGES),
+	COUNTER(rules_refused, LBRCS_STAT_RULES_REFUSED),
+	NULL
+};
+
+static struct attribute *switch_attrs[] = { &dev_attr_lbr_callstack.attr, NULL };
+
+static const struct attribute_group *groups[] = {
+	&(const struct attribute_group){ .name = "lbr_callstack_stats", .attrs = stats_attrs },
+	&(const struct attribute_group){ .attrs = switch_attrs },
+	NULL
+};
+
+static const char *const pmu_names[] = { "cpu", "cpu_core", "cpu_atom", "cpu_lowpower" };
+/* Those that exist and have our files. Written by the two functions below alone. */
+static struct device *pmus[ARRAY_SIZE(pmu_names)];
+
+/* @any_pmu leads to the bus that all PMUs are on, which is not exported. */
+int lbrcs_sysfs_init(const struct pmu *any_pmu)
+{
+	bool found = false;
+	unsigned int n;
+	int err;
+
+	for (n = 0; n < ARRAY_SIZE(pmus); n++) {
+		struct device *pmu = bus_find_device_by_name(any_pmu->dev->bus, NULL, pmu_names[n]);
+
+		if (!pmu)
+			continue;
+		err = sysfs_create_groups(&pmu->kobj, groups);
+		if (err) {
+			put_device(pmu);
+			lbrcs_sysfs_exit();
+			return err;
+		}
+		pmus[n] = pmu;
+		found = true;
+	}
+	if (found)
+		return 0;
+	pr_err("the kernel drives no PMU on this CPU; in a virtual machine, the host must provide one\n");
+	return -ENODEV;
+}
+
+/* Waits for reads and writes that have begun. */
+void lbrcs_sysfs_exit(void)
+{
+	unsigned int n;
+
+	for (n = 0; n < ARRAY_SIZE(pmus); n++) {
+		if (!pmus[n])
+			continue;
+		sysfs_remove_groups(&pmus[n]->kobj, groups);
+		put_device(pmus[n]);
+	}
+}

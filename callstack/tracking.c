@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Follows tasks through the scheduler, fork, exec and exit. The probes are in
+ * place only while somebody wants chains, so that otherwise none of those
+ * costs more than without the module.
+ */
+
+#include <linux/binfmts.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+
+#include "cpu.h"
+#include "events.h"
+#include "placing.h"
+#include "stats.h"
+#include "tracking.h"
+
+/* Written by lbrcs_tracking_set(); the fork probe reads it without a lock. */
+static enum lbrcs_scope scope;
+
+/* Context: Under RCU. */
+static bool is_wanted(struct task_struct *task)
+{
+	return READ_ONCE(scope) == LBRCS_SCOPE_ALL || lbrcs_task_is_watched(task);
+}
+
+/* Context: The scheduler, with IRQs off. */
+static void on_switch(void *data, bool preempt, struct task_struct *prev, struct task_struct *next,
+		      unsigned int prev_state)
+{
+	lbrcs_cpu_switch(next);
+}
+
+/* Context: The parent, with preemption off. The child has not run yet. */
+static void on_fork(void *data, struct task_struct *parent, struct task_struct *child)
+{
+	struct lbrcs_task *armed, *parent_armed;
+
+	rcu_read_lock();
+	armed = is_wanted(child) ? lbrcs_task_add(child) : NULL;
+	/* A child on a stack of its own has none of its parent's frames. */
+	if (armed && task_pt_regs(child)->sp == task_pt_regs(parent)->sp) {
+		preempt_disable();
+		lbrcs_cpu_calls(&armed->records, &parent_armed);
+		preempt_enable();
+	}
+	rcu_read_unlock();
+}
+
+static void forget_calls(struct lbrcs_records *records, u64 unused)
+{
+	records->nr = 0;
+}
+
+/* Context: The task, with preemption off. */
+static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct linux_binprm *bprm)
+{
+	lbrcs_cpu_edit(forget_calls, 0);
+}
+
+/* Context: An RCU callback. */
+static void on_free(void *data, struct task_struct *task)
+{
+	rcu_read_lock();
+	lbrcs_task_remove(task);
+	rcu_read_unlock();
+}
+
+static struct lbrcs_probe probes[] = {
+	{ "sched_process_free", on_free },
+	{ "sched_process_exec", on_exec },
+	{ "sched_switch", on_switch },
+	{ "sched_process_fork", on_fork },
+	{}
+};
+
+int lbrcs_tracking_init(void)
+{
+	return lbrcs_probes_find(probes);
+}
+
+static void arm_wanted(void)
+{
+	struct task_struct *process, *task;
+
+	rcu_read_lock();
+	for_each_process_thread(process, task) {
+		if (!lbrcs_task_find(task) && is_wanted(task))
+			lbrcs_task_add(task);
+	}
+	rcu_read_unlock();
+	lbrcs_cpus_catch_up();
+}
+
+static void stop(void)
+{
+	lbrcs_tasks_admit(false);
+	lbrcs_tasks_sweep(NULL, lbrcs_cpus_catch_up);
+	lbrcs_cpus_release();
+	lbrcs_probes_remove(probes);
+}
+
+/* A new scope of LBRCS_SCOPE_WATCHED arms nobody by itself. */
+void lbrcs_tracking_set(enum lbrcs_scope new)
+{
+	const enum lbrcs_scope old = scope;
+
+	if (new == old)
+		return;
+	if (old == LBRCS_SCOPE_NONE) {
+		if (lbrcs_probes_place(probes)) {
+			lbrcs_count(LBRCS_STAT_NO_MEMORY, 1);
+			return;
+		}
+		lbrcs_tasks_admit(true);
+	}
+	WRITE_ONCE(scope, new);
+
+	if (new == LBRCS_SCOPE_NONE)
+		stop();
+	else if (new == LBRCS_SCOPE_ALL)
+		arm_wanted();
+	else if (old == LBRCS_SCOPE_ALL)
+		lbrcs_tasks_sweep(is_wanted, lbrcs_cpus_catch_up);
+}
+
+/* Arms one task, on which an event has been opened, without a look at all the others. */
+void lbrcs_tracking_arm(struct task_struct *task)
+{
+	bool added;
+
+	rcu_read_lock();
+	added = !lbrcs_task_find(task) && is_wanted(task) && lbrcs_task_add(task);
+	rcu_read_unlock();
+	/* If it moves on meanwhile, the switch finds its entry. */
+	if (added)
+		lbrcs_cpu_catch_up(task_cpu(task));
+}
+
+/* Makes the armed tasks those that are wanted now. */
+void lbrcs_tracking_review(void)
+{
+	if (scope == LBRCS_SCOPE_NONE)
+		return;
+	if (scope == LBRCS_SCOPE_WATCHED)
+		lbrcs_tasks_sweep(is_wanted, lbrcs_cpus_catch_up);
+	arm_wanted();
+}
