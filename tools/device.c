@@ -45,23 +45,27 @@ void device_init(void)
 	outgoing = child_hidden_memory(MAX_PAGE_RULES * sizeof(*outgoing));
 }
 
+/* Makes an ioctl, and returns its errno or 0. */
+static int call(unsigned long command, void *argument)
+{
+	static __u64 quiet_until;
+
+	if (!ioctl(device, command, argument))
+		return 0;
+	if (errno != ENOSPC || clock_ms() < quiet_until)
+		return errno;
+	quiet_until = clock_ms() + WARNING_INTERVAL_MS;
+	syslog(LOG_WARNING, "the module has no room for more rules; raise %s",
+	       MODULE_PATH "/parameters/max_rules_kb");
+	return ENOSPC;
+}
+
 bool device_next_miss(struct lbrcs_miss *miss, struct lbrcs_ticket *ticket)
 {
 	if (read(device, miss, sizeof(*miss)) != sizeof(*miss))
 		return false;
 	*ticket = (struct lbrcs_ticket){ .tid = miss->tid };
-	return !ioctl(device, LBRCS_IOC_BEGIN, ticket);
-}
-
-static void warn_of_limit(void)
-{
-	static __u64 quiet_until;
-
-	if (clock_ms() < quiet_until)
-		return;
-	quiet_until = clock_ms() + WARNING_INTERVAL_MS;
-	syslog(LOG_WARNING, "the module has no room for more rules; raise %s",
-	       MODULE_PATH "/parameters/max_rules_kb");
+	return !call(LBRCS_IOC_BEGIN, ticket);
 }
 
 bool device_answer(const struct lbrcs_ticket *ticket, __u64 page, const struct lbrcs_rule *rules,
@@ -80,14 +84,8 @@ bool device_answer(const struct lbrcs_ticket *ticket, __u64 page, const struct l
 		outgoing[i] = rules[i];
 		outgoing[i].start += page;
 	}
-	if (!ioctl(device, LBRCS_IOC_ADD, &answer))
-		return true;
-	if (errno == EINVAL)
-		return false;
-	if (errno == ENOSPC)
-		warn_of_limit();
-	/* If the page still matters, the module asks again. */
-	return true;
+	/* After any other failure the module asks again, if the page still matters. */
+	return call(LBRCS_IOC_ADD, &answer) != EINVAL;
 }
 
 void device_answer_none(const struct lbrcs_ticket *ticket, __u64 page)
