@@ -41,40 +41,39 @@ static struct pebs_ips *current_ips(void)
 	return this_cpu_ptr(&pebs_ips[!!in_nmi()]);
 }
 
-/* Context: NMI, or IRQs off. */
-static LBRCS_HANDLER(on_fixed_record)
+static bool read_record(const u64 *record, struct pebs_ips *ips)
 {
-	const u64 *record = lbrcs_ptr_arg(fregs, 2);
-	struct pebs_ips *ips = current_ips();
-
-	ips->event = NULL;
-	if (!record || lbrcs_layout.pebs_format < FORMAT_EVENTING_IP)
-		return;
-	ips->precise = record[FIXED_EVENTING_IP];
-	ips->unmodified = record[FIXED_IP];
-	ips->event = lbrcs_ptr_arg(fregs, 0);
-}
-
-/* Context: NMI, or IRQs off. */
-static LBRCS_HANDLER(on_adaptive_record)
-{
-	const u64 *record = lbrcs_ptr_arg(fregs, 2);
-	struct pebs_ips *ips = current_ips();
 	unsigned int registers = BASIC_WORDS;
 
-	ips->event = NULL;
-	if (!record || !(record[BASIC_GROUPS] & PEBS_DATACFG_GP))
-		return;
+	if (!lbrcs_pebs_needs_registers()) {
+		ips->precise = record[FIXED_EVENTING_IP];
+		ips->unmodified = record[FIXED_IP];
+		return true;
+	}
+	if (!(record[BASIC_GROUPS] & PEBS_DATACFG_GP))
+		return false;
 	if (record[BASIC_GROUPS] & PEBS_DATACFG_MEMINFO)
 		registers += MEMINFO_WORDS;
 	ips->precise = record[BASIC_EVENTING_IP];
 	ips->unmodified = record[registers + REGISTERS_IP];
-	ips->event = lbrcs_ptr_arg(fregs, 0);
+	return true;
+}
+
+/* Context: NMI, or IRQs off. */
+static LBRCS_HANDLER(on_record)
+{
+	const u64 *record = lbrcs_ptr_arg(fregs, 2);
+	struct pebs_ips *ips = current_ips();
+
+	if (record && lbrcs_pebs_has_both_ips() && read_record(record, ips))
+		ips->event = lbrcs_ptr_arg(fregs, 0);
+	else
+		ips->event = NULL;
 }
 
 struct lbrcs_hook lbrcs_pebs_hooks[] = {
-	LBRCS_HOOK(on_fixed_record, "setup_pebs_fixed_sample_data"),
-	LBRCS_HOOK(on_adaptive_record, "setup_pebs_adaptive_sample_data"),
+	/* The driver has one function for fixed records and one for adaptive ones. */
+	LBRCS_HOOK(on_record, "setup_pebs_*_sample_data"),
 	{}
 };
 

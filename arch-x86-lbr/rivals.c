@@ -28,15 +28,9 @@ static LBRCS_HANDLER(on_lbr_del)
 }
 
 /* Context: IRQs off, maybe NMI. */
-static LBRCS_HANDLER(on_bts_start)
+static LBRCS_HANDLER(on_tracer_start)
 {
 	lbrcs_owner_tracer_starts();
-}
-
-static LBRCS_HANDLER(on_pt_start)
-{
-	if (lbrcs_layout.excludes_pt)
-		lbrcs_owner_tracer_starts();
 }
 
 /* Where the driver's interrupt handler reads the LBR from. Any CPU writes the same value. */
@@ -74,12 +68,12 @@ static LBRCS_HANDLER(on_die_notifier)
 }
 
 struct lbrcs_hook lbrcs_lbr_hooks[] = {
+	/* lbrcs_lbr_init() adds Intel PT where that excludes the LBR. */
+	LBRCS_HOOK(on_tracer_start, "intel_pmu_enable_bts"),
 	/* Removal first: a removal that is missed would count a user for ever. */
 	LBRCS_HOOK(on_lbr_del, "intel_pmu_lbr_del"),
 	LBRCS_HOOK(on_lbr_add, "intel_pmu_lbr_add"),
 	LBRCS_HOOK(on_lbr_read, "intel_pmu_lbr_read"),
-	LBRCS_HOOK(on_bts_start, "intel_pmu_enable_bts"),
-	LBRCS_HOOK(on_pt_start, "pt_event_add", "pt_event_start"),
 	LBRCS_HOOK(on_die_notifier, "hw_breakpoint_exceptions_notify"),
 	{}
 };
@@ -93,6 +87,14 @@ struct lbrcs_hook lbrcs_lbr_hooks[] = {
  */
 int lbrcs_lbr_init(const struct lbrcs_lbr_client *client)
 {
+	int err = lbrcs_lbr_detect();
+
+	if (err)
+		return err;
+	if (lbrcs_layout.excludes_pt) {
+		lbrcs_lbr_hooks[0].sites[1] = "pt_event_add";
+		lbrcs_lbr_hooks[0].sites[2] = "pt_event_start";
+	}
 	lbrcs_owner_init(client);
-	return lbrcs_lbr_detect();
+	return 0;
 }

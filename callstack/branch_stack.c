@@ -274,10 +274,9 @@ void lbrcs_branch_stack_detach(struct perf_event *event)
 struct lbrcs_hook lbrcs_branch_stack_hooks[] = {
 	LBRCS_HOOK(on_direct_output, "perf_event_output"),
 	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
+	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
 	LBRCS_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
 		   "task_clock_event_init", "hw_breakpoint_event_init",
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_tp_event_init"),
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_KPROBE_EVENTS), "perf_kprobe_event_init"),
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_UPROBE_EVENTS), "perf_uprobe_event_init")),
+		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
 	{}
 };

@@ -275,14 +275,7 @@ static struct miscdevice helper_device = {
 /* Context: Process context. */
 int lbrcs_helper_init(void)
 {
-	int err = lbrcs_spaces_init();
-
-	if (err)
-		return err;
-	err = misc_register(&helper_device);
-	if (err)
-		lbrcs_spaces_exit();
-	return err;
+	return misc_register(&helper_device);
 }
 
 /* Context: Process context, with the device closed. */
@@ -290,5 +283,4 @@ void lbrcs_helper_exit(void)
 {
 	misc_deregister(&helper_device);
 	irq_work_sync(&wakeup);
-	lbrcs_spaces_exit();
 }

@@ -15,8 +15,7 @@
  * - Through deferred work, which only the above and other such work can queue.
  *   lbrcs_demand_exit() and lbrcs_cpus_exit() wait for all of it, and for the
  *   tracepoints, and then remove the notifiers.
- * - Through RCU callbacks, for which lbrcs_helper_exit() and
- *   lbrcs_tasks_exit() wait.
+ * - Through RCU callbacks, for which lbrcs_tasks_exit() waits.
  *
  * Events that stay open keep only marks in a field that the kernel ignores.
  */
@@ -81,10 +80,8 @@ static void stop_events(void)
 
 static void remove_hooks(unsigned int nr_tables)
 {
-	while (nr_tables--) {
+	while (nr_tables--)
 		lbrcs_hooks_remove(hook_tables[nr_tables]);
-		lbrcs_hooks_forget(hook_tables[nr_tables]);
-	}
 }
 
 static int start_hooks(void)
@@ -93,20 +90,13 @@ static int start_hooks(void)
 	int err;
 
 	for (n = 0; n < ARRAY_SIZE(hook_tables); n++) {
-		err = lbrcs_hooks_find(hook_tables[n]);
-		if (err)
-			goto remove;
 		err = lbrcs_hooks_place(hook_tables[n]);
-		if (err)
-			goto forget;
+		if (err) {
+			remove_hooks(n);
+			return err;
+		}
 	}
 	return 0;
-
-forget:
-	lbrcs_hooks_forget(hook_tables[n]);
-remove:
-	remove_hooks(n);
-	return err;
 }
 
 static void stop_hooks(void)

@@ -21,7 +21,7 @@ static int find_sites(struct lbrcs_hook *hook)
 		if (err) {
 			pr_err("cannot hook %s(): error %d; is it in available_filter_functions?\n",
 			       hook->sites[n], err);
-			return err == -EINVAL ? -ENOENT : err;
+			return err == -EINVAL ? -EOPNOTSUPP : err;
 		}
 	}
 	return 0;
@@ -33,44 +33,43 @@ static bool has_sites(const struct lbrcs_hook *hook)
 	return hook->sites[0];
 }
 
-/* Looks up the sites. On failure it has logged which, and left nothing to forget. */
-int lbrcs_hooks_find(struct lbrcs_hook *hooks)
+static int place(struct lbrcs_hook *hook)
 {
-	struct lbrcs_hook *hook;
-	int err = 0;
+	int err;
 
-	for (hook = hooks; hook->ops.func && !err; hook++)
-		err = find_sites(hook);
-	if (err)
-		lbrcs_hooks_forget(hooks);
+	/* Permanent, so that the sysctl kernel.ftrace_enabled cannot silence it. */
+	hook->ops = (struct ftrace_ops){ .func = hook->handler, .flags = FTRACE_OPS_FL_PERMANENT };
+	err = find_sites(hook);
+	if (!err) {
+		err = register_ftrace_function(&hook->ops);
+		if (!err)
+			return 0;
+		pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
+		       hook->sites[0], err);
+	}
+	ftrace_free_filter(&hook->ops);
 	return err;
-}
-
-void lbrcs_hooks_forget(struct lbrcs_hook *hooks)
-{
-	for (; hooks->ops.func; hooks++)
-		ftrace_free_filter(&hooks->ops);
 }
 
 static void remove_hooks_before(struct lbrcs_hook *hooks, struct lbrcs_hook *hook)
 {
 	while (hook-- > hooks) {
-		if (has_sites(hook))
-			unregister_ftrace_function(&hook->ops);
+		if (!has_sites(hook))
+			continue;
+		unregister_ftrace_function(&hook->ops);
+		ftrace_free_filter(&hook->ops);
 	}
 }
 
-/* Places all of a table that has been found, or none. */
+/* Places all of a table, or logs which it could not and places none. */
 int lbrcs_hooks_place(struct lbrcs_hook *hooks)
 {
 	struct lbrcs_hook *hook;
 	int err;
 
-	for (hook = hooks; hook->ops.func; hook++) {
-		err = has_sites(hook) ? register_ftrace_function(&hook->ops) : 0;
+	for (hook = hooks; hook->handler; hook++) {
+		err = has_sites(hook) ? place(hook) : 0;
 		if (err) {
-			pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
-			       hook->sites[0], err);
 			remove_hooks_before(hooks, hook);
 			return err;
 		}
@@ -83,7 +82,7 @@ void lbrcs_hooks_remove(struct lbrcs_hook *hooks)
 {
 	struct lbrcs_hook *end = hooks;
 
-	while (end->ops.func)
+	while (end->handler)
 		end++;
 	remove_hooks_before(hooks, end);
 }
@@ -104,7 +103,7 @@ int lbrcs_probes_find(struct lbrcs_probe *probes)
 	for (; probes->name; probes++) {
 		if (!probes->tracepoint) {
 			pr_err("the kernel has no tracepoint %s\n", probes->name);
-			return -ENOENT;
+			return -EOPNOTSUPP;
 		}
 	}
 	return 0;

@@ -187,20 +187,9 @@ static struct lbrcs_probe probes[] = {
 	{}
 };
 
-int lbrcs_spaces_init(void)
-{
-	return lbrcs_probes_find(probes) ?: lbrcs_hooks_find(hooks);
-}
-
-void lbrcs_spaces_exit(void)
-{
-	lbrcs_hooks_forget(hooks);
-	rcu_barrier();
-}
-
 int lbrcs_spaces_start(void)
 {
-	int err = lbrcs_hooks_place(hooks);
+	int err = lbrcs_probes_find(probes) ?: lbrcs_hooks_place(hooks);
 
 	if (err)
 		return err;
@@ -210,7 +199,7 @@ int lbrcs_spaces_start(void)
 	return err;
 }
 
-/* Drops every rule. */
+/* Frees every rule. */
 void lbrcs_spaces_stop(void)
 {
 	struct hlist_node *next;
@@ -226,6 +215,7 @@ void lbrcs_spaces_stop(void)
 		spin_unlock(&spaces_lock);
 	}
 	lbrcs_hooks_remove(hooks);
+	rcu_barrier();
 }
 
 /* Fills in the rest of @ticket. */

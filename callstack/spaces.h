@@ -11,8 +11,6 @@
 const struct lbrcs_rules *lbrcs_rules_of(const struct mm_struct *mm);
 
 /* Process context; may sleep. The last two only between start and stop, with @mm in use. */
-int lbrcs_spaces_init(void);
-void lbrcs_spaces_exit(void);
 int lbrcs_spaces_start(void);
 void lbrcs_spaces_stop(void);
 int lbrcs_space_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket);

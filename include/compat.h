@@ -101,9 +101,12 @@ static inline const u8 *compat_probed_instruction(void)
 	return NULL;
 }
 
-/* Newer kernels leave the uretprobe trampoline by a system call and a return. */
+/*
+ * Newer kernels leave the uretprobe trampoline by a system call and a return.
+ * Its function has several names, and ftrace knows it by any one of them.
+ */
 #if defined(CONFIG_UPROBES) && defined(__NR_uretprobe)
-#define COMPAT_URETPROBE_SYSCALL	"__x64_sys_uretprobe"
+#define COMPAT_URETPROBE_SYSCALL	"__*_sys_uretprobe"
 #else
 #define COMPAT_URETPROBE_SYSCALL	NULL
 #endif

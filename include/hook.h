@@ -7,26 +7,26 @@
 
 #include "compat.h"
 
-#define LBRCS_HOOK_SITES	8
+#define LBRCS_HOOK_SITES	5
 
 /**
  * struct lbrcs_hook - a function to run on entry to some kernel functions
- * @sites: their names. A hook whose first is NULL is not placed,
- *	which is how one for a feature that the kernel lacks is written.
- * @ops: the handler. It runs in its site's context, must not sleep, and gets
- *	no protection from recursion.
+ * @sites: their names, or patterns. Each costs a pass over all the kernel's
+ *	symbols. A hook whose first is NULL is not placed, which is how one for
+ *	a feature that the machine lacks is written.
+ * @handler: it runs in its site's context, must not sleep, and gets no
+ *	protection from recursion
+ * @ops: for callstack/placing.c alone, in process context
  *
- * Tables of hooks end with an empty entry. Only callstack/placing.c writes them,
- * from process context.
+ * Tables of hooks end with an empty entry.
  */
 struct lbrcs_hook {
 	const char *sites[LBRCS_HOOK_SITES];
+	ftrace_func_t handler;
 	struct ftrace_ops ops;
 };
 
-/* Permanent, so that the sysctl kernel.ftrace_enabled cannot silence a hook. */
-#define LBRCS_HOOK(handler, ...) \
-	{ .sites = { __VA_ARGS__ }, .ops = { .func = handler, .flags = FTRACE_OPS_FL_PERMANENT } }
+#define LBRCS_HOOK(func, ...)	{ .sites = { __VA_ARGS__ }, .handler = func }
 
 #define LBRCS_SITE_IF(enabled, name)	((enabled) ? (name) : NULL)
 
