@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Which CPUs the module takes and refuses, and what unloading leaves behind."""
+
+import re
+from signal import SIGTERM
+
+import pytest
+
+from harness import judge, sampler
+from harness.machine import PMUS
+from harness.recording import Recording
+from harness.selection import MAIN_PAIRS
+
+REFUSALS = {
+    "amd": "not an Intel CPU",
+    "ivybridge": "has no LBR call-stack mode",
+    "skylake,lbr=absent": "LBR registers are absent",
+    "skylake,lbr=deaf": "do not hold what is written",
+}
+DEPTHS = {"haswell": 16, "skylake": 32, "goldmont": 32, "tremont": 32, "sapphirerapids": 32,
+          "alderlake": 32}
+DEBUGCTL, SELECT, ARCH_CTL, ARCH_DEPTH = 0x1d9, 0x1c8, 0x14ce, 0x14cf
+
+
+def own_lines(machine):
+    """What the module has logged. The kernel's notes on taint begin with its name too."""
+    return [line for line in machine.log()
+            if line.startswith("lbr_callstack: ") and "taint" not in line]
+
+
+def files_left(machine):
+    return machine.run(f"ls -d {PMUS}/*/lbr_callstack* /dev/lbr_callstack "
+                       "/sys/module/lbr_callstack", check=False).stdout
+
+
+@pytest.mark.cpus(*REFUSALS)
+def test_refusal_names_its_cause(machine):
+    result = machine.run(f"insmod {machine.module}", check=False)
+    assert result.status and result.stderr.endswith(": No such device\n")
+    [line] = own_lines(machine)
+    assert REFUSALS[machine.cpu] in line
+    assert not files_left(machine)
+
+
+@pytest.mark.cpus(*DEPTHS)
+def test_every_kind_of_core_gives_whole_stacks(machine, figures):
+    machine.load()
+    assert machine.stats()["depth"] == DEPTHS[machine.cpu]
+    for cpu, pmu in enumerate(["cpu_core", "cpu_atom"] if machine.cpu == "alderlake" else ["cpu"]):
+        event = sampler.event(type=int(machine.run(f"cat {PMUS}/{pmu}/type").stdout), config=0xc0)
+        recording = sampler.record(machine, f"taskset -c {cpu} {machine.program('nested')}", event)
+        verdict = judge.against_graph(recording.select(comm="nested"), judge.path("work", "main"))
+        figures(pmu, verdict).require(complete=99)
+
+
+@pytest.mark.model
+@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake", "debug/skylake")
+@pytest.mark.parametrize("busy", [False, True], ids=["idle", "recording"])
+def test_unloading_leaves_the_machine_as_it_was(machine, busy):
+    def state():
+        arch = machine.cpu.startswith(("sapphirerapids", "alderlake"))
+        msrs = (DEBUGCTL, ARCH_CTL, ARCH_DEPTH) if arch else (DEBUGCTL, SELECT)
+        return ({hex(msr): machine.read_msr(msr) for msr in msrs}, files_left(machine),
+                machine.run("cat /sys/kernel/tracing/enabled_functions").stdout)
+
+    before = state()
+    machine.load()
+    recorder = machine.start(sampler.command_line(
+        machine, machine.new_file("data"), "sh -c 'echo ready; exec sleep inf'", all_cpus=True))
+    recorder.wait_for_output("ready")
+    assert state()[0] != before[0]
+    if not busy:
+        recorder.signal(SIGTERM)
+        recorder.wait(check=False)
+    machine.unload()
+    assert state() == before
+
+
+def test_a_recording_outlives_the_module(machine, figures):
+    machine.load()
+    nested, output = machine.program("nested"), machine.new_file("data")
+    machine.run(sampler.command_line(machine, output,
+                                     f"sh -c '{nested}; rmmod lbr_callstack; {nested}'"))
+    recording = Recording(output)
+    first, second = dict.fromkeys(sample.pid for sample in recording.select(comm="nested"))
+    stacks = judge.path("work", "main")
+    figures("loaded", judge.against_graph(recording.select(pid=first), stacks)).require(complete=99)
+    assert judge.against_graph(recording.select(pid=second), stacks).complete == 0
+
+
+def test_modinfo_describes_the_module(machine):
+    fields = re.findall(r"^(\w+): *(.*)$", machine.run(f"modinfo {machine.module}").stdout, re.M)
+    assert dict(fields)["license"].startswith("GPL")
+    assert dict(fields)["description"] and re.fullmatch(r"\d+(\.\d+)+", dict(fields)["version"])
+    parameters = [value for name, value in fields if name == "parm"]
+    assert parameters and all(re.fullmatch(r"\w+:.+ \(\w+\)", text) for text in parameters)

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Debian's own programs, judged against DWARF unwinding of the same samples."""
+
+import pytest
+
+from harness import jobs, judge, perf, sampler
+from harness.sampler import Branch
+from harness.selection import MAIN_PAIRS
+
+pytestmark = pytest.mark.model
+
+
+def twins(machine, name, instructions, event="fp", **fields):
+    command = jobs.command(name, machine.directory, instructions)
+    events = sampler.twins(sampler.event(event, **fields))
+    return judge.against_dwarf(sampler.record(machine, command, *events).samples, event)
+
+
+@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake")
+@pytest.mark.parametrize("name", ["xz", "bc"])
+def test_shallow_programs_are_complete(machine, figures, name):
+    machine.load()
+    on = figures("on", twins(machine, name, 30_000_000))
+    if name == "bc" and machine.stats()["depth"] < 32:
+        on.require(callers=2)
+    else:
+        on.require(complete=99)
+    machine.switch(False)
+    assert figures("off", twins(machine, name, 15_000_000)).complete_percent < 1
+
+
+@pytest.mark.on(*MAIN_PAIRS)
+@pytest.mark.parametrize("name", ["sqlite3", "python3", "perl"])
+def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
+    stock = twins(machine, name, 100_000_000, "lbr", branch=Branch.CALL_GRAPH_LBR)
+    figures("stock --call-graph lbr", stock)
+    machine.load()
+    figures("on", twins(machine, name, 100_000_000)).require(callers=0.9 * stock.mean_callers)
+
+
+@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")
+def test_plain_perf_record_shows_every_caller_of_bc(machine):
+    """Debian's perf with its default event, which is precise and samples the kernel too."""
+    machine.load()
+    recording = perf.record(machine, "-g", jobs.command("bc", machine.directory, 300_000_000))
+    samples = [sample for sample in recording.select(comm="bc") if sample.ip < 2**63]
+    rooted = sum(sample.symbols[-3:-1] == ("__libc_start_call_main", "__libc_start_main")
+                 for sample in samples)
+    assert rooted >= max(100, 0.97 * len(samples))
