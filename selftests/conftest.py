@@ -64,7 +64,7 @@ def pytest_terminal_summary(terminalreporter, config):
 def pool(tmp_path_factory):
     machines = Pool(tmp_path_factory.getbasetemp())
     yield machines
-    machines.discard()
+    machines.retire()
 
 
 @pytest.fixture

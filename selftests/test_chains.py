@@ -27,8 +27,10 @@ def test_callers_are_the_addresses_that_frame_pointers_give(machine):
         recording = syscalls.record(machine, *programs.FRAME_POINTERS)
         return syscalls.the_sample(recording).part(CONTEXT_USER)
 
-    stock = chain()
     machine.load()
+    machine.switch(False)
+    stock = chain()
+    machine.switch(True)
     spliced = chain()
     # The walk is right up to main()'s caller, as the C library has no frame pointers.
     assert spliced[:6] == stock[:6] and len(spliced) == len(syscalls.STACKS[0])
@@ -53,9 +55,11 @@ def test_kernel_part_and_markers_stay(machine, fields):
         return ([entry for entry in sample.chain if entry >= CONTEXT_MAX],
                 sample.part(CONTEXT_KERNEL), sample.part(CONTEXT_USER)[:1])
 
+    machine.load()
+    machine.switch(False)
     stock = outline(syscalls.record(machine, **fields))
     assert len(stock[0]) == 2 - len(fields)
-    machine.load()
+    machine.switch(True)
     recording = syscalls.record(machine, **fields)
     assert outline(recording) == stock
     if "exclude_callchain_user" not in fields:

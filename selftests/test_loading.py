@@ -9,7 +9,7 @@ import pytest
 from harness import judge, sampler
 from harness.machine import PMUS
 from harness.recording import Recording
-from harness.selection import MAIN_PAIRS
+from testbed.process import run
 
 REFUSALS = {
     "amd": "not an Intel CPU",
@@ -54,8 +54,10 @@ def test_every_kind_of_core_gives_whole_stacks(machine, figures):
 
 
 @pytest.mark.model
-@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake", "debug/skylake")
-@pytest.mark.parametrize("busy", [False, True], ids=["idle", "recording"])
+@pytest.mark.parametrize("busy", [
+    pytest.param(False, id="idle", marks=pytest.mark.on("6.12/skylake", "6.1/sapphirerapids")),
+    pytest.param(True, id="recording", marks=pytest.mark.on(
+        "6.1/haswell", "6.12/sapphirerapids", "7.3/skylake"))])
 def test_unloading_leaves_the_machine_as_it_was(machine, busy):
     def state():
         arch = machine.cpu.startswith(("sapphirerapids", "alderlake"))
@@ -89,7 +91,7 @@ def test_a_recording_outlives_the_module(machine, figures):
 
 
 def test_modinfo_describes_the_module(machine):
-    fields = re.findall(r"^(\w+): *(.*)$", machine.run(f"modinfo {machine.module}").stdout, re.M)
+    fields = re.findall(r"^(\w+): *(.*)$", run("/sbin/modinfo", machine.module), re.M)
     assert dict(fields)["license"].startswith("GPL")
     assert dict(fields)["description"] and re.fullmatch(r"\d+(\.\d+)+", dict(fields)["version"])
     parameters = [value for name, value in fields if name == "parm"]

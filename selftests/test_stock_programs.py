@@ -32,9 +32,11 @@ def test_shallow_programs_are_complete(machine, figures, name):
 @pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("name", ["sqlite3", "python3", "perl"])
 def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
+    machine.load()
+    machine.switch(False)
     stock = twins(machine, name, 100_000_000, "lbr", branch=Branch.CALL_GRAPH_LBR)
     figures("stock --call-graph lbr", stock)
-    machine.load()
+    machine.switch(True)
     figures("on", twins(machine, name, 100_000_000)).require(callers=0.9 * stock.mean_callers)
 
 

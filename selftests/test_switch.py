@@ -23,7 +23,6 @@ def write(machine, path, text, user=""):
 def test_takes_what_kstrtobool_takes(machine):
     machine.load()
     path = machine.switch_path
-    assert machine.run(f"cat {path}").stdout == "1\n"
     for off, on in ("0\n", "1\n"), ("0", "1"), ("n", "Y"), ("off\n", "ON\r\n"), ("false", "true"):
         assert write(machine, path, off) == ("", "0\n")
         assert write(machine, path, on) == ("", "1\n")
@@ -57,6 +56,7 @@ def test_off_gives_the_stock_chains(machine):
 
     stock = chain()
     machine.load()
+    assert machine.run(f"cat {machine.switch_path}").stdout == "1\n"
     assert chain() != stock
     machine.switch(False)
     assert chain() == stock

@@ -16,10 +16,23 @@ from . import programs
 from .selection import Pair
 
 PMUS = "/sys/bus/event_source/devices"
+MODULE = "/sys/module/lbr_callstack"
+UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
+
+# The files of lbr_callstack_stats/ that are not counts.
+_STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes"}
+# Like the module after loading, if this prints what it printed then.
+_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/cpu*/lbr_*_stats && "
+              "cd $1 && grep -H '' armed holder tasks helper rules_bytes")
 
 
 class Machine:
-    """Runs commands as root in `directory`, which the test can read and write too."""
+    """Runs commands as root in `directory`, which the test can read and write too.
+
+    Loading takes seconds in a guest, so a test may leave the module for the next one. That shows
+    only in counters that are read without stats(): it is unloaded before any command other
+    than load().
+    """
 
     def __init__(self, runner: Runner, pair: Pair, directory: Path,
                  build_module: Callable[[], Path]) -> None:
@@ -31,10 +44,18 @@ class Machine:
         self._deferred: list[str] = []
         self._file_numbers = itertools.count(1)
         self._log_mark = f"selftest {uuid.uuid4()}"
-        self.run(f"echo {self._log_mark} >/dev/kmsg")
+        self._baseline: dict[str, int] = {}
+        self._as_loaded: str | None = None
+        self._inherited = not runner.run(f"echo {self._log_mark} >/dev/kmsg; test -e {MODULE}",
+                                         check=False).status
 
     def start(self, command: str) -> Job:
         """Start a shell command in the background. It is killed when the test ends."""
+        if self._inherited:
+            self._inherited = False
+            self._runner.run(UNLOAD)
+        if "insmod" in command:
+            self._baseline, self._as_loaded = {}, None
         self._jobs.append(self._runner.start(command))
         return self._jobs[-1]
 
@@ -75,8 +96,17 @@ class Machine:
         """lbr_callstack.ko for this kernel, built on first use."""
         return self._build_module()
 
-    def load(self, parameters: str = "") -> None:
-        self.run(f"insmod {self.module} {parameters}")
+    def load(self, parameters: str = "", fresh: bool = False) -> None:
+        """Load the module. With `fresh`, an earlier test's will not do."""
+        if self._inherited and not parameters and not fresh:
+            self._inherited = False
+            self.switch(True)
+            self._baseline = {name: int(value) for name, value in self.stats().items()
+                              if name not in _STATE}
+        else:
+            self.run(f"insmod {self.module} {parameters}")
+        if not parameters:
+            self._as_loaded = self.run(_CONDITION).stdout
 
     def unload(self) -> None:
         self.run("rmmod lbr_callstack")
@@ -90,17 +120,23 @@ class Machine:
         self.run(f"echo {on:d} >{self.switch_path}")
 
     def stats(self) -> dict[str, int | str]:
-        """Every file of lbr_callstack_stats/, by name."""
+        """Every file of lbr_callstack_stats/, by name. Counts are since load()."""
         listing = self.run(f"cd {self.switch_path}_stats && grep -H '' *").stdout
-        return {name: int(value) if value.isdigit() else value
+        return {name: int(value) - self._baseline.get(name, 0) if value.isdigit() else value
                 for name, value in re.findall(r"^(.*?):(.*)$", listing, re.M)}
 
     def clean_up(self) -> None:
-        """Leave the machine as the test found it, without the module, or raise."""
+        """Leave the machine fit for the next test, or raise."""
         for job in self._jobs:
             if not job.finished():
                 job.signal(SIGKILL)
                 job.wait(check=False)
         for command in reversed(self._deferred):
             self._runner.run(command)
-        self._runner.run("[ ! -e /sys/module/lbr_callstack ] || rmmod lbr_callstack")
+        if self._inherited:
+            return
+        condition = self._runner.run(_CONDITION, check=False).stdout
+        if condition == self._as_loaded and "armed:0\nholder:none" in condition:
+            self._runner.run(f"set -- {PMUS}/cpu*/lbr_callstack; echo 0 >$1")
+        else:
+            self._runner.run(UNLOAD)

@@ -9,6 +9,7 @@ from testbed.guest import Guest
 from testbed.runner import Runner
 
 from .local import Local
+from .machine import UNLOAD
 from .selection import HARDWARE, Pair
 
 
@@ -21,7 +22,7 @@ class Pool:
     def runner(self, pair: Pair) -> Runner:
         """The machine for `pair`, booted if the last test used another or broke it."""
         if self._current is None or self._current[0] != pair:
-            self.discard()
+            self.retire()
             self._current = pair, (Local(self._shared) if pair == HARDWARE else
                                    Guest(kernels.get(pair.kernel), pair.cpu, self._shared))
         return self._current[1]
@@ -32,6 +33,15 @@ class Pool:
         directory = self._shared / f"module-{kernel}"
         directory.mkdir(exist_ok=True)
         return module.build(kernels.get(kernel), directory)
+
+    def retire(self) -> None:
+        """Release a sound machine. The module that its last test left must unload cleanly."""
+        try:
+            if self._current is not None:
+                self._current[1].cwd = self._shared
+                self._current[1].run(UNLOAD)
+        finally:
+            self.discard()
 
     def discard(self) -> None:
         if self._current is not None:

@@ -12,8 +12,8 @@ from testbed.guest import DEFAULT_CPU
 
 MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
 MAIN_PAIRS = tuple(f"{kernel}/{cpu}" for kernel in ("6.1", "6.12") for cpu in MATRIX_CPUS)
-# Tests go to a parallel worker in batches, each of which may cost a boot.
-BATCH = 10
+# Tests go to a parallel worker in batches, each of which may cost a boot and a load.
+BATCH = 25
 
 
 class Pair(NamedTuple):
@@ -78,9 +78,12 @@ def arrange(tests: list[pytest.Item]) -> None:
             test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
         kept.append(test)
 
-    # Long queues start first, so that the workers end together.
+    # Long queues start first, so that the workers end together. In each, the files that never
+    # load the module come first, so that the others can pass it on.
+    loads = {path: ".load(" in path.read_text() for path in {test.path for test in kept}}
     sizes = Counter(map(_pair, kept))
-    tests[:] = sorted(kept, key=lambda test: (-sizes[_pair(test)], str(_pair(test))))
+    tests[:] = sorted(kept, key=lambda test: (-sizes[_pair(test)], str(_pair(test)),
+                                              loads[test.path]))
     seen: Counter[Pair | None] = Counter()
     for test in tests:
         pair = _pair(test)
