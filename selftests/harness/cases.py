@@ -1,0 +1,382 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Control flow other than plain calls and returns: the cases, and how to record and judge one.
+
+test_control_flow.py holds the module to them, and `make table` compares it with the stock kernel.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from testbed.process import run
+
+from . import judge, sampler
+from .judge import Stack, Verdict, path, stack
+from .machine import Machine
+from .perf import PERIOD
+from .programs import FRAME_POINTERS
+from .recording import Frame, Recording, Sample
+from .sampler import Branch
+
+ROUNDS = 30_000  # of about 1,000 instructions
+_TRACING = "/sys/kernel/tracing"
+_GENERATED, _GENERATED_SPACING = range(0x10000000, 0x10001000), 256
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scenario of one of the programs flow_*, its truth, and what the module must achieve."""
+
+    title: str
+    program: str
+    scenario: str
+    stacks: Sequence[Stack] = ()  # the call graph, if it is known
+    twin: bool = False  # DWARF can unwind it, and is the judge where there is a twin
+    through: str | None = None  # a chain that gets this far is complete
+    complete: float = 0  # percent, with 32 records
+    landing: str | None = None  # it calls after_* or work_*, and every such call must show
+    never_worse: bool = False  # than with the switch off
+    flags: Sequence[str] = ()
+    rounds: int = ROUNDS
+    event: Mapping[str, int] = field(default_factory=dict)
+    environment: str = ""
+    return_probes: Sequence[str] = ()
+    leaf: Callable[[Sample], str] = lambda sample: sample.symbols[0]
+
+    @property
+    def name(self) -> str:
+        return self.scenario + "_fp" * (self.never_worse and bool(self.flags))
+
+    @property
+    def on_pmu(self) -> bool:
+        """Whether a hardware event samples it. The stock LBR mode takes no other."""
+        return "type" not in self.event
+
+
+def _levels(*functions: str, callers: Sequence[str] = ()) -> list[Stack]:
+    """The stacks of a sample in any of `functions`, each of which is called by the next."""
+    return [stack(*functions[level:], *callers) for level in range(len(functions))]
+
+
+def _under(name: str, *callers: str) -> list[Stack]:
+    """The same for DEFINE_PATH(name) and its `callers`, which main() leads to."""
+    return [*path(name, *callers, "main"), *_levels(*callers, "main")]
+
+
+def _doomed(*callers: str) -> list[Stack]:
+    return [("leave", *path("doomed", *callers, "main")[0]), *_under("doomed", *callers)]
+
+
+def _in_handler(name: str, handler: str, interrupted: Iterable[Stack]) -> list[Stack]:
+    own = [true[:true.index("main")] for true in _under(name, handler, "__restore_rt")]
+    return [(*inner, *outer) for outer in interrupted for inner in own if inner]
+
+
+def _signals(scenario: str, nested: bool) -> list[Stack]:
+    sending = stack("send", "signalled", scenario, "main")
+    resending = ("send", "first_handler", "__restore_rt", *sending)
+    return [*_under("work", "signalled", scenario), sending,
+            *_in_handler("first", "first_handler", [sending]),
+            *(_in_handler("second", "second_handler", [resending]) + [resending]) * nested]
+
+
+def _timer() -> list[Stack]:
+    # The timer may even expire within the call that sets it.
+    plain = [*_under("work", "signal_timer"),
+             *_levels("setitimer", "set_timer", callers=("signal_timer", "main"))]
+    return plain + _in_handler("first", "timer_handler", plain)
+
+
+def _edges(*callers: str) -> list[Stack]:
+    return _levels("empty_handler", "__restore_rt", "send", "signal_edges", *callers, "main")
+
+
+def _family(*callers: str) -> list[Stack]:
+    return [*_under("parent", *callers), *_under("child", *callers)]
+
+
+def _fibers() -> list[Stack]:
+    """Each leaf carries the fiber's name, so that no fiber's stack passes for another's."""
+    stacks = []
+    for name in "red", "green", "blue":
+        functions = [*path("after", "main")[0][:4], "shared_wait",
+                     *["shared_step"] * (name != "blue"), f"{name}_task", f"{name}_fiber"]
+        stacks += [(f"{leaf} of {name}", *functions[level + 1:], "__start_context")
+                   for level, leaf in enumerate(functions)]
+    return stacks
+
+
+def _in_fiber(sample: Sample) -> str:
+    return f"{sample.symbols[0]} of {sample.comm}"
+
+
+def _goroutines() -> list[Stack]:
+    red = ("main.redWork", *["main.descend"] * 20, "main.red", "runtime.goexit")
+    blue = ("main.blueWork", *["main.descend"] * 40, "main.blue", "runtime.goexit")
+    return [("main.spin", *red), red, blue]
+
+
+def _large(scenario: str) -> list[Stack]:
+    return _under("work", *(f"large_{number}" for number in range(10)), scenario)
+
+
+_FP_ROOT = "__libc_start_call_main"  # the last frame that a frame pointer leads to
+_DEEP = ["descend"] * 50
+_THUNKS = ("-mindirect-branch=thunk", "-mfunction-return=thunk", "-fcf-protection=none")
+
+_LOOP = Case("``longjmp`` in a loop", "flow_jumps", "longjmp_loop",
+             _doomed("longjmp_loop") + _under("after", "longjmp_loop"), twin=True,
+             landing="longjmp_loop")
+_DEAD = Case("``longjmp``, dead frames left in a live one", "flow_jumps", "longjmp_dead_frames",
+             _doomed("catcher", "longjmp_dead_frames")
+             + _under("after", "after_hollow", "catcher", "longjmp_dead_frames"),
+             landing="catcher")
+_THROW = Case("``throw`` in a loop", "flow_throw", "throw_loop", _under("after", "throw_loop"),
+              twin=True, landing="throw_loop")
+_NESTED = Case("nested signals", "flow_signals", "signal_nested", _signals("signal_nested", True),
+               complete=95)
+_FIBERS = Case("fibers on adjacent stacks", "flow_fibers", "fibers_on_heap", _fibers(),
+               landing="shared_wait", leaf=_in_fiber)
+_PROLOGUES = Case("prologues and epilogues", "flow_frames", "prologues",
+                  _levels("shell_leaf", "shell_inner", "shell_outer", "prologues", "main")
+                  + [stack("shell_leaf", "shell_outer", "prologues", "main")],
+                  twin=True, complete=95, rounds=ROUNDS // 10, event={"period": 10_007})
+STORM = Case("after 10,000 signals", "flow_signals", "signal_storm",
+             _edges("signal_storm") + _under("work", "signal_storm"), complete=95, rounds=10_000)
+ZERO_LENGTH = Case("zero-length calls", "flow_calls", "zero_length_calls",
+                   _under("work", "locator", "zero_length_calls"), landing="locator")
+LOOPS = (_LOOP, _THROW)
+
+
+def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
+    return dataclasses.replace(case, title=f"frame pointers: {case.title}", flags=FRAME_POINTERS,
+                               twin=False, through=through, never_worse=True, landing=None)
+
+
+GROUPS: dict[str, Sequence[Case]] = {
+    "exits": [
+        _LOOP,
+        Case("``longjmp``, seldom", "flow_jumps", "longjmp_seldom",
+             _doomed("catcher", "longjmp_seldom") + _under("after", "catcher", "longjmp_seldom"),
+             landing="catcher"),
+        _DEAD,
+        Case("``longjmp``, dead frames under ``alloca``", "flow_jumps", "longjmp_alloca",
+             _doomed("growing_catcher", "longjmp_alloca")
+             + _under("after", "growing_catcher", "longjmp_alloca"), landing="growing_catcher"),
+        Case("``longjmp`` past one indirect call", "flow_jumps", "longjmp_one_site",
+             _doomed("dispatch", "longjmp_one_site")
+             + _under("after", "after_hollow", "dispatch", "longjmp_one_site"), landing="dispatch"),
+        Case("``longjmp`` within a recursion", "flow_jumps", "longjmp_recursion",
+             _under("after", "after_hollow", *["recurse"] * 3, "longjmp_recursion")
+             + [stack("leave", *["recurse"] * 7, "longjmp_recursion", "main")],
+             twin=True, landing="recurse"),
+        Case("``longjmp`` out of a handler", "flow_jumps", "longjmp_from_handler",
+             _doomed("jumping_handler", "__restore_rt", "trap", "catcher", "longjmp_from_handler")
+             + _under("after", "after_cavern", "catcher", "longjmp_from_handler"),
+             landing="catcher"),
+        _THROW,
+        Case("``throw``, destructor, rethrow, dead frames", "flow_throw", "throw_dead_frames",
+             _under("after", "after_hollow", "catcher", "throw_dead_frames"), twin=True,
+             landing="catcher"),
+    ],
+    "signals": [
+        Case("signals in a loop", "flow_signals", "signal_loop", _signals("signal_loop", False),
+             complete=95),
+        _NESTED,
+        Case("nested signals on alternate stacks", "flow_signals", "signal_alternate",
+             _signals("signal_alternate", True), complete=95),
+        Case("signals from a timer", "flow_signals", "signal_timer", _timer(), complete=95),
+        Case("entering and leaving a handler", "flow_signals", "signal_edges", _edges(),
+             complete=95, rounds=5000, event={"period": 307}),
+        STORM,
+    ],
+    "tasks": [
+        Case("``fork``", "flow_tasks", "fork_children",
+             _family("forker", *_DEEP[:3], "fork_children"), complete=95),
+        Case("``vfork``", "flow_tasks", "vfork_children",
+             _family("vforker", *_DEEP[:3], "vfork_children"), complete=95),
+        Case("new threads", "flow_tasks", "new_threads",
+             _under("parent", "spawner", *_DEEP[:3], "new_threads") + path("child", "thread"),
+             complete=95),
+        Case("``exec``", "flow_tasks", "exec_self", _under("child", "exec_self"), complete=95,
+             flags=["-no-pie"]),
+        _FIBERS,
+        dataclasses.replace(_FIBERS, title="fibers inside the main stack",
+                            scenario="fibers_on_stack"),
+    ],
+    "calls": [
+        Case("tail calls", "flow_calls", "tail_calls",
+             _under("work", "tail_calls") + [stack(f"hop_{name}", "tail_calls", "main")
+                                             for name in ("first", "direct", "indirect")],
+             complete=95),
+        Case("PLT stubs", "flow_calls", "plt_stubs", twin=True, complete=95,
+             flags=["-fno-builtin"], rounds=ROUNDS // 10, event={"period": 10_007}),
+        Case("lazy binding", "flow_calls", "lazy_binding", twin=True, complete=95,
+             flags=["-fno-builtin", "-Wl,-z,lazy"], environment="LD_BIND_NOT=1",
+             rounds=ROUNDS // 10, event={"period": 10_007}),
+        Case("the vDSO", "flow_calls", "vdso_calls",
+             [true for frames in (1, 2) for true in _levels(
+                 *["[vdso]"] * frames, "clock_gettime", "clock_reader", "vdso_calls", "main")],
+             complete=95, rounds=ROUNDS // 10, event={"period": 10_007}),
+        Case("retpolines", "flow_calls", "retpolines", _under("work", "thunk_caller", "retpolines"),
+             complete=95, flags=_THUNKS),
+        ZERO_LENGTH,
+        Case("calls of 2 to 15 bytes", "flow_calls", "call_lengths",
+             _levels("length_end", *(f"length_{n}" for n in range(15, 1, -1)), "call_lengths",
+                     "main"), complete=95),
+        Case("under uretprobes", "flow_calls", "return_probes",
+             _under("work", "probed_inner", "probed_outer", "return_probes"), complete=95,
+             return_probes=["probed_inner", "probed_outer"]),
+        Case("generated code", "flow_generated", "generated_code",
+             _under("work", *(f"generated_{n}" for n in range(3)), "generated_code"), complete=95),
+    ],
+    "frames": [
+        _PROLOGUES,
+        Case("``alloca``", "flow_frames", "alloca_frames",
+             _under("work", "grow_inner", "grow_middle", "grow_outer", "alloca_frames"),
+             complete=95),
+        Case("recursion", "flow_frames", "recursion", twin=True, complete=95),
+        Case("ten frames of 16 KB, untouched", "flow_frames", "large_frames",
+             _large("large_frames"), complete=95),
+        Case("ten frames of 16 KB, used before", "flow_frames", "large_used_frames",
+             _large("large_used_frames"), complete=95),
+    ],
+    "mixed": [
+        Case("50 frame pointers, asleep in libc", "flow_mixed", "sleep_in_libc",
+             [stack("clock_nanosleep", "nanosleep", "usleep", "sleeper", *_DEEP, "sleep_in_libc",
+                    "main")], through="main", complete=95, flags=FRAME_POINTERS,
+             event={"type": 1, "config": 3, "period": 1, "exclude_kernel": 0}),
+        Case("50 frame pointers, at work in libc", "flow_mixed", "work_in_libc", twin=True,
+             through="main", complete=95, flags=FRAME_POINTERS, rounds=ROUNDS // 10,
+             event={"period": 10_007}),
+        Case("frame pointers that skip callers", "flow_mixed", "skipped_callers",
+             _under("work", "frameless_inner", "framed", "frameless_outer", "skipped_callers")
+             + _under("work", "frameless_inner", "skipped_callers"), twin=True, complete=95,
+             flags=FRAME_POINTERS),
+        Case("junk in ``rbp``", "flow_mixed", "junk_links",
+             _under("work", "with_junk", "junk_source", "junk_links"), complete=95),
+        Case("junk in ``rbp``, outer records lost", "flow_mixed", "junk_past_the_lbr",
+             _under("work", "with_junk", "junk_source", "junk_past_the_lbr"),
+             landing="junk_past_the_lbr"),
+    ],
+    "frame_pointers": [
+        _with_frame_pointers(Case("50 deep", "flow_frames", "deep_frames",
+                                  path("work", *_DEEP, "deep_frames", "main"))),
+        _with_frame_pointers(_PROLOGUES),
+        _with_frame_pointers(_DEAD),
+        _with_frame_pointers(_NESTED),
+        _with_frame_pointers(_FIBERS, "__start_context"),
+        Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
+             never_worse=True, rounds=2 * ROUNDS),
+    ],
+    "hostile": [
+        Case("bad stack pointers", "flow_hostile", "bad_stack_pointer",
+             [stack("astray", "bad_stack_pointer", "main")]),
+        Case("unmapped stacks", "flow_hostile", "unmapped_stack",
+             [stack("astray", "unmapped_stack", "main")]),
+        Case("outer frames paged out", "flow_hostile", "swapped_out_stack",
+             path("work", "evictor", *_DEEP[:3], "evicted_thread"), landing="evictor"),
+        Case("256 KB of look-alike addresses", "flow_hostile", "look_alikes",
+             _under("work", "hoarder", "look_alikes"), landing="hoarder"),
+    ],
+}
+
+
+@contextlib.contextmanager
+def _probed(machine: Machine, program: Path, functions: Sequence[str]) -> Iterator[None]:
+    if not functions:
+        yield
+        return
+    # In a position-independent program, the address of code is its offset in the file.
+    offsets = {name: offset for offset, _, name
+               in map(str.split, run("nm", "--defined-only", program).splitlines())}
+    for name in functions:
+        machine.run(f"echo 'r:flow/{name} {program}:0x{offsets[name]}' >>{_TRACING}/uprobe_events")
+    machine.run(f"echo 1 >{_TRACING}/events/flow/enable")
+    try:
+        yield
+        profile = machine.run(f"cat {_TRACING}/uprobe_profile").stdout
+        assert all(re.search(rf" {name} +[1-9]", profile) for name in functions), profile
+    finally:
+        machine.run(f"cd {_TRACING} && echo 0 >events/flow/enable && "
+                    f"printf -- '-:flow/%s\\n' {' '.join(functions)} >>uprobe_events")
+
+
+def _named(frame: Frame) -> Frame:
+    """Names for code that has none, and one name for a function that has several."""
+    if frame.address in _GENERATED:
+        name = f"generated_{_GENERATED.index(frame.address) // _GENERATED_SPACING}"
+    elif frame.file == "[vdso]":
+        name = frame.file
+    else:
+        name = re.sub(r"^_+(?=.*(sleep|clock_gettime|setitimer)$)|\.abi0$", "", frame.symbol)
+    return dataclasses.replace(frame, symbol=name)
+
+
+def with_true_leaves(samples: Iterable[Sample]) -> list[Sample]:
+    """For the LBR, perf shows a call's target as the leaf. Put the sampled function there."""
+    samples = list(samples)
+    leaves = {sample.ip: sample.frames[:1] for sample in samples if sample.event == "fp"}
+    return [dataclasses.replace(sample, frames=leaves.get(sample.ip, ()) + sample.frames[1:])
+            if sample.event == "lbr" else sample for sample in samples]
+
+
+def record(machine: Machine, case: Case, stock_lbr: bool = False) -> list[Sample]:
+    """The samples of the event "fp", which is -g, from the program's first own instruction on.
+
+    They come with twins of the event "dwarf" if the case needs them, and "lbr" if asked for.
+    """
+    fields: dict[str, int] = {"period": PERIOD, **case.event}
+    events = [sampler.event("fp", **fields)]
+    if case.twin and machine.cpu != "hardware":
+        events.insert(0, sampler.event("dwarf", dwarf=1, exclude_callchain_user=1, **fields))
+    if stock_lbr:
+        events.append(sampler.event("lbr", branch=Branch.CALL_GRAPH_LBR, **fields))
+
+    program = machine.program(case.program, *case.flags)
+    output = machine.new_file("sampler.data")
+    command = f"{program} {case.scenario} {case.rounds}"
+    with _probed(machine, program, case.return_probes):
+        machine.run(f"{case.environment} {sampler.command_line(machine, output, command, *events)}",
+                    timeout=300 + case.rounds / 500)
+
+    samples = [dataclasses.replace(sample, frames=tuple(map(_named, sample.frames)))
+               for sample in with_true_leaves(Recording(output).samples)]
+    leaves = {true[0] for true in case.stacks}
+    return list(itertools.dropwhile(
+        lambda sample: not any(frame.file == str(program) or frame.symbol in leaves
+                               for frame in sample.frames[:1]), samples))
+
+
+def _by_leaf(case: Case, samples: Iterable[Sample], event: str) -> list[Sample]:
+    return [dataclasses.replace(sample, frames=(
+        dataclasses.replace(sample.frames[0], symbol=case.leaf(sample)), *sample.frames[1:]))
+        for sample in samples if sample.event == event and sample.frames]
+
+
+def verdict(case: Case, samples: Sequence[Sample], event: str = "fp") -> Verdict:
+    twins = [sample.symbols for sample in samples if sample.event == "dwarf"]
+    if twins and not case.through:
+        return judge.against_dwarf(samples, event)
+    # Where part of a stack is enough, the twins make the call graph.
+    stacks = case.stacks or {true for true in twins if case.through in true}
+    return judge.against_graph(_by_leaf(case, samples, event), stacks, case.through)
+
+
+def verdict_since_landing(case: Case, samples: Sequence[Sample]) -> Verdict:
+    """Complete here means that every call made since control came to `landing` is present."""
+    stacks = [true for true in case.stacks if true[0].startswith(("after_", "work_"))]
+    leaves = {true[0] for true in stacks}
+    return judge.against_graph(
+        [sample for sample in _by_leaf(case, samples, "fp") if sample.symbols[0] in leaves],
+        stacks, case.landing)
+
+
+def second_half(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The cut comes before a group of twins, not inside one."""
+    starts = [index for index, sample in enumerate(samples) if sample.event == samples[0].event]
+    return samples[starts[len(starts) // 2]:]

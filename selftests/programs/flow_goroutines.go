@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+// Many goroutines of two kinds, which yield, are preempted, and have their stacks moved.
+// It is run like the programs in C; see flow.h.
+package main
+
+import (
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+)
+
+const goroutines, depth, roundsPerTurn = 100, 20, 50
+
+var turns int
+var done sync.WaitGroup
+
+// It has no frame, so the frame pointer is its caller's.
+//
+//go:noinline
+func spin(n int) (sum int) {
+	for ; n > 0; n-- {
+		sum += n
+	}
+	return
+}
+
+//go:noinline
+func redWork() (sum int) {
+	runtime.Gosched()
+	for n := roundsPerTurn * 125; n > 0; n-- {
+		sum += n
+	}
+	return sum + spin(roundsPerTurn*125)
+}
+
+//go:noinline
+func blueWork() (sum int) {
+	runtime.Gosched()
+	for n := roundsPerTurn * 250; n > 0; n-- {
+		sum += n
+	}
+	return
+}
+
+//go:noinline
+func descend(n int, work func() int) int {
+	if n > 1 {
+		return descend(n-1, work) + 1
+	}
+	return work()
+}
+
+func red() {
+	for n := 0; n < turns; n++ {
+		descend(depth, redWork)
+	}
+	done.Done()
+}
+
+func blue() {
+	for n := 0; n < turns; n++ {
+		descend(2*depth, blueWork)
+	}
+	done.Done()
+}
+
+func main() {
+	rounds, err := strconv.Atoi(os.Args[2])
+	if err != nil {
+		panic(err)
+	}
+	turns = rounds / goroutines / roundsPerTurn
+	done.Add(goroutines)
+	for n := 0; n < goroutines/2; n++ {
+		go red()
+		go blue()
+	}
+	done.Wait()
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Stacks that cannot be read, or that make a search for return addresses long. */
+#include <pthread.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+
+#include "flow.h"
+
+#define PAGE		4096
+#define AREA		(1024 * 1024)
+#define SITES		32
+#define LOOK_ALIKES	(32 * 1024)
+
+DEFINE_PATH(work)
+
+static const char *sites[SITES];
+static int nr_sites;
+static jmp_buf landing;
+
+/* Makes SITES nested calls from as many sites, and leaves them by a jump. */
+static FRAME void nest_0(void)
+{
+	longjmp(landing, 1);
+}
+
+#define DEFINE_NEST(name, next)						\
+	static FRAME void name(void)					\
+	{								\
+		sites[nr_sites++ % SITES] = __builtin_return_address(0);\
+		next();							\
+		burn(1);						\
+	}
+#define DEFINE_2(name, next)	DEFINE_NEST(name##a, next) DEFINE_NEST(name, name##a)
+#define DEFINE_8(name, next)	DEFINE_2(name##b, next) DEFINE_2(name##c, name##b)	\
+				DEFINE_2(name##d, name##c) DEFINE_2(name, name##d)
+
+DEFINE_8(nest_1, nest_0)
+DEFINE_8(nest_2, nest_1)
+DEFINE_8(nest_3, nest_2)
+DEFINE_8(nest_4, nest_3)
+
+static FRAME void fill_lbr(void)
+{
+	if (!setjmp(landing))
+		nest_4();
+}
+
+static char *map(int protection, int flags)
+{
+	char *area = mmap(NULL, AREA, protection, flags | MAP_ANONYMOUS, -1, 0);
+
+	check(area != MAP_FAILED, "mmap");
+	return area;
+}
+
+/* Works for 50 rounds with @stack in the stack pointer and in the frame pointer. */
+static FRAME void astray(const void *stack)
+{
+	unsigned long turns = 25000;
+
+	asm volatile("mov %%rsp, %%rbx; mov %1, %%rsp; mov %1, %%rbp\n"
+		     "1: dec %0; jnz 1b\n"
+		     "mov %%rbx, %%rsp" : "+r"(turns) : "r"(stack) : "rbx", "rbp", "cc");
+}
+
+/* Null, odd, not canonical, the kernel's, the last words of user space and of all, and code. */
+static FRAME void bad_stack_pointer(long rounds)
+{
+	const unsigned long values[] = { 0, 0x1001, 0xdead000000000000, 0xffffffff81000000,
+					 0x7fffffffeff8, -8UL, (unsigned long)work_outer };
+
+	for (; rounds > 0; rounds -= 50) {
+		fill_lbr();
+		astray((void *)values[below(sizeof(values) / sizeof(values[0]))]);
+	}
+}
+
+/* Forbidden, never touched, gone, and with every other page there. */
+static FRAME void unmapped_stack(long rounds)
+{
+	char *areas[] = { map(PROT_NONE, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE),
+			  map(PROT_READ | PROT_WRITE, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE) };
+
+	for (int offset = 0; offset < AREA; offset += 2 * PAGE)
+		areas[2][offset] = 1;
+	check(!munmap(areas[3], AREA), "munmap");
+	for (; rounds > 0; rounds -= 50) {
+		fill_lbr();
+		astray(areas[below(4)] + PAGE - 64);
+	}
+}
+
+static char *thread_stack;
+
+/* Shared pages lose their mapping but not their contents, just as if swapped out. */
+static FRAME void evictor(long rounds)
+{
+	char unused[2 * PAGE];
+	char *start = (char *)((unsigned long)&unused[PAGE] & -PAGE);
+
+	for (; rounds > 0; rounds -= 500) {
+		check(!madvise(start, thread_stack + AREA - start, MADV_DONTNEED), "madvise");
+		work_outer(500);
+	}
+}
+
+static FRAME void *evicted_thread(void *rounds)
+{
+	descend(3, evictor, (long)rounds);
+	return NULL;
+}
+
+static FRAME void swapped_out_stack(long rounds)
+{
+	pthread_attr_t attributes;
+	pthread_t id;
+
+	thread_stack = map(PROT_READ | PROT_WRITE, MAP_SHARED);
+	check(!pthread_attr_init(&attributes) &&
+	      !pthread_attr_setstack(&attributes, thread_stack, AREA) &&
+	      !pthread_create(&id, &attributes, evicted_thread, (void *)rounds) &&
+	      !pthread_join(id, NULL), "the thread");
+}
+
+/* Its 256 KB hold the return addresses of the stale records, and near misses of them. */
+static FRAME void hoarder(long rounds)
+{
+	const char *words[LOOK_ALIKES];
+
+	for (int part = 0; part < 3; part++) {
+		fill_lbr();
+		for (int n = 0; n < LOOK_ALIKES; n++)
+			words[n] = sites[(part ? below(SITES) : n + 0U) % SITES] + part / 2;
+		keep(words);
+		for (long n = 0; n < rounds / 3; n += 20) {
+			fill_lbr();
+			burn(5000);
+			work_outer(10);
+		}
+	}
+}
+
+static FRAME void look_alikes(long rounds)
+{
+	hoarder(rounds);
+	burn(1);
+}
+
+DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
+	    SCENARIO(look_alikes))

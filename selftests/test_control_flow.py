@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Stacks stay right when control flow is not plain calls and returns.
+
+harness/cases.py lists the cases. A test runs a group of them, and reports each one that fails.
+"""
+
+import dataclasses
+
+import pytest
+
+from harness import cases, lbrctl
+
+MAX_WRONG = 1
+# Two runs do not sample the same instructions.
+RUN_TO_RUN = 1
+# The most kernel instructions in one interrupt, of which the stock kernel takes under 10,000.
+WORK_CEILING = 1_000_000
+WORST_NMI = 0x105  # the PMU model's counter; reading resets it
+
+BOTH_DEPTHS = pytest.mark.on("6.12/haswell", "6.12/skylake")
+
+
+def check_each(machine, group, check):
+    failures = []
+    for case in group:
+        if not case.stacks and machine.cpu == "hardware":
+            continue
+        try:
+            check(case)
+        except AssertionError as failure:
+            failures.append(f"{case.name}: {failure}")
+    if failures:
+        pytest.fail("\n\n".join(failures), pytrace=False)
+
+
+def check_case(machine, figures, case, depth):
+    samples = cases.record(machine, case)
+    verdict = figures(case.name, cases.verdict(case, samples))
+    verdict.require(complete=case.complete if depth >= 32 else 0, callers=1, wrong=MAX_WRONG)
+    if case.landing:
+        since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
+        since.require(complete=100, wrong=100)
+    return verdict
+
+
+@BOTH_DEPTHS
+@pytest.mark.parametrize("group", ["exits", "signals", "tasks", "calls", "frames", "mixed"])
+def test_cases(machine, figures, group):
+    machine.load()
+    depth = machine.stats()["depth"]
+    check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
+
+
+@BOTH_DEPTHS
+def test_frame_pointers_are_never_worse_off(machine, figures):
+    def check(case):
+        machine.switch(False)
+        off = figures(f"{case.name}, off", cases.verdict(case, cases.record(machine, case)))
+        machine.switch(True)
+        on = check_case(machine, figures, case, depth)
+        on.require(complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
+                   wrong=MAX_WRONG)
+
+    machine.load()
+    depth = machine.stats()["depth"]
+    check_each(machine, cases.GROUPS["frame_pointers"], check)
+
+
+@BOTH_DEPTHS
+@pytest.mark.model
+def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property):
+    def chains_built():
+        return sum(count for name, count in machine.stats().items() if name.startswith("chains_"))
+
+    def worst_interrupt():
+        return int(machine.run(f"{probe} 0 cost {WORST_NMI}").stdout)
+
+    def check(case):
+        before = chains_built()
+        worst_interrupt()
+        samples = cases.record(machine, case)
+        worst = worst_interrupt()
+        record_property("figure", f"{machine.cpu} {case.name}: at most {worst} kernel instructions")
+        verdict = figures(case.name, cases.verdict(case, samples))
+        assert chains_built() - before >= len(samples)
+        assert verdict.wrong_percent <= MAX_WRONG, f"{verdict}\n{verdict.faults.most_common(3)}"
+        assert 0 < worst <= WORK_CEILING
+        if case.landing:
+            cases.verdict_since_landing(case, samples).require(complete=100, wrong=100)
+
+    probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
+    machine.run("modprobe msr")
+    machine.load()
+    check_each(machine, cases.GROUPS["hostile"], check)
+
+
+@pytest.mark.cpus("skylake")
+def test_the_helper_completes_longjmp_and_throw_loops(machine, figures):
+    def check(case):
+        samples = cases.record(machine, dataclasses.replace(case, rounds=230_000))
+        assert figures(f"{case.name}, whole run", cases.verdict(case, samples)).recorded >= 2000
+        late = cases.verdict(case, cases.second_half(samples))
+        figures(f"{case.name}, second half", late).require(complete=95, wrong=0.5)
+
+    machine.load()
+    lbrctl.serve(machine)
+    check_each(machine, cases.LOOPS, check)
+
+
+@pytest.mark.matrix
+@pytest.mark.on("6.12/skylake")
+def test_a_million_signals_cost_no_frames(machine, figures):
+    machine.load()
+    case = dataclasses.replace(cases.STORM, rounds=1_000_000)
+    after = [sample for sample in cases.record(machine, case)
+             if sample.symbols[0].startswith("work_")]
+    figures("afterwards", cases.verdict(case, after)).require(complete=100)
+
+
+@pytest.mark.matrix
+@pytest.mark.cpus("skylake,zero-calls=drop")
+def test_zero_length_calls_that_leave_no_record(machine, figures):
+    machine.load()
+    check_case(machine, figures, dataclasses.replace(cases.ZERO_LENGTH, complete=95), 32)
