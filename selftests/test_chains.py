@@ -24,7 +24,7 @@ def test_precise_events(machine, figures, precise):
 
 def test_callers_are_the_addresses_that_frame_pointers_give(machine):
     def chain():
-        recording = syscalls.record(machine, *programs.FRAME_POINTERS)
+        recording = syscalls.record(machine, "-O0", *programs.FRAME_POINTERS)
         return syscalls.the_sample(recording).part(CONTEXT_USER)
 
     machine.load()

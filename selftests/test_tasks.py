@@ -2,10 +2,12 @@
 """Each task has a call stack of its own, however it is chosen and scheduled."""
 
 from itertools import pairwise
+from signal import SIGTERM
 
 import pytest
 
 from harness import judge, perf, sampler
+from harness.recording import Recording
 from harness.selection import MAIN_PAIRS
 
 INSTRUCTIONS = f"-g -e instructions:u -c {perf.PERIOD}"
@@ -65,8 +67,11 @@ def test_attaching_to_a_running_process(machine, figures):
     machine.load()
     job = machine.start(f"exec {machine.program('tasks')} wait")
     job.wait_for_output("ready")
-    recording = perf.record(machine, f"{INSTRUCTIONS} -p {job.pid}",
-                            f"sh -c 'kill -USR1 {job.pid}; tail --pid={job.pid} -f /dev/null'")
+    recording = Recording(machine.new_file("perf.data"))
+    command = perf.command_line(recording.path, f"{INSTRUCTIONS} -p {job.pid}",
+                                f"sh -c 'kill -USR1 {job.pid}; exec sleep inf'")
+    # When the process ends, perf terminates its command and then itself.
+    assert machine.run(command, check=False).status == 128 + SIGTERM
     # The calls that led to main() are older than the recording.
     verdict = judge.against_graph(recording.samples, judge.path("first", "main"), through="main")
     figures("-p", verdict).require(complete=99)

@@ -222,10 +222,11 @@ static __u64 find_stack(int cpu, __u64 record)
 	position += 8 + 8 * ring_word(rings[cpu], position);
 	if (ring_word(rings[cpu], position) == PERF_SAMPLE_REGS_ABI_NONE)
 		return 0;
-	return position + 8 + 8 * __builtin_popcountll(DWARF_REGISTERS);
+	position += 8 + 8 * __builtin_popcountll(DWARF_REGISTERS);
+	return ring_word(rings[cpu], position) ? position : 0;
 }
 
-/* Most of a stack copy is padding. Writing that out is so slow that samples get lost. */
+/* Most of a stack copy is padding. It would make the file ten times larger. */
 static __u64 emit_record(int cpu, __u64 record)
 {
 	const struct perf_event_mmap_page *ring = rings[cpu];
@@ -306,7 +307,8 @@ static void open_events(pid_t child, bool all_cpus, bool inherit)
 
 static void record_until_exit(pid_t child)
 {
-	static char buffer[64 * PAGE];
+	/* A guest runs on while a write waits for a busy host, and the rings would overflow. */
+	static char buffer[256 << 20];
 	const __u64 header_size = 16;
 	struct pollfd *end = &waits[nr_rings];
 
