@@ -57,7 +57,7 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
 	struct lbrcs_request request = {
 		.asker = lbrcs_event_asker(event),
-		.from_user = user_mode(regs),
+		.moment = lbrcs_moment_of(regs),
 		.quiet = event->attr.sample_type & PERF_SAMPLE_CALLCHAIN &&
 			 !event->attr.exclude_callchain_user,
 	};
@@ -65,14 +65,14 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 
 	/* The registers of a precise sample are older than the LBR and the stack. */
 	if (!lbrcs_is_enabled() || !lbrcs_event_is_current(event) || !current->mm ||
-	    !lbrcs_sample_chain(&request, request.from_user && !event->attr.precise_ip ?
+	    !lbrcs_sample_chain(&request, user_mode(regs) && !event->attr.precise_ip ?
 				regs : current_pt_regs(), &chain))
 		return;
 
 	for (n = 1; n < chain.nr_confirmed; n++)
 		stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = sites[n] };
 	/* perf may take the innermost frame from here. */
-	stack->entries[0].to = request.from_user ? regs->ip : ips[0];
+	stack->entries[0].to = user_mode(regs) ? regs->ip : ips[0];
 	stack->hw_idx = request.top % depth;
 }
 

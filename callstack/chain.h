@@ -79,10 +79,12 @@ struct lbrcs_row {
  * @at_entry: @ip seems to be the first instruction of a function
  * @is32: the code is 32-bit
  * @careful: recent samples had stale records, so take none on trust
+ * @outdated: the registers may be older than the records
  * @main_stack: where the process's first stack lies: its lowest address, and
  *	the stack pointer it started with
  * @thread_stack: an address just above the thread's own stack, or 0
- * @code: addresses near which there is code, or 0
+ * @code: where the code of the executable starts and ends
+ * @libraries: the address below which libraries are mapped
  * @records: the calls that the LBR believes to be pending
  * @read: copies user memory, and returns how many bytes it could
  * @target: where the call in a record went. A hint: it may be anything.
@@ -95,9 +97,11 @@ struct lbrcs_sample {
 	bool at_entry;
 	bool is32;
 	bool careful;
+	bool outdated;
 	u64 main_stack[2];
 	u64 thread_stack;
 	u64 code[2];
+	u64 libraries;
 	const struct lbrcs_records *records;
 	unsigned int (*read)(const struct lbrcs_sample *sample, void *to, u64 from,
 			     unsigned int size);
@@ -132,6 +136,18 @@ struct lbrcs_chain {
 	u64 miss;
 	u64 miss_sp;
 };
+
+/* Each irregular sample makes this many more careful, up to a limit. */
+#define LBRCS_WARY_STEP		32
+#define LBRCS_WARY_MAX		1024
+
+/* For how many samples a task is to be careful after @chain, if it was for @wary before. */
+static inline unsigned int lbrcs_chain_wariness(const struct lbrcs_chain *chain, unsigned int wary)
+{
+	if (!chain->irregular)
+		return wary ? wary - 1 : 0;
+	return wary < LBRCS_WARY_MAX ? wary + LBRCS_WARY_STEP : wary;
+}
 
 struct lbrcs_walk;
 

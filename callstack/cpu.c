@@ -38,11 +38,7 @@ struct lbrcs_cpu {
 	struct irq_work work;
 };
 
-static void catch_up_work(struct irq_work *work);
-
-static DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu) = {
-	.work = IRQ_WORK_INIT_HARD(catch_up_work),
-};
+static DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
 
 /* Set by lbrcs_cpus_init(). */
 static enum cpuhp_state hotplug_state;
@@ -433,9 +429,14 @@ COMPAT_DEFINE_SYSCORE(power, .suspend = on_suspend, .resume = on_resume);
 /* Context: Process context. */
 int lbrcs_cpus_init(void)
 {
-	int state = cpuhp_setup_state_nocalls(CPUHP_AP_ONLINE_DYN, "lbr_callstack:online",
-					      on_hotplug, on_hotplug);
+	int cpu, state;
 
+	/* Not statically: the loader relocates no pointer in a module's per-CPU data. */
+	for_each_possible_cpu(cpu)
+		per_cpu(lbrcs_cpu, cpu).work = IRQ_WORK_INIT_HARD(catch_up_work);
+
+	state = cpuhp_setup_state_nocalls(CPUHP_AP_ONLINE_DYN, "lbr_callstack:online", on_hotplug,
+					  on_hotplug);
 	if (state < 0)
 		return state;
 	hotplug_state = state;

@@ -14,10 +14,6 @@
 #include "spaces.h"
 #include "stats.h"
 
-/* Each irregular sample makes this many more careful, up to a limit. */
-#define WARY_STEP	32
-#define WARY_MAX	1024
-
 /* The kernel allows no more pending uretprobes in a task. */
 #define MAX_URETPROBES	64
 #define TRAMPOLINE_SIZE	32
@@ -183,7 +179,8 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	/* C libraries put a thread's control block right above its stack. */
 	sample->thread_stack = thread_group_leader(current) ? 0 : current->thread.fsbase;
 	sample->code[0] = mm->start_code;
-	sample->code[1] = mm->mmap_base;
+	sample->code[1] = mm->end_code;
+	sample->libraries = is32 ? U32_MAX : mm->mmap_base;
 	sample->records = &scratch->records;
 	sample->read = read_user;
 	sample->target = read_target;
@@ -206,13 +203,11 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
 {
 	const unsigned int wary = READ_ONCE(armed->wary), max = chain->max;
-	/*
-	 * An interrupt may find the kernel halfway through saving or changing the
-	 * user's registers. They are then no ground for a lasting change.
-	 */
-	const bool settled = request->from_user || in_task();
+	/* Only registers that are certain are ground for a lasting change. */
+	const bool settled = request->moment == LBRCS_IN_USER || in_task();
 
 	describe(scratch, regs, current->mm);
+	scratch->sample.outdated = request->moment == LBRCS_IN_ENTRY_CODE;
 	scratch->sample.careful = wary;
 	pagefault_disable();
 	if (!allow_for_uprobes(scratch))
@@ -221,10 +216,8 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	pagefault_enable();
 	chain->max = max;
 
-	if (unlikely(chain->irregular && settled))
-		WRITE_ONCE(armed->wary, min_t(unsigned int, wary + WARY_STEP, WARY_MAX));
-	else if (wary)
-		WRITE_ONCE(armed->wary, wary - 1);
+	chain->irregular &= settled;
+	WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
 	if (chain->miss)

@@ -3,24 +3,46 @@
 #ifndef LBRCS_SAMPLE_H
 #define LBRCS_SAMPLE_H
 
+#include <linux/hardirq.h>
+#include <linux/pgtable.h>
 #include <linux/ptrace.h>
+#include <linux/sched/task_stack.h>
 
 #include "chain.h"
 #include "demand.h"
 
+/* What an event has interrupted, which says how good the saved user registers are. */
+enum lbrcs_moment {
+	LBRCS_IN_KERNEL,	/* or unknown. A system call may be changing them. */
+	LBRCS_IN_ENTRY_CODE,	/* they may still be those of the last entry to the kernel */
+	LBRCS_IN_USER,
+};
+
 /**
  * struct lbrcs_request - a request for the current task's chain
  * @asker: from whom
- * @from_user: the event is known to have interrupted user code
+ * @moment: when
  * @quiet: the sample has been counted already, or will be
  * @top: set to &lbrcs_records.top
  */
 struct lbrcs_request {
 	enum lbrcs_asker asker;
-	bool from_user;
+	enum lbrcs_moment moment;
 	bool quiet;
 	unsigned int top;
 };
+
+/* @regs are the event's. Context: Any. */
+static inline enum lbrcs_moment lbrcs_moment_of(struct pt_regs *regs)
+{
+	if (user_mode(regs))
+		return LBRCS_IN_USER;
+	/* Still on the user's stack or the entry stack, or in the midst of saving registers. */
+	if (in_nmi() && ((long)regs->sp >= 0 || regs->sp >= CPU_ENTRY_AREA_BASE ||
+			 regs->sp - 1 - (unsigned long)current_pt_regs() < sizeof(*regs)))
+		return LBRCS_IN_ENTRY_CODE;
+	return LBRCS_IN_KERNEL;
+}
 
 int lbrcs_sample_init(void);
 void lbrcs_sample_exit(void);

@@ -38,7 +38,7 @@ static LBRCS_HANDLER(on_callchain)
 	here->valid = !event->attr.exclude_callchain_user && current->mm &&
 		      lbrcs_event_is_current(event);
 	here->request.asker = lbrcs_event_asker(event);
-	here->request.from_user = user_mode(regs);
+	here->request.moment = lbrcs_moment_of(regs);
 }
 
 static void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)

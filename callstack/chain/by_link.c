@@ -12,6 +12,8 @@
 
 /* Links in a row that make a program one with frame pointers. */
 #define RUN		2
+/* How many links are read to find them. */
+#define LOOKAHEAD	6
 /* How many registers a function may push below its return address. */
 #define SAVED_REGISTERS	6
 /* How much of a frame is searched for calls that the link would skip. */
@@ -44,32 +46,45 @@ void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link)
 }
 
 /* Code may be paged out, and a forked child has none mapped until it runs it. */
-static bool looks_like_return(struct lbrcs_walk *w, struct link *link)
+bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link)
 {
-	const u64 *code = w->sample->code, ret = link->call.ret;
+	const struct lbrcs_sample *sample = w->sample;
+	const u64 ret = link->call.ret;
 
 	lbrcs_link_decode(w, link);
 	if (link->site != SITE_UNREADABLE)
-		return link->site >= SITE_GO_EXIT;
-	return is_near(ret, w->at.pc, SAME_BINARY) || is_near(ret, code[0], SAME_BINARY) ||
-	       is_near(ret, code[1], 4 * SAME_BINARY);
+		return link->site >= SITE_EXIT;
+	return (ret > sample->code[0] && ret <= sample->code[1]) ||
+	       sample->libraries - ret < LIBRARIES;
 }
 
+/* The function that the link's call went to, if that keeps a frame pointer; else 0. */
+static u64 owner_of(struct lbrcs_walk *w, const struct link *link)
+{
+	u64 entry = link->call.entry ? lbrcs_code_through_stub(w, link->call.entry) : 0;
+
+	return entry && lbrcs_code_link_prologue(w, entry) ? entry : 0;
+}
+
+/* Whether enough links further out are each those of the function that the last returns to. */
 static bool in_run(struct lbrcs_walk *w, const struct link *link)
 {
-	u64 bp = link->bp, next = link->next;
-	unsigned int n;
-	struct link outer;
+	unsigned int n, run = min_t(unsigned int, w->at.fp_run, RUN - 1);
+	struct link inner = *link, outer;
 
-	for (n = w->at.fp_run; n < RUN; n++) {
-		if (next == bp || !read_link(w, next, &outer) || !looks_like_return(w, &outer))
+	for (n = 0; n < LOOKAHEAD && inner.next != inner.bp; n++, inner = outer) {
+		if (!read_link(w, inner.next, &outer) || !lbrcs_link_plausible(w, &outer))
 			return false;
-		if (outer.site == SITE_GO_EXIT)
-			break;
-		bp = next;
-		next = outer.next;
+		if (outer.site == SITE_EXIT)
+			return run || !outer.next;
+		/* Where the code is not mapped there is only the order to go by. */
+		if (outer.site == SITE_UNREADABLE ? outer.bp > inner.bp :
+						    may_hold(owner_of(w, &outer), inner.call.ret))
+			run++;
+		if (run == RUN)
+			return true;
 	}
-	return true;
+	return false;
 }
 
 static u64 gap_end(const struct lbrcs_walk *w, const struct link *link)
@@ -77,31 +92,64 @@ static u64 gap_end(const struct lbrcs_walk *w, const struct link *link)
 	return min(link->bp, w->at.sp + GAP_SEARCH);
 }
 
-/* The link's call went to a function with a frame pointer, and the frame is in that function. */
+/* The frame is in the function that made the link, and not in one that this has called. */
 static bool is_own(struct lbrcs_walk *w, const struct link *link)
 {
-	u64 pc = inside(w), entry = link->call.entry;
+	u64 pc = inside(w), entry = owner_of(w, link);
 
-	if (entry)
-		entry = lbrcs_code_through_stub(w, entry);
-	return may_hold(entry, pc) && lbrcs_code_keeps_frame_pointer(w, entry) &&
-	       !lbrcs_gap_has_return(w, gap_end(w, link), entry, pc - entry);
+	return may_hold(entry, pc) &&
+	       !lbrcs_gap_has_return(w, gap_end(w, link), entry, pc - entry) && may_search(w);
 }
 
 static bool skips_nothing(struct lbrcs_walk *w, const struct link *link)
 {
 	return link->bp - w->at.sp <= GAP_SEARCH &&
-	       !lbrcs_gap_has_return(w, link->bp, LBRCS_PAGE_SIZE, 1ULL << 56);
+	       !lbrcs_gap_has_return(w, link->bp, LBRCS_PAGE_SIZE, 1ULL << 56) && may_search(w);
 }
 
-/* Whether the link is better than a record that disagrees. It lies above the frame. */
+/* The last frame may have been found by a dead copy, and this link be its own or its callee's. */
+static bool may_repeat(struct lbrcs_walk *w, const struct link *link)
+{
+	return !w->at.exact &&
+	       lbrcs_walk_find(w, w->at.sp, max(link->bp + 2 * w->word, reach(w, NEAR_FRAME)), w->at.pc, 1);
+}
+
+/* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
+static bool looks_pushed(const struct lbrcs_walk *w, const struct link *link)
+{
+	return link->site == SITE_OTHER && link->next > link->bp &&
+	       is_near(link->call.ret, w->at.pc, SAME_BINARY);
+}
+
+/* Whether the link, which lies above the frame, is the next that the program has made. */
 bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
 {
-	if (looks_like_return(w, link))
-		return link->site == SITE_GO_EXIT ? !link->next : in_run(w, link) || is_own(w, link);
-	/* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
-	return link->site == SITE_OTHER && is_near(link->call.ret, w->at.pc, SAME_BINARY) &&
-	       link->next > link->bp && in_run(w, link);
+	if (may_repeat(w, link))
+		return false;
+	if (!lbrcs_link_plausible(w, link))
+		return looks_pushed(w, link) && in_run(w, link);
+	if (link->site == SITE_EXIT)
+		return w->at.fp_run || !link->next;
+	if (w->at.fp_run >= RUN && (!link->call.entry || owner_of(w, link)))
+		return true;
+	return is_own(w, link) || in_run(w, link);
+}
+
+/* Whether a runtime has made the link without a call, under a frame that @call has made. */
+bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct call *call)
+{
+	u64 bp = link->bp, next = link->next;
+	unsigned int n;
+
+	if (!w->at.exact || lbrcs_link_plausible(w, link) || !looks_pushed(w, link))
+		return false;
+	for (n = 0; n < LOOKAHEAD && next > bp && bp_is_above(w, next); n++) {
+		if (returns_to(call, lbrcs_walk_word(w, next + w->word)))
+			return lbrcs_link_sound(w, link);
+		bp = next;
+		next = lbrcs_walk_word(w, bp);
+	}
+	return false;
 }
 
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link)
@@ -117,7 +165,7 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link)
 	at->bp = link->next;
 	at->exact = true;
 	at->fp_run++;
-	at->root = link->site == SITE_GO_EXIT;
+	at->root = link->site == SITE_EXIT;
 	lbrcs_walk_return(w, link->call.ret, LBRCS_FROM_FP);
 	return true;
 }
@@ -127,7 +175,7 @@ static bool is_good_enough(struct lbrcs_walk *w, struct link *link)
 {
 	if (lbrcs_link_sound(w, link))
 		return true;
-	if (!looks_like_return(w, link) || (w->word == 8 && link->bp % 16))
+	if (may_repeat(w, link) || !lbrcs_link_plausible(w, link) || (w->word == 8 && link->bp % 16))
 		return false;
 	return (w->at.fp_run || link->site == SITE_SIGNAL ||
 		(link->site == SITE_CALL && !link->call.entry)) && skips_nothing(w, link);
@@ -147,7 +195,7 @@ static bool follow_saved(struct lbrcs_walk *w)
 			u64 bp = lbrcs_walk_word(w, slot - n * w->word);
 
 			if (bp == at->bp || !bp_is_above(w, bp) || !read_link(w, bp, &link) ||
-			    !looks_like_return(w, &link))
+			    !lbrcs_link_plausible(w, &link) || may_repeat(w, &link))
 				continue;
 			if (is_own(w, &link) || (in_run(w, &link) && skips_nothing(w, &link)))
 				return lbrcs_link_follow(w, &link);
@@ -183,7 +231,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	/* A runtime that changes stacks may link one to the other. */
 	if (!bp_is_above(w, at->bp) && (at->fp_run || at->interrupted) &&
 	    at->bp + 2 * w->word != at->sp && read_link(w, at->bp, &far) &&
-	    looks_like_return(w, &far) && (far.site == SITE_GO_EXIT || in_run(w, &far)))
+	    lbrcs_link_plausible(w, &far) && (far.site == SITE_EXIT || in_run(w, &far)))
 		return lbrcs_link_follow(w, &far);
 
 	return !at->fp_run && follow_saved(w);

@@ -111,39 +111,76 @@ static u64 find(struct lbrcs_walk *w, unsigned int index, u64 from, u64 to)
 }
 
 /*
- * The link holds the record's return address. In a recursion it may be the
- * caller's link, if this function has not set the frame pointer. The caller's
- * frame is then as large as the one above it, which tells where to look.
+ * Chooses between the first copy of a return address, at @slot, and a later
+ * one in the link. If this function has a link, the first is a dead one.
  */
-static u64 slot_by_link(struct lbrcs_walk *w, const struct call *call, const struct link *link)
+static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct link *link)
 {
-	u64 slot = link->bp + w->word, size = link->next - link->bp;
+	const struct call *call = &w->calls[w->at.next];
+	const bool last = w->at.next + 1 == w->nr_calls;
+	u64 linked = link->bp + w->word;
 
-	if (size && size <= slot - w->at.sp && returns_to(call, lbrcs_walk_word(w, slot - size)))
-		return slot - size;
-	return slot;
+	/*
+	 * In a recursion the link may be the caller's, if this function has made
+	 * none. The caller's frame then lies between, as large as the next one.
+	 */
+	if ((last || call[1].ret == call->ret) &&
+	    (linked - slot == link->next - link->bp ||
+	     (w->at.interrupted && slot == w->at.sp &&
+	      (inside(w) - call->entry < 8 || lbrcs_code_is_return(w, w->at.pc)))))
+		return slot;
+
+	if (w->at.fp_run || (!last && link->next > link->bp &&
+			     returns_to(call + 1, lbrcs_walk_word(w, link->next + w->word))))
+		return linked;
+	return may_hold(call->entry, inside(w)) && lbrcs_code_link_prologue(w, call->entry) ?
+	       linked : slot;
 }
 
-/* The next record is not the frame's: looks for one further out that is. */
+/* The first record that is not on the stack in its turn, if all before it are taken on trust. */
+unsigned int lbrcs_first_missing(struct lbrcs_walk *w)
+{
+	u64 slot = w->at.sp - w->word;
+	unsigned int n;
+
+	for (n = w->at.next; n < w->nr_calls; n++) {
+		if (is_padding(&w->calls[n]))
+			continue;
+		if (!w->calls[n].span)
+			return w->calls[n].ret > slot ? w->nr_calls : n;
+		slot = find(w, n, slot + w->word, reach(w, slot - w->at.sp + LBRCS_MAX_FRAME));
+		if (!slot)
+			break;
+	}
+	return n;
+}
+
+static bool is_repeated(const struct lbrcs_walk *w, unsigned int first, unsigned int index)
+{
+	while (first < index && w->calls[first].ret != w->calls[index].ret)
+		first++;
+	return first < index;
+}
+
+/*
+ * The next record is not the frame's: looks for one further out that is. Only a
+ * record that is missing from the stack proves that there are stale ones to pass.
+ */
 static bool take_later(struct lbrcs_walk *w, u64 refused)
 {
 	struct position *at = &w->at;
+	const unsigned int missing = refused ? lbrcs_first_missing(w) : at->next;
 	u64 floor = lbrcs_closest_entry(w), slot;
 	/* Its return address may be in a register for a moment. */
 	bool next_fits = w->calls[at->next].span && lbrcs_record_vouched(w, at->next, floor);
-	unsigned int n, earlier;
+	unsigned int n;
 
-	for (n = at->next + 1; n < w->nr_calls && w->budget > 0; n++) {
-		const struct call *call = &w->calls[n];
+	for (n = missing + 1; n < w->nr_calls && may_search(w); n++) {
 		bool fits;
 
-		for (earlier = at->next; earlier < n; earlier++) {
-			if (w->calls[earlier].ret == call->ret)
-				break;
-		}
-		if (earlier < n)
+		if (is_repeated(w, missing + 1, n))
 			continue;
-		if (!call->span) {
+		if (!w->calls[n].span) {
 			if (!refused && !next_fits && lbrcs_step_by_marker(w, n))
 				return true;
 			continue;
@@ -157,46 +194,61 @@ static bool take_later(struct lbrcs_walk *w, u64 refused)
 			continue;
 		/* Were the record before it there too, this could be an outer frame's. */
 		if (slot > refused && lbrcs_record_trusted(w, n, slot) &&
-		    (w->calls[n - 1].ret == call->ret || !find(w, n - 1, at->sp, slot)))
+		    !find(w, n - 1, at->sp, slot) && may_search(w))
 			return take(w, n, slot);
 		refused = max(refused, slot);
 	}
 
 	/* Nothing is left of them on the whole stack. */
-	if (!refused && !next_fits && !w->holes && w->budget > 0 && at->stack_end &&
+	if (!refused && !next_fits && !w->holes && may_search(w) && at->stack_end &&
 	    at->stack_end - at->sp <= LBRCS_MAX_FRAME)
 		at->stale |= ~0U << at->next;
 	return false;
 }
 
-/* The link comes before the record's return address, if that is there at all. */
-static bool link_outranks(struct lbrcs_walk *w, struct link *link, unsigned int index)
-{
-	u64 pc = inside(w);
-
-	if (!lbrcs_link_sound(w, link))
-		return false;
-	return may_hold(link->call.entry, pc) || !may_hold(w->calls[index].entry, pc) ||
-	       !find(w, index, link->bp, reach(w, NEAR_FRAME));
-}
-
+/* The next record is not the frame's. Its return address is at @refused, or nowhere. */
 static bool distrust(struct lbrcs_walk *w, u64 refused)
 {
+	struct link *link = lbrcs_link_load(w);
+
+	if (!may_search(w))
+		return false;
 	if (!refused)
 		w->chain->irregular = true;
-	if (w->careful)
-		return take_later(w, refused);
-	w->doubt = true;
-	return false;
+	if (!w->careful) {
+		w->doubt = true;
+		return false;
+	}
+	if (link && w->at.fp_run && lbrcs_link_sound(w, link))
+		return lbrcs_link_follow(w, link);
+	return !w->sample->outdated && take_later(w, refused);
+}
+
+/* Whether the frame's function has made a link. Whatever that holds is then its caller. */
+static bool link_decides(struct lbrcs_walk *w, struct link *link)
+{
+	const struct position *at = &w->at;
+	u64 entry, hint;
+
+	if (!at->exact || !lbrcs_link_plausible(w, link))
+		return false;
+	if (at->fp_run > 1 && !find(w, at->next, at->sp, link->bp))
+		return lbrcs_link_sound(w, link);
+
+	entry = lbrcs_closest_entry(w);
+	hint = lbrcs_record_entry(w, at->next);
+	if (may_hold(hint, inside(w)))
+		entry = max(entry, hint);
+	return entry && lbrcs_code_link_is_made(w, entry);
 }
 
 /* Returns false if no record gives the caller; &lbrcs_walk.doubt may then be set. */
 bool lbrcs_step_by_record(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
-	u64 from = at->sp, end, slot = 0;
 	const struct call *call;
 	struct link *link;
+	u64 slot, end;
 
 	skip_padding(w);
 	if (at->next == w->nr_calls)
@@ -207,27 +259,24 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 
 	end = reach(w, LBRCS_MAX_FRAME);
 	link = bp_is_above(w, at->bp) ? lbrcs_link_load(w) : NULL;
-	if (link) {
-		if (returns_to(call, link->call.ret))
-			return take(w, at->next, slot_by_link(w, call, link));
-		from = min(link->bp + w->word, end);
-		slot = find(w, at->next, at->sp, from);
-		if (!slot && link_outranks(w, link, at->next)) {
-			w->chain->irregular = true;
-			w->doubt = !w->careful;
-			return w->careful && lbrcs_link_follow(w, link);
-		}
+	if (link && returns_to(call, link->call.ret) && !w->first_copies) {
+		slot = find(w, at->next, at->sp, min(link->bp, at->sp + NEAR_FRAME));
+		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
+		w->chose_link |= slot > link->bp;
+		return take(w, at->next, slot);
 	}
-	if (!slot)
-		slot = find(w, at->next, from, end);
+	if (link && w->careful && link_decides(w, link)) {
+		w->chain->irregular = true;
+		return lbrcs_link_follow(w, link);
+	}
+
+	slot = find(w, at->next, at->sp, end);
+	/* The frame has lost its record, as when a runtime has made up a call. */
+	if (link && slot > link->bp && lbrcs_link_leads_to(w, link, call))
+		return lbrcs_link_follow(w, link);
 
 	if (likely(slot) && (w->careful ? lbrcs_record_trusted(w, at->next, slot) :
 					  !lbrcs_record_suspect(w, at->next, slot)))
 		return take(w, at->next, slot);
-	if (w->budget <= 0)
-		return false;
-	/* A stale record's dead copy lies inside the frame that a sound link closes. */
-	if (slot && w->careful && link && link->bp > slot && lbrcs_link_sound(w, link))
-		return lbrcs_link_follow(w, link);
 	return distrust(w, slot);
 }

@@ -45,9 +45,7 @@ static bool apply(struct lbrcs_walk *w, const struct lbrcs_row *row)
 	cfa = (row->base == LBRCS_BASE_SP ? at->sp : at->bp) + row->cfa_offset;
 	if (cfa < at->sp + w->word || cfa & (w->word - 1))
 		return false;
-	/* A search for anything at all brings the slot into the window. */
-	if (!lbrcs_walk_find(w, cfa - w->word, cfa, 0, ~0ULL))
-		return false;
+	lbrcs_walk_focus(w, cfa - w->word);
 	ret = lbrcs_walk_word(w, cfa - w->word);
 	if (!is_user(ret))
 		return false;
@@ -75,6 +73,10 @@ static bool step(struct lbrcs_walk *w, bool certain)
 		site = lbrcs_code_call_before(w, w->at.pc, &call);
 	if (site == SITE_SIGNAL)
 		return lbrcs_signal_leave(w, w->at.sp - w->word, call.marker);
+	if (site == SITE_EXIT) {
+		w->at.root = true;
+		return true;
+	}
 	if (!row && (certain || site == SITE_CALL))
 		note_miss(w);
 	return false;

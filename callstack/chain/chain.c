@@ -17,8 +17,7 @@ static void start(struct lbrcs_walk *w)
 
 	*at = (struct position){ .pc = sample->ip, .bp = sample->bp, .nr = 1, .interrupted = true };
 	lbrcs_walk_move(w, sample->sp);
-	/* Nearly every walk goes on to read what lies there. */
-	lbrcs_walk_find(w, at->sp, at->sp + 1, 0, 0);
+	lbrcs_walk_focus(w, at->sp);
 
 	if (unlikely(sample->at_entry) &&
 	    lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call) == SITE_CALL) {
@@ -59,7 +58,7 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
 			return LBRCS_END_DEPTH;
 	} while (w->budget > 0 && step_out(w));
 
-	if (w->budget <= 0)
+	if (!may_search(w))
 		return LBRCS_END_BUDGET;
 	if (w->chain->miss)
 		return LBRCS_END_NO_RULE;
@@ -85,8 +84,10 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	w->chain = chain;
 	w->word = sample->is32 ? 4 : 8;
 	w->budget = LBRCS_BUDGET - SECOND_WALK;
-	w->careful = sample->careful;
+	w->careful = sample->careful || sample->outdated;
 	w->doubt = false;
+	w->chose_link = false;
+	w->first_copies = false;
 	w->holes = false;
 	w->nr_entries = -1;
 	w->window_base = 1;
@@ -100,8 +101,13 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	chain->end = walk(w);
 	if (unlikely(w->doubt)) {
 		w->doubt = false;
-		w->careful = true;
 		w->budget = max(w->budget, 0) + SECOND_WALK;
+		start(w);
+		if (w->chose_link && chain->irregular && lbrcs_first_missing(w) == w->nr_calls) {
+			w->first_copies = true;
+			chain->irregular = false;
+		}
+		w->careful = true;
 		chain->end = walk(w);
 	}
 

@@ -21,7 +21,7 @@
 
 /* How much of a function is searched for its tail calls, and for its prologue. */
 #define JUMP_SEARCH	(2 * WINDOW)
-#define PROLOGUE	32
+#define PROLOGUE	40
 
 static s32 displacement(const u8 *text)
 {
@@ -97,6 +97,20 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 	}
 }
 
+static const u8 *skip_endbr(const u8 *text)
+{
+	return memcmp(text, "\xf3\x0f\x1e", 3) ? text : text + 4;
+}
+
+/* Go's exit is a call after a NOP. That of glibc's makecontext() takes its stack from %rbx. */
+static bool is_exit(const struct lbrcs_walk *w, const u8 *text)
+{
+	if (text[-1] == OP_NOP && text[0] == OP_CALL)
+		return true;
+	return w->word == 8 ? !memcmp(skip_endbr(text), "\x48\x89\xdc", 3) :
+			      !memcmp(text, "\x8d\x24\x9c", 3);
+}
+
 /* Tells what @ret is, and decodes the call that ends there if there is one. */
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call)
 {
@@ -126,12 +140,7 @@ enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *cal
 		call->entry = destination(w, ret, offset);
 		return SITE_CALL;
 	}
-	return end[-1] == OP_NOP && end[0] == OP_CALL ? SITE_GO_EXIT : SITE_OTHER;
-}
-
-static const u8 *skip_endbr(const u8 *text)
-{
-	return memcmp(text, "\xf3\x0f\x1e", 3) ? text : text + 4;
+	return is_exit(w, end) ? SITE_EXIT : SITE_OTHER;
 }
 
 /* Where a call of @entry ends up: past a PLT stub, and at 0 if that cannot be told. */
@@ -179,7 +188,9 @@ bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 	/* The jumps inside that range prove nothing. */
 	if (low > entry)
 		end = min(end, low);
-	for (base = entry; base < end && lbrcs_walk_read(w, w->text, base, WINDOW); base += step) {
+	for (base = entry; base < end && may_search(w); base += step) {
+		if (!lbrcs_walk_read(w, w->text, base, WINDOW))
+			break;
 		w->budget -= step;
 		for (n = 0; n < step && base + n < end; n++) {
 			target = jump_target(w, w->text + n, base + n);
@@ -195,23 +206,39 @@ bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 	return false;
 }
 
-/* Whether the function at @entry starts by pushing the frame pointer and setting it. */
-bool lbrcs_code_keeps_frame_pointer(struct lbrcs_walk *w, u64 entry)
+/* If the function at @entry starts by making a link: how many bytes that takes. Else 0. */
+unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry)
 {
 	const u8 *text = w->text;
+	unsigned int n, stored = 0;
 	bool pushed = false;
-	unsigned int n;
 
-	lbrcs_walk_read(w, w->text, entry, PROLOGUE + 2);
+	lbrcs_walk_read(w, w->text, entry, PROLOGUE + 8);
 	for (n = 0; n < PROLOGUE; n++) {
-		if (pushed && text[n] == 0x89 && text[n + 1] == 0xe5)
-			return true;
-		pushed |= text[n] == OP_PUSH_BP;
+		if (text[n] == 0x89 && pushed && text[n + 1] == 0xe5)
+			return n + 2;
+		/* Or, as older Go does, by storing it near %rsp and loading that address. */
+		if (text[n] == 0x8d && pushed && (text[n + 1] & 0x3f) == 0x2c && stored &&
+		    text[n + 2] == 0x24 && text[n + 3] == text[stored + 3])
+			return n + 4;
+		if (text[n] == 0x89 && (text[n + 1] & 0x3f) == 0x2c && text[n + 2] == 0x24)
+			stored = n;
+		pushed |= text[n] == OP_PUSH_BP || stored;
 	}
-	return false;
+	w->budget -= n;
+	return 0;
 }
 
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
 {
 	return lbrcs_walk_read(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
+}
+
+/* Whether the function at @entry has a link while it is at the current frame's address. */
+bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry)
+{
+	unsigned int prologue = lbrcs_code_link_prologue(w, entry);
+
+	return prologue && w->at.pc >= entry + prologue &&
+	       !(w->at.interrupted && lbrcs_code_is_return(w, w->at.pc));
 }

@@ -59,6 +59,28 @@ static u64 closest_in_gap(struct lbrcs_walk *w, u64 end, const struct call *exce
 	return closest;
 }
 
+/* Whether the start of a fiber's stack lies between the current frame and @end. */
+static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
+{
+	u64 slot = w->at.sp;
+	struct call call;
+
+	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
+		if (lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call) == SITE_EXIT)
+			return true;
+	}
+	return false;
+}
+
+static bool on_other_stack(struct lbrcs_walk *w, u64 slot)
+{
+	const struct lbrcs_sample *sample = w->sample;
+
+	return passes_exit(w, slot, sample->libraries - LIBRARIES, LIBRARIES) ||
+	       passes_exit(w, slot, sample->code[0], sample->code[1] - sample->code[0]) ||
+	       !may_search(w);
+}
+
 static void add_entry(struct lbrcs_walk *w, u64 entry)
 {
 	int n;
@@ -77,7 +99,7 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY), previous = 0;
 	const bool holes = w->holes;
-	const int floor = w->budget / 2;
+	const int floor = (w->budget + RESERVE) / 2;
 	struct call call;
 	unsigned int n;
 
@@ -126,6 +148,14 @@ static u64 entry_of(struct lbrcs_walk *w, const struct call *call)
 	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
 }
 
+/* Where the call of record @index went. For an indirect one that is the LBR's hint. */
+u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index)
+{
+	u64 entry = w->calls[index].entry ?: w->sample->target(w->sample, index);
+
+	return is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
+}
+
 /* Whether record @index leads to the current frame's function, which starts at @floor or later. */
 bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 {
@@ -134,11 +164,7 @@ bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 
 	if (pc - call->entry < STUB && call->entry >= floor)
 		return true;
-	entry = entry_of(w, call);
-	if (!entry && !call->entry) {
-		entry = w->sample->target(w->sample, index);
-		entry = is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
-	}
+	entry = lbrcs_record_entry(w, index);
 	if (may_hold(entry, pc) && entry >= floor)
 		return true;
 	/* Searching the code is dear, so it is done for the likeliest record alone. */
@@ -158,7 +184,7 @@ static u64 better_link(struct lbrcs_walk *w, const struct call *call, u64 slot)
 	entry = link->call.entry;
 	if (pc - entry >= SMALL_FUNCTION || (may_hold(call->entry, pc) && call->entry >= entry))
 		return 0;
-	return lbrcs_code_keeps_frame_pointer(w, entry) ? entry : 0;
+	return lbrcs_code_link_prologue(w, entry) ? entry : 0;
 }
 
 /**
@@ -179,8 +205,8 @@ bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	u64 pc = inside(w), end = min(slot, w->at.sp + NEAR_FRAME), rival = 0;
 	bool fits = may_hold(call->entry, pc);
 
-	if (unlikely(slot > end && !w->at.stack_end))
-		return !lbrcs_record_trusted(w, index, slot);
+	if (unlikely(slot > end && !w->at.stack_end) && on_other_stack(w, slot))
+		return true;
 	if (!call->entry || slot == w->at.sp)
 		return false;
 
@@ -210,12 +236,10 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	u64 pc = inside(w), floor = lbrcs_closest_entry(w);
 	bool near = slot - w->at.sp <= NEAR_FRAME;
 
-	if (lbrcs_record_vouched(w, index, floor)) {
-		/* Another fiber may be in the same function; this one's caller then comes first. */
-		return near || !floor || closest_in_gap(w, slot, call) < floor ||
-		       (entry_of(w, call) > floor && entry_of(w, call) <= pc);
-	}
+	/* Another fiber may be in the same function. */
+	if (lbrcs_record_vouched(w, index, floor))
+		return near || !on_other_stack(w, slot);
 	/* Nothing tells where it went. It will do if nothing else has a claim. */
 	return near && !entry_of(w, call) && pc - floor >= TINY_FUNCTION &&
-	       pc - closest_in_gap(w, slot, call) >= SMALL_FUNCTION;
+	       pc - closest_in_gap(w, slot, call) >= SMALL_FUNCTION && may_search(w);
 }

@@ -30,6 +30,12 @@ static __always_inline bool load_window(struct lbrcs_walk *w, u64 base)
 	return w->window_base == base;
 }
 
+/* Makes the words around @address cheap to read. */
+void lbrcs_walk_focus(struct lbrcs_walk *w, u64 address)
+{
+	load_window(w, address & ~(WINDOW - 1ULL));
+}
+
 /* The word at @address, or 0 if it cannot be read. It leaves the window where it is. */
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 {
@@ -61,7 +67,7 @@ static __always_inline u64 find_in_window(const struct lbrcs_walk *w, u64 start,
  */
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 {
-	while (from < to && w->budget > 0) {
+	while (from < to && may_search(w)) {
 		u64 base = from & ~(WINDOW - 1ULL), start = from - base, end, found;
 
 		if (unlikely(!load_window(w, base))) {

@@ -23,6 +23,11 @@
 #define LARGE_FUNCTION	(256 * 1024)
 /* How far apart the code of one binary is taken to lie. */
 #define SAME_BINARY	(64ULL << 20)
+/* How far below their base the libraries are taken to lie. */
+#define LIBRARIES	(4 * SAME_BINARY)
+
+/* Searches leave this much of the budget, so that frame pointers can still be followed. */
+#define RESERVE		(LBRCS_BUDGET / 8)
 
 #define MAX_ENTRIES	96
 #define RECENT_SLOTS	4
@@ -47,7 +52,7 @@ enum site {
 	SITE_NONE,		/* not a user address */
 	SITE_UNREADABLE,
 	SITE_OTHER,		/* readable, and none of the below */
-	SITE_GO_EXIT,		/* what Go starts each goroutine's stack with */
+	SITE_EXIT,		/* what the stack of a fiber or a goroutine starts with */
 	SITE_SIGNAL,		/* the code that ends a signal handler */
 	SITE_CALL,		/* the end of a call instruction */
 };
@@ -110,6 +115,8 @@ struct position {
  * @nr_calls: the number of records
  * @careful: only records that the code vouches for are taken
  * @doubt: a record looks wrong, so the walk must start over and be careful
+ * @chose_link: a link has been preferred to a search for a record
+ * @first_copies: that has led astray, and is not done again
  * @holes: a search has passed over stack that could not be read
  * @nr_entries: how many @entries there are, or -1 before the survey
  * @rule_barrier: walks by rules from below this address have failed already
@@ -129,6 +136,8 @@ struct lbrcs_walk {
 	unsigned int nr_calls;
 	bool careful;
 	bool doubt;
+	bool chose_link;
+	bool first_copies;
 	bool holes;
 	int nr_entries;
 	u64 rule_barrier;
@@ -163,6 +172,11 @@ static inline bool may_hold(u64 entry, u64 pc)
 static inline bool returns_to(const struct call *call, u64 address)
 {
 	return address - call->ret < call->span;
+}
+
+static inline bool may_search(const struct lbrcs_walk *w)
+{
+	return w->budget > RESERVE;
 }
 
 /* An address inside the function of the current frame: a call may be its last instruction. */
@@ -200,6 +214,7 @@ static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_sou
 
 /* memory.c */
 unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
+void lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
 void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
@@ -209,11 +224,13 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
-bool lbrcs_code_keeps_frame_pointer(struct lbrcs_walk *w, u64 entry);
+unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
+bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
 
 /* evidence.c */
 bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
+u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index);
 bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
 bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
@@ -223,12 +240,15 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 void lbrcs_records_decode(struct lbrcs_walk *w);
 void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
 bool lbrcs_step_by_record(struct lbrcs_walk *w);
+unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
 void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
 
 /* by_link.c */
 struct link *lbrcs_link_load(struct lbrcs_walk *w);
 void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link);
+bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link);
 bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link);
+bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct call *call);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 
