@@ -35,8 +35,9 @@ test: ## run lint, KUnit and the end-to-end tests, in emulated guests
 test-matrix: ## the same, with every test on every kernel and the three main CPU models
 	@scripts/test --matrix
 
-demo: ## profile bc, or CMD='...', in a guest with the module off and on
+demo: ## profile perl, or CMD='...', in a guest with the module off and on
 	@scripts/demo $${DEMO_COMMAND:+-- "$$DEMO_COMMAND"}
 
+# The copy that DKMS builds has no scripts/.
 -include scripts/packaging/targets.mk
 -include scripts/bench/targets.mk

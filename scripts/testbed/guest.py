@@ -18,7 +18,7 @@ from .runner import TIMEOUT, MachineFailed, Runner
 DEFAULT_CPU = "skylake"
 
 _COMMAND_LINE = (
-    "console=ttyS0", "loglevel=5", "log_buf_len=4M",
+    "console=ttyS0", "loglevel=5", "log_buf_len=4M", "print-fatal-signals=1",
     # A warning ends the guest, and QEMU with it.
     "panic_on_warn=1", "oops=panic", "panic=-1",
     # A busy host makes the guest's clocks look broken.
