@@ -182,7 +182,7 @@ static bool is_good_enough(struct lbrcs_walk *w, struct link *link)
 }
 
 /* A function without a frame pointer saves its caller's among the registers it pushes. */
-static bool follow_saved(struct lbrcs_walk *w)
+static bool follow_saved(struct lbrcs_walk *w, bool contested)
 {
 	struct position *at = &w->at;
 	unsigned int age, n;
@@ -197,7 +197,8 @@ static bool follow_saved(struct lbrcs_walk *w)
 			if (bp == at->bp || !bp_is_above(w, bp) || !read_link(w, bp, &link) ||
 			    !lbrcs_link_plausible(w, &link) || may_repeat(w, &link))
 				continue;
-			if (is_own(w, &link) || (in_run(w, &link) && skips_nothing(w, &link)))
+			if (is_own(w, &link) ? !contested || in_run(w, &link) :
+					       in_run(w, &link) && skips_nothing(w, &link))
 				return lbrcs_link_follow(w, &link);
 		}
 	}
@@ -209,9 +210,14 @@ static bool leave_epilogue(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
 	struct call call;
+	enum site site;
 
-	if (!at->interrupted || !lbrcs_code_is_return(w, at->pc) ||
-	    lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call) != SITE_CALL)
+	if (!at->interrupted || !lbrcs_code_is_return(w, at->pc))
+		return false;
+	site = lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call);
+	if (site == SITE_SIGNAL)
+		return lbrcs_signal_leave(w, at->sp, call.marker);
+	if (site != SITE_CALL)
 		return false;
 	at->sp += w->word;
 	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);
@@ -222,10 +228,13 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 {
 	struct link *link = lbrcs_link_load(w), far;
 	struct position *at = &w->at;
+	const bool contested = at->next < w->nr_calls && !at->fp_run;
 
 	if (link && leave_epilogue(w))
 		return true;
-	if (link && is_good_enough(w, link))
+	/* Against a record that is in doubt, nothing less than a run of links will do. */
+	if (link && (contested ? lbrcs_link_sound(w, link) && in_run(w, link) :
+				 is_good_enough(w, link)))
 		return lbrcs_link_follow(w, link);
 
 	/* A runtime that changes stacks may link one to the other. */
@@ -234,5 +243,5 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	    lbrcs_link_plausible(w, &far) && (far.site == SITE_EXIT || in_run(w, &far)))
 		return lbrcs_link_follow(w, &far);
 
-	return !at->fp_run && follow_saved(w);
+	return !at->fp_run && follow_saved(w, contested);
 }

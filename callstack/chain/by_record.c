@@ -162,6 +162,13 @@ static bool is_repeated(const struct lbrcs_walk *w, unsigned int first, unsigned
 	return first < index;
 }
 
+/* A dead copy is rarely below the return address of the record after its own. */
+static bool is_followed(struct lbrcs_walk *w, unsigned int index, u64 slot)
+{
+	return index + 1 == w->nr_calls || !w->calls[index + 1].span ||
+	       find(w, index + 1, slot + w->word, reach(w, LBRCS_MAX_FRAME));
+}
+
 /*
  * The next record is not the frame's: looks for one further out that is. Only a
  * record that is missing from the stack proves that there are stale ones to pass.
@@ -194,7 +201,7 @@ static bool take_later(struct lbrcs_walk *w, u64 refused)
 			continue;
 		/* Were the record before it there too, this could be an outer frame's. */
 		if (slot > refused && lbrcs_record_trusted(w, n, slot) &&
-		    !find(w, n - 1, at->sp, slot) && may_search(w))
+		    !find(w, n - 1, at->sp, slot) && is_followed(w, n, slot) && may_search(w))
 			return take(w, n, slot);
 		refused = max(refused, slot);
 	}
@@ -228,7 +235,7 @@ static bool distrust(struct lbrcs_walk *w, u64 refused)
 static bool link_decides(struct lbrcs_walk *w, struct link *link)
 {
 	const struct position *at = &w->at;
-	u64 entry, hint;
+	u64 entry;
 
 	if (!at->exact || !lbrcs_link_plausible(w, link))
 		return false;
@@ -236,9 +243,9 @@ static bool link_decides(struct lbrcs_walk *w, struct link *link)
 		return lbrcs_link_sound(w, link);
 
 	entry = lbrcs_closest_entry(w);
-	hint = lbrcs_record_entry(w, at->next);
-	if (may_hold(hint, inside(w)))
-		entry = max(entry, hint);
+	entry = max(entry, lbrcs_record_vouched(w, at->next, entry));
+	if (link->call.entry)
+		entry = lbrcs_entry_leads_here(w, lbrcs_code_through_stub(w, link->call.entry), entry);
 	return entry && lbrcs_code_link_is_made(w, entry);
 }
 

@@ -176,10 +176,10 @@ static u64 jump_target(struct lbrcs_walk *w, const u8 *text, u64 address)
 }
 
 /*
- * Whether the function at @entry seems to jump into [@low, @high], as it does
- * for a tail call or for a part that the compiler has moved away.
+ * Where in [@low, @high] the function at @entry seems to jump, as it does for a
+ * tail call or for a part that the compiler has moved away; or 0.
  */
-bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
+u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 {
 	const unsigned int step = WINDOW - 8;
 	u64 end = entry + JUMP_SEARCH, base, target;
@@ -200,10 +200,10 @@ bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 			    entry - target < SAME_BINARY)
 				target = lbrcs_code_through_stub(w, target);
 			if (target >= low && target <= high)
-				return true;
+				return target;
 		}
 	}
-	return false;
+	return 0;
 }
 
 /* If the function at @entry starts by making a link: how many bytes that takes. Else 0. */

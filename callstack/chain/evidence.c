@@ -81,6 +81,19 @@ static bool on_other_stack(struct lbrcs_walk *w, u64 slot)
 	       !may_search(w);
 }
 
+static u64 entry_of(struct lbrcs_walk *w, const struct call *call)
+{
+	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
+}
+
+/* Where the call of record @index went. If its code does not tell, the LBR has a hint. */
+static u64 record_entry(struct lbrcs_walk *w, unsigned int index)
+{
+	u64 entry = w->calls[index].entry ?: w->sample->target(w->sample, index);
+
+	return is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
+}
+
 static void add_entry(struct lbrcs_walk *w, u64 entry)
 {
 	int n;
@@ -97,7 +110,7 @@ static void add_entry(struct lbrcs_walk *w, u64 entry)
 /* Stale records and dead return addresses name entry points as truly as live ones do. */
 static void survey(struct lbrcs_walk *w)
 {
-	u64 slot = w->at.sp, end = reach(w, SURVEY), previous = 0;
+	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
 	const int floor = (w->budget + RESERVE) / 2;
 	struct call call;
@@ -105,19 +118,18 @@ static void survey(struct lbrcs_walk *w)
 
 	w->nr_entries = 0;
 	for (n = 0; n < w->nr_calls; n++) {
-		if (w->calls[n].entry && w->calls[n].entry != previous)
-			add_entry(w, lbrcs_code_through_stub(w, w->calls[n].entry));
-		previous = w->calls[n].entry;
+		if (w->calls[n].span && (!n || w->calls[n].ret != w->calls[n - 1].ret))
+			add_entry(w, record_entry(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */
 	while (w->budget > floor && w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, inside(w), &call))
-		add_entry(w, call.entry);
+		add_entry(w, entry_of(w, &call));
 	slot = w->at.sp;
 	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) && w->budget > floor &&
 	       w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, w->sample->code[0], &call))
-		add_entry(w, call.entry);
+		add_entry(w, entry_of(w, &call));
 	w->holes = holes;
 }
 
@@ -143,33 +155,32 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 	return closest;
 }
 
-static u64 entry_of(struct lbrcs_walk *w, const struct call *call)
+/*
+ * If a call of @entry leads to the current frame's function, which starts at
+ * @floor or later: where that is entered. Else 0.
+ */
+u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor)
 {
-	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
-}
+	u64 pc = inside(w);
 
-/* Where the call of record @index went. For an indirect one that is the LBR's hint. */
-u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index)
-{
-	u64 entry = w->calls[index].entry ?: w->sample->target(w->sample, index);
-
-	return is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
-}
-
-/* Whether record @index leads to the current frame's function, which starts at @floor or later. */
-bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
-{
-	const struct call *call = &w->calls[index];
-	u64 pc = inside(w), entry;
-
-	if (pc - call->entry < STUB && call->entry >= floor)
-		return true;
-	entry = lbrcs_record_entry(w, index);
 	if (may_hold(entry, pc) && entry >= floor)
-		return true;
+		return entry;
+	floor = max(floor, pc - min_t(u64, pc, LARGE_FUNCTION / 4));
+	return entry ? lbrcs_code_jumps_to(w, entry, floor, pc) : 0;
+}
+
+/* The same for the call of record @index. */
+u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
+{
+	u64 pc = inside(w), entry = w->calls[index].entry;
+
+	if (pc - entry < STUB && entry >= floor)
+		return entry;
+	entry = record_entry(w, index);
 	/* Searching the code is dear, so it is done for the likeliest record alone. */
-	return entry && index == w->at.next &&
-	       lbrcs_code_jumps_to(w, entry, max(floor, pc - min_t(u64, pc, LARGE_FUNCTION / 4)), pc);
+	if (index == w->at.next)
+		return lbrcs_entry_leads_here(w, entry, floor);
+	return may_hold(entry, pc) && entry >= floor ? entry : 0;
 }
 
 /* The frame pointer leads past @slot to a call that fits the current frame better. */

@@ -223,15 +223,15 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
 void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
-bool lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
+u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
 unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
 
 /* evidence.c */
 bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
-u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index);
-bool lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
+u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor);
+u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
 bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
 u64 lbrcs_closest_entry(struct lbrcs_walk *w);

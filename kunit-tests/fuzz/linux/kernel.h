@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef LBRCS_FUZZ_KERNEL_H
+#define LBRCS_FUZZ_KERNEL_H
+
+#define likely(x)		(x)
+#define unlikely(x)		(x)
+#define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
+#define round_down(x, unit)	((x) & ~((unit) - 1ULL))
+
+#define pick(a, op, b)		({ __auto_type x_ = (a); __auto_type y_ = (b); x_ op y_ ? x_ : y_; })
+#define min(a, b)		pick(a, <, b)
+#define max(a, b)		({ __auto_type u_ = (a); __auto_type v_ = (b); pick(u_, >, v_); })
+#define min_t(type, a, b)	min((type)(a), (type)(b))
+
+#endif

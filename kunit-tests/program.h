@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A simulated program with real call instructions, a stack that is never
+ * cleaned, and an LBR. It knows its true stack, against which chains are judged.
+ */
+#ifndef LBRCS_PROGRAM_H
+#define LBRCS_PROGRAM_H
+
+#include "../callstack/chain/walk.h"
+
+/* What the program does besides plain calls and returns. */
+#define DOES_INDIRECT		(1U << 0)	/* calls of all lengths, PLT stubs, retpolines */
+#define DOES_TAIL_CALLS		(1U << 1)
+#define DOES_LARGE_FRAMES	(1U << 2)	/* and alloca */
+#define DOES_SIGNALS		(1U << 3)
+#define DOES_LONGJMP		(1U << 4)
+#define DOES_FIBERS		(1U << 5)
+#define DOES_ZERO_CALLS		(1U << 6)
+#define DOES_DEEP		(1U << 7)	/* more frames than the LBR holds */
+#define DOES_EVERYTHING		((1U << 8) - 1)
+/* How it is built and observed. */
+#define HAS_SOME_FP		(1U << 8)
+#define HAS_ALL_FP		(1U << 9)
+#define HAS_RULES		(1U << 10)
+#define HAS_32_BITS		(1U << 11)
+#define HAS_SHALLOW_LBR		(1U << 12)
+
+#define PROGRAM_CODE		0x400000
+#define PROGRAM_CODE_SIZE	(32 * 1024)
+#define PROGRAM_STACKS		0x70000000
+#define PROGRAM_STACKS_SIZE	(1024 * 1024)
+
+#define PROGRAM_FUNCTIONS	64
+#define PROGRAM_SITES		8
+#define PROGRAM_FRAMES		100
+#define PROGRAM_FIBERS		3
+#define PROGRAM_MAX_CHAIN	(2 * PROGRAM_FRAMES + 1)
+
+struct sim_function {
+	unsigned int size;
+	unsigned int tail;
+	bool keeps_fp, uses_bp;
+	struct sim_site {
+		u32 from, ret, target;
+		unsigned int callee;
+	} sites[PROGRAM_SITES];
+};
+
+struct sim_frame {
+	unsigned int function;
+	u64 slot, ret;
+	u64 pc, sp, bp;
+	bool built, handler;
+};
+
+struct sim_fiber {
+	unsigned int nr;
+	struct sim_frame frames[PROGRAM_FRAMES];
+};
+
+struct program {
+	struct lbrcs_sample sample;
+	unsigned int traits, word, depth;
+	u64 random;
+	struct sim_function functions[PROGRAM_FUNCTIONS];
+	struct sim_fiber fibers[PROGRAM_FIBERS], *fiber;
+	struct lbrcs_records lbr;
+	u64 targets[LBRCS_MAX_RECORDS];
+	struct lbrcs_row row;
+	/* A page of the stacks that cannot be read, or 0. */
+	u64 hole;
+	unsigned long bytes_read;
+	unsigned int wary;
+	u8 code[PROGRAM_CODE_SIZE];
+	u8 stacks[PROGRAM_STACKS_SIZE];
+
+	u64 truth[PROGRAM_MAX_CHAIN], ips[PROGRAM_MAX_CHAIN], sites[PROGRAM_MAX_CHAIN];
+	unsigned int nr_true;
+	struct lbrcs_chain chain;
+	struct lbrcs_walk walk;
+};
+
+/**
+ * struct verdict - chains against the truth
+ * @samples: how many were judged
+ * @complete: equal to the true stack
+ * @wrong: not a prefix of it
+ * @invented: wrong by more than frames that are left out
+ * @callers: right callers, all chains together
+ */
+struct verdict {
+	unsigned int samples, complete, wrong, invented, callers;
+};
+
+unsigned int program_random(struct program *p, unsigned int below);
+void program_start(struct program *p, unsigned int traits, u64 seed);
+void program_step(struct program *p);
+void program_observe(struct program *p);
+void program_build_chain(struct program *p, unsigned int max);
+void program_run(struct program *p, unsigned int samples, struct verdict *verdict);
+
+#endif /* LBRCS_PROGRAM_H */
