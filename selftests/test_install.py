@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each way of installing, from a clone and through to a profile.
+
+All of it happens in a guest, whose changes to files are lost when it ends.
+"""
+
+import re
+
+import pytest
+
+from harness import judge, lbrctl, perf, rules, sampler
+from harness.recording import Recording
+from testbed import TOP, apt
+from testbed.process import run
+
+pytestmark = pytest.mark.model
+
+COMPILING = 3600  # seconds, for an emulated compiler
+MAKE = ("env", "-u", "MAKEFLAGS", "make")
+
+
+@pytest.fixture
+def url(tmp_path):
+    """A repository with the tree as it is now, committed or not."""
+    repository = tmp_path / "repository"
+    run("git", "init", "--bare", repository)
+    git = ("git", f"--git-dir={repository}", f"--work-tree={TOP}",
+           "-c", "user.name=test", "-c", "user.email=test@example.com")
+    run(*git, "add", "--all", cwd=TOP)
+    run(*git, "commit", "--message=test", cwd=TOP)
+    return f"file://{repository}"
+
+
+@pytest.fixture
+def guest(machine):
+    """The machine, with a directory of modules that can be written."""
+    machine.run("mkdir /tmp/install && cp -a /lib/modules/$(uname -r) /tmp/install/modules && "
+                "mount --bind /tmp/install/modules /lib/modules/$(uname -r)")
+    machine.defer("umount /lib/modules/$(uname -r) && rm -r /tmp/install")
+    return machine
+
+
+def in_clone(machine, url, command):
+    clone = "/tmp/install/clone"
+    return machine.run(f"[ -e {clone} ] || git clone --quiet {url} {clone}; cd {clone} && {command}",
+                       timeout=COMPILING)
+
+
+def require_profile(machine, folder):
+    assert f"/{folder}/lbr_callstack.ko" in machine.run("modinfo -n lbr_callstack").stdout
+    machine.run("modprobe lbr_callstack")
+    recording = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}",
+                            str(machine.program("nested")))
+    judge.against_graph(recording.samples, judge.path("work", "main")).require(complete=99)
+
+
+def require_gone(machine):
+    assert "not found" in machine.run("modprobe lbr_callstack", check=False).stderr
+    assert machine.run("find /lib/modules/$(uname -r)/ /usr/src /var/lib/dkms -maxdepth 3 "
+                       "-name 'lbr?callstack*'", check=False).stdout == ""
+
+
+@pytest.mark.matrix
+@pytest.mark.kernels("6.12")
+@pytest.mark.cpus("skylake")
+def test_make_install(guest, url):
+    in_clone(guest, url, "make -j2 && make install")
+    require_profile(guest, "updates")
+    guest.unload()
+    in_clone(guest, url, "make uninstall")
+    require_gone(guest)
+    assert in_clone(guest, url, "make -s clean && git status --short --ignored").stdout == ""
+
+
+@pytest.mark.matrix
+@pytest.mark.kernels("6.1")
+@pytest.mark.cpus("skylake")
+def test_dkms(guest, url):
+    in_clone(guest, url, "make dkms-install")
+    assert "installed" in guest.run("dkms status lbr-callstack").stdout
+    require_profile(guest, "updates/dkms")
+    guest.unload()
+    in_clone(guest, url, "make dkms-uninstall")
+    require_gone(guest)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def host_packages():
+    """Before a guest boots, as it keeps what it has seen of the host's files."""
+    apt.install(*lbrctl.BUILD_PACKAGES, "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
+
+
+@pytest.fixture
+def packages(url, tmp_path):
+    """The results of `make deb`: the module's, and the tool's."""
+    run("git", "clone", url, tmp_path / "clone")
+    run(*MAKE, "deb", cwd=tmp_path / "clone", merge=True)
+    assert run("git", "status", "--short", cwd=tmp_path / "clone") == ""
+    module, tool = sorted((tmp_path / "clone").glob("*.deb"))
+    return module, tool
+
+
+def test_contents_of_the_packages(packages, tmp_path):
+    version = run(lbrctl.build(tmp_path), "--version").split()[1]
+    assert [file.name for file in packages] == [f"lbr-callstack-dkms_{version}_amd64.deb",
+                                                f"lbrctl_{version}_amd64.deb"]
+    module, tool = (run("dpkg-deb", "--contents", file) for file in packages)
+    for name in ("dkms.conf", "Kbuild", "include/uapi/lbr_callstack.h", "arch-x86-lbr/detect.c"):
+        assert f"/usr/src/lbr-callstack-{version}/{name}\n" in module
+    for name in ("/usr/bin/lbrctl", "/man8/lbrctl.8.gz", "/lib/systemd/system/lbrctl.service"):
+        assert f"{name}\n" in tool
+
+
+@pytest.mark.matrix
+@pytest.mark.kernels("6.1")
+@pytest.mark.cpus("skylake")
+def test_packages(guest, packages):
+    guest.run("dpkg --install {} {}".format(*packages), timeout=COMPILING)
+    require_profile(guest, "updates/dkms")
+    assert "is working" in guest.run("lbrctl status").stdout
+    helper = guest.start("exec lbrctl serve")
+    helper.wait_for_output("serving")
+    steps = f"open={rules.library(guest)} settle work=packaged"
+    rules.require_complete(rules.record(guest, steps), "packaged")
+    lbrctl.stop(helper)
+    guest.unload()
+    guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=COMPILING)
+    require_gone(guest)
+
+
+def install_tools(directory, *arguments):
+    run(*MAKE, "-C", TOP, "-j2", f"O={directory}/objects", *arguments)
+
+
+def test_install_tools(tmp_path):
+    root = tmp_path / "a root"
+    install_tools(tmp_path, "install-tools", f"DESTDIR={root}", "PREFIX=/opt", "CFLAGS=-O0")
+    assert run("find", root, "-type", "f", "-printf", "%P %m\n").count("\n") == 3
+    assert "lbrctl" in run(root / "opt/bin/lbrctl", "--version")
+    assert "ExecStart=/opt/bin/lbrctl " in (
+        root / "opt/lib/systemd/system/lbrctl.service").read_text()
+    assert run("groff", "-man", "-ww", "-z", root / "opt/share/man/man8/lbrctl.8", merge=True) == ""
+    install_tools(tmp_path, "uninstall-tools", f"DESTDIR={root}", "PREFIX=/opt")
+    assert run("find", root, "-type", "f") == ""
+
+
+@pytest.mark.kernels("6.12")
+@pytest.mark.cpus("skylake")
+def test_systemd_unit(machine):
+    """A systemd in namespaces of its own, which knows no other service, runs the helper."""
+    staged, prefix = machine.directory / "staged", "/run/lbrctl-test"
+    install_tools(machine.directory, "install-tools", f"DESTDIR={staged}", f"PREFIX={prefix}")
+    units = f"{prefix}/lib/systemd/system"
+    for name in ("sysinit", "basic"):
+        (staged / f"{units[1:]}/{name}.target").write_text("[Unit]\nDefaultDependencies=no\n")
+    machine.load()
+    manager = machine.start(f"""exec unshare --mount --pid --cgroup --kill-child --mount-proc sh -ec '
+        mount -t tmpfs tmpfs /run
+        cp -r {staged}{prefix} /run
+        mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        exec env container=test SYSTEMD_UNIT_PATH={units} SYSTEMD_GENERATOR_PATH=/nonexistent \\
+            /lib/systemd/systemd --system --unit=basic.target --log-target=null'""")
+    inside = f"nsenter --all --wd=. --target $(pgrep --parent {manager.pid})"
+    machine.run(f"until {inside} systemctl is-active basic.target; do sleep 0.5; done")
+
+    machine.run(f"{inside} systemctl start lbrctl")
+    machine.defer(f"while grep -qsx 1 {machine.switch_path}_stats/helper; do sleep 0.1; done")
+    assert machine.stats()["helper"] == 1
+    output = machine.new_file("sampler.data")
+    script = rules.script(machine, f"open={rules.library(machine)} nobody settle work=unit")
+    machine.run(f"{inside} {sampler.command_line(machine, output, script)}")
+    rules.require_complete(Recording(output), "unit")
+
+    review = machine.run(f"{inside} systemd-analyze security lbrctl").stdout
+    assert float(re.search(r"exposure level for lbrctl.service: (\S+)", review)[1]) < 4
+    machine.run(f"{inside} systemctl stop lbrctl")
+    assert machine.stats()["helper"] == 0
