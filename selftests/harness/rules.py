@@ -8,6 +8,8 @@ from .judge import Verdict
 from .machine import Machine
 from .recording import Recording
 
+MEMORY_LIMIT = "/sys/module/lbr_callstack/parameters/max_rules_kb"
+
 
 def library(machine: Machine, *flags: str) -> Path:
     return machine.program("rules_library", "-shared", "-fPIC", *flags)

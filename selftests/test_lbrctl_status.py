@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: GPL-2.0
+"""lbrctl's command line, and `lbrctl status` in each state that it tells apart."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from harness import lbrctl, sampler
+from testbed import TOP
+from testbed.process import run
+
+STATUSES = {"working": 0, "not-loaded": 3, "unsupported-cpu": 4, "lbr-hidden": 5,
+            "switched-off": 6, "lbr-held": 7}
+WITHOUT_LBR = {
+    "amd": ("unsupported-cpu", "not an Intel CPU"),
+    "ivybridge": ("unsupported-cpu", "model 0x3a"),
+    "skylake,lbr=absent": ("lbr-hidden", "virtual machine"),
+    "skylake,lbr=deaf": ("lbr-hidden", "virtual machine"),
+    "sapphirerapids,lbr=absent": ("lbr-hidden", "virtual machine"),
+}
+
+
+@pytest.fixture
+def program(tmp_path_factory):
+    return lbrctl.build(tmp_path_factory.getbasetemp())
+
+
+def status(machine, state, prefix=""):
+    """Require `state` of both forms, and return the text and the JSON."""
+    command = f"{prefix} {lbrctl.binary(machine)} status"
+    text, data = (machine.run(line, check=False) for line in (command, f"{command} --json"))
+    report = json.loads(data.stdout)
+    assert (report["state"], report["working"]) == (state, state == "working")
+    assert text.status == data.status == STATUSES[state]
+    assert text.stderr == data.stderr == ""
+    assert report["reason"] in text.stdout and report["advice"] in text.stdout
+    assert report["advice"] or state == "working"
+    assert len(text.stdout.splitlines()) <= 8
+    return text.stdout, report
+
+
+def test_help_and_version(program):
+    header = (TOP / "include/uapi/lbr_callstack.h").read_text()
+    assert run(program, "--version").split() == [
+        "lbrctl", re.search(r'LBRCS_VERSION\s+"(.*)"', header)[1]]
+    manual = (TOP / "tools/lbrctl.8").read_text().replace("\\-", "-")
+    for word in ("status", "serve", "--json", "--daemon", "--version"):
+        assert word in run(program, "serve", "--help") and word in manual
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    ("", "give a command"), ("stats", "unknown command 'stats'"), ("status --jason", "--jason"),
+    ("status now", "unexpected argument 'now'"), ("status --daemon", "goes with serve"),
+    ("serve --json", "goes with status")])
+def test_wrong_usage(program, arguments, cause):
+    result = subprocess.run([program, *arguments.split()], text=True, capture_output=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_lost_output_is_a_failure(program):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([program, "status"], stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 1 and b"No space left" in result.stderr
+
+
+def test_models_are_the_modules():
+    def models(file, pattern):
+        lines = re.findall(pattern, (TOP / file).read_text())
+        return sorted(re.findall(r"0x\w\w", " ".join(lines)))
+
+    known = models("arch-x86-lbr/detect.c", r"\{ \{ 0x.*")
+    assert known and models("tools/cpu.c", r"\tcase 0x.*") == known
+
+
+@pytest.mark.kernels("6.12")
+@pytest.mark.cpus(*WITHOUT_LBR)
+def test_machine_without_a_usable_lbr(machine):
+    state, words = WITHOUT_LBR[machine.cpu]
+    text, report = status(machine, state, lbrctl.AS_NOBODY)
+    assert words in text and report["module"] is None
+    assert "No such device" in machine.run(f"insmod {machine.module}", check=False).stderr
+
+
+@pytest.mark.on("6.12/alderlake")
+def test_loading_and_switching(machine):
+    assert "modprobe lbr_callstack" in status(machine, "not-loaded", lbrctl.AS_NOBODY)[0]
+    machine.load()
+    text, report = status(machine, "working")
+    assert "idle" in text and "lbrctl serve" in text
+    assert report["module"]["depth"] == machine.stats()["depth"]
+
+    machine.switch(False)
+    advice = status(machine, "switched-off")[1]["advice"]
+    machine.run(re.search("'(.*)'", advice)[1])
+    status(machine, "working")
+
+
+def test_counters_are_for_root(machine):
+    machine.load(fresh=True)
+    sampler.record(machine, str(machine.program("nested")))
+    text, report = status(machine, "working")
+    counters, stats = report["module"]["counters"], machine.stats()
+    assert counters["chains_lbr"] > 100 and f"lbr {counters['chains_lbr']}" in text
+    assert counters == {name: stats[name] for name in stats.keys() - report["module"].keys()}
+
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    assert report["module"]["counters"] is None and "only root" in text
+
+
+def test_recording_with_the_helper(machine):
+    machine.load()
+    lbrctl.serve(machine)
+    machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
+                                       sampler.event(period=10**9))).wait_for_output("ready")
+    text, report = status(machine, "working")
+    assert "recording the calls of 1 task." in text and report["advice"] == ""
+    assert report["module"]["helper"] and report["module"]["armed"]
+
+
+def test_lbr_held_by_a_branch_recording(machine):
+    machine.load()
+    branches = sampler.event(branch=sampler.Branch.USER | sampler.Branch.ANY, period=10**9)
+    rival = machine.start(sampler.command_line(
+        machine, "/dev/null", "sh -c 'echo ready; exec sleep infinity'", branches, all_cpus=True))
+    rival.wait_for_output("ready")
+    text, report = status(machine, "lbr-held", lbrctl.AS_NOBODY)
+    assert "perf record -b" in text and report["module"]["holder"] == "perf"
