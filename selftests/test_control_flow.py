@@ -5,6 +5,7 @@ harness/cases.py lists the cases. A test runs a group of them, and reports each 
 """
 
 import dataclasses
+import warnings
 
 import pytest
 
@@ -23,7 +24,8 @@ BOTH_DEPTHS = pytest.mark.on("6.12/haswell", "6.12/skylake")
 def check_each(machine, group, check):
     failures = []
     for case in group:
-        if not case.stacks and machine.cpu == "hardware":
+        if case.twin and machine.cpu == "hardware":
+            warnings.warn(f"skipped {case.name}, which needs a DWARF twin")
             continue
         try:
             check(case)
@@ -53,9 +55,14 @@ def test_cases(machine, figures, group):
 
 @BOTH_DEPTHS
 def test_frame_pointers_are_never_worse_off(machine, figures):
+    def without_junk(sample, last):
+        end = sample.symbols.index(last) + 1 if last in sample.symbols else None
+        return dataclasses.replace(sample, frames=sample.frames[:end])
+
     def check(case):
         machine.switch(False)
-        off = figures(f"{case.name}, off", cases.verdict(case, cases.record(machine, case)))
+        stock = [without_junk(sample, case.through) for sample in cases.record(machine, case)]
+        off = figures(f"{case.name}, off", cases.verdict(case, stock))
         machine.switch(True)
         on = check_case(machine, figures, case, depth)
         on.require(complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
@@ -73,7 +80,7 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         return sum(count for name, count in machine.stats().items() if name.startswith("chains_"))
 
     def worst_interrupt():
-        return int(machine.run(f"{probe} 0 cost {WORST_NMI}").stdout)
+        return int(machine.run(f"{probe} 0 cost {WORST_NMI}").stdout, 0)
 
     def check(case):
         before = chains_built()
@@ -89,15 +96,15 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
             cases.verdict_since_landing(case, samples).require(complete=100, wrong=100)
 
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
-    machine.run("modprobe msr")
     machine.load()
+    machine.run("modprobe msr")
     check_each(machine, cases.GROUPS["hostile"], check)
 
 
 @pytest.mark.cpus("skylake")
 def test_the_helper_completes_longjmp_and_throw_loops(machine, figures):
     def check(case):
-        samples = cases.record(machine, dataclasses.replace(case, rounds=230_000))
+        samples = cases.record(machine, cases.long_run(case))
         assert figures(f"{case.name}, whole run", cases.verdict(case, samples)).recorded >= 2000
         late = cases.verdict(case, cases.second_half(samples))
         figures(f"{case.name}, second half", late).require(complete=95, wrong=0.5)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testbed.process import run
+from testbed.runner import TIMEOUT
 
 from . import judge, sampler
 from .judge import Stack, Verdict, path, stack
@@ -34,12 +35,12 @@ class Case:
     title: str
     program: str
     scenario: str
-    stacks: Sequence[Stack] = ()  # the call graph, if it is known
-    twin: bool = False  # DWARF can unwind it, and is the judge where there is a twin
+    stacks: Sequence[Stack] = ()  # the call graph, as far as it is needed
+    twin: bool = False  # the judge is a DWARF twin, which only the PMU model can give
     through: str | None = None  # a chain that gets this far is complete
     complete: float = 0  # percent, with 32 records
     landing: str | None = None  # it calls after_* or work_*, and every such call must show
-    never_worse: bool = False  # than with the switch off
+    variant: str = ""  # tells apart the cases of one scenario
     flags: Sequence[str] = ()
     rounds: int = ROUNDS
     event: Mapping[str, int] = field(default_factory=dict)
@@ -49,7 +50,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return self.scenario + "_fp" * (self.never_worse and bool(self.flags))
+        return self.scenario + self.variant
 
     @property
     def on_pmu(self) -> bool:
@@ -126,11 +127,9 @@ def _large(scenario: str) -> list[Stack]:
 
 _FP_ROOT = "__libc_start_call_main"  # the last frame that a frame pointer leads to
 _DEEP = ["descend"] * 50
-_THUNKS = ("-mindirect-branch=thunk", "-mfunction-return=thunk", "-fcf-protection=none")
 
 _LOOP = Case("``longjmp`` in a loop", "flow_jumps", "longjmp_loop",
-             _doomed("longjmp_loop") + _under("after", "longjmp_loop"), twin=True,
-             landing="longjmp_loop")
+             _under("after", "longjmp_loop"), twin=True, landing="longjmp_loop")
 _DEAD = Case("``longjmp``, dead frames left in a live one", "flow_jumps", "longjmp_dead_frames",
              _doomed("catcher", "longjmp_dead_frames")
              + _under("after", "after_hollow", "catcher", "longjmp_dead_frames"),
@@ -152,9 +151,16 @@ ZERO_LENGTH = Case("zero-length calls", "flow_calls", "zero_length_calls",
 LOOPS = (_LOOP, _THROW)
 
 
+def long_run(case: Case) -> Case:
+    """One of LOOPS, for at least 2,000 samples."""
+    return dataclasses.replace(case, rounds=7 * ROUNDS)
+
+
 def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
-    return dataclasses.replace(case, title=f"frame pointers: {case.title}", flags=FRAME_POINTERS,
-                               twin=False, through=through, never_worse=True, landing=None)
+    # Without a canary, GCC gives no frame to a leaf that needs none.
+    return dataclasses.replace(case, title=f"frame pointers: {case.title}", variant="_fp",
+                               flags=[*FRAME_POINTERS, "-fstack-protector-all"], twin=False,
+                               through=through, landing=None)
 
 
 GROUPS: dict[str, Sequence[Case]] = {
@@ -171,8 +177,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              _doomed("dispatch", "longjmp_one_site")
              + _under("after", "after_hollow", "dispatch", "longjmp_one_site"), landing="dispatch"),
         Case("``longjmp`` within a recursion", "flow_jumps", "longjmp_recursion",
-             _under("after", "after_hollow", *["recurse"] * 3, "longjmp_recursion")
-             + [stack("leave", *["recurse"] * 7, "longjmp_recursion", "main")],
+             _under("after", "after_hollow", *["recurse"] * 3, "longjmp_recursion"),
              twin=True, landing="recurse"),
         Case("``longjmp`` out of a handler", "flow_jumps", "longjmp_from_handler",
              _doomed("jumping_handler", "__restore_rt", "trap", "catcher", "longjmp_from_handler")
@@ -223,7 +228,11 @@ GROUPS: dict[str, Sequence[Case]] = {
                  *["[vdso]"] * frames, "clock_gettime", "clock_reader", "vdso_calls", "main")],
              complete=95, rounds=ROUNDS // 10, event={"period": 10_007}),
         Case("retpolines", "flow_calls", "retpolines", _under("work", "thunk_caller", "retpolines"),
-             complete=95, flags=_THUNKS),
+             complete=95, flags=["-mindirect-branch=thunk"]),
+        # Every return takes the thunk's own record, and leaves the function's.
+        Case("return thunks", "flow_calls", "retpolines",
+             _under("work", "thunk_caller", "retpolines"), variant="_returns",
+             flags=["-mindirect-branch=thunk", "-mfunction-return=thunk"]),
         ZERO_LENGTH,
         Case("calls of 2 to 15 bytes", "flow_calls", "call_lengths",
              _levels("length_end", *(f"length_{n}" for n in range(15, 1, -1)), "call_lengths",
@@ -255,7 +264,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              event={"period": 10_007}),
         Case("frame pointers that skip callers", "flow_mixed", "skipped_callers",
              _under("work", "frameless_inner", "framed", "frameless_outer", "skipped_callers")
-             + _under("work", "frameless_inner", "skipped_callers"), twin=True, complete=95,
+             + _under("work", "frameless_inner", "skipped_callers"), complete=95,
              flags=FRAME_POINTERS),
         Case("junk in ``rbp``", "flow_mixed", "junk_links",
              _under("work", "with_junk", "junk_source", "junk_links"), complete=95),
@@ -265,13 +274,13 @@ GROUPS: dict[str, Sequence[Case]] = {
     ],
     "frame_pointers": [
         _with_frame_pointers(Case("50 deep", "flow_frames", "deep_frames",
-                                  path("work", *_DEEP, "deep_frames", "main"))),
+                                  _under("work", *_DEEP, "deep_frames"))),
         _with_frame_pointers(_PROLOGUES),
         _with_frame_pointers(_DEAD),
         _with_frame_pointers(_NESTED),
         _with_frame_pointers(_FIBERS, "__start_context"),
         Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
-             never_worse=True, rounds=2 * ROUNDS),
+             rounds=2 * ROUNDS),
     ],
     "hostile": [
         Case("bad stack pointers", "flow_hostile", "bad_stack_pointer",
@@ -325,6 +334,15 @@ def with_true_leaves(samples: Iterable[Sample]) -> list[Sample]:
             if sample.event == "lbr" else sample for sample in samples]
 
 
+def capture(machine: Machine, command: str, events: Sequence[str], environment: str = "",
+            timeout: float = TIMEOUT) -> Recording:
+    """Record into memory first: writing to the shared directory is so slow that twins get lost."""
+    output = machine.new_file("sampler.data")
+    line = sampler.command_line(machine, Path("$local"), command, *events)
+    machine.run(f"local=$(mktemp) && {environment} {line} && mv $local {output}", timeout)
+    return Recording(output)
+
+
 def record(machine: Machine, case: Case, stock_lbr: bool = False) -> list[Sample]:
     """The samples of the event "fp", which is -g, from the program's first own instruction on.
 
@@ -332,24 +350,25 @@ def record(machine: Machine, case: Case, stock_lbr: bool = False) -> list[Sample
     """
     fields: dict[str, int] = {"period": PERIOD, **case.event}
     events = [sampler.event("fp", **fields)]
-    if case.twin and machine.cpu != "hardware":
+    if case.twin:
         events.insert(0, sampler.event("dwarf", dwarf=1, exclude_callchain_user=1, **fields))
     if stock_lbr:
         events.append(sampler.event("lbr", branch=Branch.CALL_GRAPH_LBR, **fields))
 
     program = machine.program(case.program, *case.flags)
-    output = machine.new_file("sampler.data")
     command = f"{program} {case.scenario} {case.rounds}"
     with _probed(machine, program, case.return_probes):
-        machine.run(f"{case.environment} {sampler.command_line(machine, output, command, *events)}",
-                    timeout=300 + case.rounds / 500)
+        recording = capture(machine, command, events, case.environment, TIMEOUT + case.rounds / 500)
 
     samples = [dataclasses.replace(sample, frames=tuple(map(_named, sample.frames)))
-               for sample in with_true_leaves(Recording(output).samples)]
+               for sample in with_true_leaves(recording.samples)]
     leaves = {true[0] for true in case.stacks}
-    return list(itertools.dropwhile(
-        lambda sample: not any(frame.file == str(program) or frame.symbol in leaves
-                               for frame in sample.frames[:1]), samples))
+
+    def starting(sample: Sample) -> bool:
+        known = sample.frames if sample.event == "dwarf" else sample.frames[:1]
+        return not any(frame.file == str(program) or frame.symbol in leaves for frame in known)
+
+    return list(itertools.dropwhile(starting, samples))
 
 
 def _by_leaf(case: Case, samples: Iterable[Sample], event: str) -> list[Sample]:

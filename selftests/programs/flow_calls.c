@@ -27,9 +27,7 @@ static FRAME void hop_direct(long rounds)
 
 static FRAME void hop_first(long rounds)
 {
-	char unused[256];
-
-	asm volatile("" : "=m"(unused));
+	asm volatile("" : : : "rbx", "rbp", "r12");
 	burn(100);
 	hop_direct(rounds);
 }

@@ -20,7 +20,7 @@ static ucontext_t contexts[FIBERS], home;
 static int running;
 static long left;
 
-static FRAME void yield(void)
+static FRAME void hand_over(void)
 {
 	int from = running;
 
@@ -32,7 +32,7 @@ static FRAME void yield(void)
 
 static FRAME void shared_wait(void)
 {
-	yield();
+	hand_over();
 	burn(500);
 	after_outer(TURN / 2);
 	burn(250);

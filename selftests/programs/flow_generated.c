@@ -43,7 +43,7 @@ static void generate(int number)
 
 static FRAME void generated_code(long rounds)
 {
-	void (*outermost)(long) = (void *)(BASE + (FUNCTIONS - 1) * SPACING);
+	void (*outermost)(long rounds) = (void *)&BASE[(FUNCTIONS - 1) * SPACING];
 
 	check(mmap(BASE, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
 		   -1, 0) == BASE, "mmap");

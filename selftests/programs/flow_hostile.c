@@ -30,19 +30,22 @@ static FRAME void nest_0(void)
 		next();							\
 		burn(1);						\
 	}
-#define DEFINE_2(name, next)	DEFINE_NEST(name##a, next) DEFINE_NEST(name, name##a)
-#define DEFINE_8(name, next)	DEFINE_2(name##b, next) DEFINE_2(name##c, name##b)	\
-				DEFINE_2(name##d, name##c) DEFINE_2(name, name##d)
+#define DEFINE_8(name, next)							\
+	static void name##h(void);							\
+	DEFINE_NEST(name##a, next) DEFINE_NEST(name##b, name##a)		\
+	DEFINE_NEST(name##c, name##b) DEFINE_NEST(name##d, name##c)		\
+	DEFINE_NEST(name##e, name##d) DEFINE_NEST(name##f, name##e)		\
+	DEFINE_NEST(name##g, name##f) DEFINE_NEST(name##h, name##g)
 
 DEFINE_8(nest_1, nest_0)
-DEFINE_8(nest_2, nest_1)
-DEFINE_8(nest_3, nest_2)
-DEFINE_8(nest_4, nest_3)
+DEFINE_8(nest_2, nest_1h)
+DEFINE_8(nest_3, nest_2h)
+DEFINE_8(nest_4, nest_3h)
 
 static FRAME void fill_lbr(void)
 {
 	if (!setjmp(landing))
-		nest_4();
+		nest_4h();
 }
 
 static char *map(int protection, int flags)
@@ -78,11 +81,11 @@ static FRAME void bad_stack_pointer(long rounds)
 /* Forbidden, never touched, gone, and with every other page there. */
 static FRAME void unmapped_stack(long rounds)
 {
-	char *areas[] = { map(PROT_NONE, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE),
+	void *areas[] = { map(PROT_NONE, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE),
 			  map(PROT_READ | PROT_WRITE, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE) };
 
 	for (int offset = 0; offset < AREA; offset += 2 * PAGE)
-		areas[2][offset] = 1;
+		memset(areas[2] + offset, 1, 1);
 	check(!munmap(areas[3], AREA), "munmap");
 	for (; rounds > 0; rounds -= 50) {
 		fill_lbr();

@@ -5,7 +5,7 @@
 
 #include "flow.h"
 
-#define FRAMELESS	FRAME __attribute__((optimize("omit-frame-pointer")))
+#define FRAMELESS	__attribute__((noipa, optimize("omit-frame-pointer")))
 #define DEPTH		50
 
 DEFINE_PATH(work)
@@ -13,7 +13,7 @@ DEFINE_PATH(work)
 /* Long enough that a slow machine still has to switch tasks. */
 static FRAME void sleeper(long rounds)
 {
-	for (; rounds > 0; rounds -= 200)
+	for (; rounds > 0; rounds -= 100)
 		usleep(2000);
 }
 
@@ -71,14 +71,14 @@ struct node {
 	const void *code;
 };
 
-static FRAME const void *return_address(void)
+static FRAME void *return_address(void)
 {
 	return __builtin_return_address(0);
 }
 
-static FRAME const void *bystander(void)
+static FRAME void *bystander(void)
 {
-	const void *address = return_address();
+	void *address = return_address();
 
 	burn(1);
 	return address;

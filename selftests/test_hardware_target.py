@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`make test-hardware`, tried inside a guest, where everything it does is slow."""
+
+import re
+import shutil
+
+import pytest
+
+from testbed import TOP
+
+pytestmark = [pytest.mark.matrix, pytest.mark.model]
+
+LOADED = "lbr_callstack: user callchains"
+CAUSES = {"amd": "not Intel's", "skylake,lbr=absent": "the hypervisor hides the LBR",
+          "ivybridge": "has no LBR call-stack mode"}
+
+
+def make(machine, arguments, answer=""):
+    """Run the target in a copy of the tree, with a module that the host has built."""
+    tree = machine.directory / "tree"
+    if not tree.exists():
+        shutil.copytree(TOP, tree, ignore=shutil.ignore_patterns(".git", "results", "*.o"))
+        shutil.copy(machine.module, tree)
+    command = f"make -s -C {tree} -o modules test-hardware {arguments}"
+    return machine.run(f"printf '{answer}' | {command}", timeout=1500, check=False)
+
+
+def was_loaded(machine):
+    return any(LOADED in line for line in machine.log())
+
+
+@pytest.mark.cpus(*CAUSES)
+def test_refuses_a_cpu_that_cannot_run_the_module(machine):
+    result = make(machine, "CONFIRM=yes")
+    assert result.status and CAUSES[machine.cpu] in result.stderr
+    assert "## Tests" not in result.stdout and not was_loaded(machine)
+
+
+def test_loads_nothing_unless_confirmed(machine):
+    for arguments, answer in ("", ""), ("", "no\\n"), ("CONFIRM=no", "yes\\n"):
+        result = make(machine, arguments, answer)
+        assert result.status and "INTO THE RUNNING KERNEL" in result.stdout
+        assert "nothing was loaded" in result.stderr and not was_loaded(machine)
+
+
+def test_writes_a_report(machine):
+    result = make(machine, "QUICK=1 TESTS='sysctl_limits_chains or hostile_stacks'", "yes\\n")
+    assert result.status == 0, result.stdout + result.stderr
+    report = (machine.directory / "tree/results/hardware-report.txt").read_text()
+    assert re.findall("^## (.*)", report, re.M) == ["Machine", "Loading", "Tests", "Benchmark",
+                                                    "Kernel log"]
+    assert "1 passed, 1 skipped" in report and LOADED in report
+    assert re.search(r"^-g, module +20 +[1-9]\d* +\d+ +20$", report, re.M), report
+    machine.run("test ! -e /sys/module/lbr_callstack")
