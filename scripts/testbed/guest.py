@@ -60,6 +60,9 @@ class Guest(Runner):
             "-append", " ".join([*_COMMAND_LINE, *append]), "-serial", f"file:{self._console}",
             *_export("host", Path("/"), "readonly=on", "multidevs=remap"),
             *_export("shared", shared), "-device", "virtio-serial-pci", *qemu_arguments]
+        if kernel.name == "debug":
+            # The default board computes its interrupt routes in AML, for a minute under KASAN.
+            command += ["-machine", "q35"]
         if terminal:
             command += ["-chardev", "stdio,id=terminal,signal=off",
                         "-device", "virtconsole,chardev=terminal"]
