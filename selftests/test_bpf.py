@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""BPF's stack helpers get the same stacks, without any PMU event."""
+
+import re
+import shlex
+from bisect import bisect_right
+
+import pytest
+
+from harness import judge, scenes, sources
+from harness.recording import Frame, Sample
+from harness.scenes import STATS, until_stat
+from testbed import apt
+from testbed.process import run
+
+ROUNDS = 200
+
+
+class Symbols:
+    """Names the addresses of a static program."""
+
+    def __init__(self, program):
+        rows = re.findall(r"^(\w+) [tTW] (\w+)$", run("nm", "--numeric-sort", program), re.M)
+        # Of the names for one address, the shortest.
+        self.names = {int(address, 16): name
+                      for address, name in sorted(rows, key=lambda row: -len(row[1]))}
+        self.starts = sorted(self.names)
+
+    def frame(self, word):
+        """For a word in hexadecimal, or one that bpftrace has named, as in main+12."""
+        if "+" in word:
+            return Frame(0, word.partition("+")[0].removesuffix("_impl"), "")
+        address = int(word, 16)
+        return Frame(address, self.names[self.starts[bisect_right(self.starts, address) - 1]], "")
+
+    def sample(self, text):
+        return Sample("bpf", "", 0, 0, 0, 0, tuple(map(self.frame, text.split())))
+
+
+def client(machine):
+    return f"{machine.program('bpf_client')} stack"
+
+
+@pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
+def test_bpf_get_stack(machine, figures):
+    machine.load()
+    program = machine.program("sources", "-static")
+    output = machine.run(f"{client(machine)} {program} all {ROUNDS}").stdout
+    samples = list(map(Symbols(program).sample, output.splitlines()))
+    figures("enter", judge.against_graph(samples, sources.stacks("enter", "all"))).require(
+        complete=100)
+    assert sources.sides(samples) == [*sources.SIDES] * (ROUNDS // 2)
+
+
+def test_a_program_arms_while_it_is_loaded(machine):
+    machine.load()
+    assert machine.run(f"{client(machine)} cat {STATS}/armed").stdout == "1\n"
+    # The kernel frees a program some time after its last close.
+    machine.run(until_stat("armed", "= 0"))
+    reads_no_stack = f"{machine.program('bpf_client')} snapshot"
+    assert machine.run(f"{reads_no_stack} cat {STATS}/armed").stdout == "0\n"
+
+
+def test_a_program_older_than_the_module(machine, figures):
+    program = machine.program("sources", "-static")
+    script = (f"insmod {machine.module} && {program} all 2 && {until_stat('armed', '= 1')} && "
+              f"{program} all {ROUNDS}")
+    output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
+    samples = list(map(Symbols(program).sample, output.splitlines()))
+    assert len(samples[0].frames) == 1
+    verdict = judge.against_graph(samples[2:], sources.stacks("enter", "all"))
+    figures("enter", verdict).require(complete=100)
+    machine.set("/sys/module/lbr_callstack/parameters/idle_seconds", 1)
+    machine.run(until_stat("armed", "= 0"))
+
+
+def test_bpftrace_ustack(machine, figures):
+    apt.install("bpftrace")
+    machine.load()
+    program = scenes.local_copy(machine, built := machine.program("sources", "-static")) / "sources"
+    probes = {"tracepoint:syscalls:sys_enter_getsid": ["enter"],
+              "kprobe:__x64_sys_getsid": ["enter"], "tracepoint:sched:sched_switch": ["doze"],
+              f"uprobe:{program}:probed": ["probed"], f"uretprobe:{program}:probed": []}
+    script = " ".join(f"{probe} /pid == cpid/ {{ @{name}[ustack] = count(); }}"
+                      for name, probe in zip("abcde", probes))
+    output = machine.run(f"bpftrace -e '{script}' -c '{program} all {ROUNDS}'").stdout
+
+    symbols = Symbols(built)
+    for name, (probe, leaves) in zip("abcde", probes.items()):
+        samples = [sample for stack, count in re.findall(rf"^@{name}\[(.*?)\]: (\d+)", output,
+                                                         re.M | re.S)
+                   for sample in [symbols.sample(stack)] * int(count)]
+        samples = sources.at(samples, [*leaves, "all"][0])
+        verdict = judge.against_graph(samples, sources.stacks(*leaves, "all"))
+        figures(probe.partition(":")[0] + f" {name}", verdict).require(complete=100)
+        if leaves != ["doze"]:
+            assert sorted(sources.sides(samples)) == sorted(sources.SIDES * (ROUNDS // 2))

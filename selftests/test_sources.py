@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Software events, tracepoints, probes and breakpoints get whole stacks too."""
+
+import pytest
+
+from harness import judge, perf, sampler, sources
+from harness.recording import CONTEXT_USER
+from harness.scenes import tracepoint
+from test_model import disassemble
+
+
+@pytest.mark.on("6.1/skylake", "6.12/skylake")
+def test_every_source(machine, figures):
+    machine.load()
+    sources.check_all(sources.record_all(machine, "-g"), figures)
+
+
+def test_every_source_in_a_32_bit_program(machine, figures):
+    machine.load()
+    sources.check_all(sources.record_all(machine, "-g", *sources.IA32), figures)
+
+
+def hit(machine, figures, hits, offset, kind):
+    program = machine.program("sources")
+    probe = sources.uprobe(machine, f"{kind}{offset}", program, offset, kind)
+    samples = sampler.record(machine, f"{program} probes {hits}", tracepoint(probe)).samples
+    # A uretprobe fires after the return.
+    stacks = sources.stacks(*["probed"] * (kind == "p"), "probes")
+    figures(probe, judge.against_graph(samples, stacks)).require(complete=100)
+    assert sources.sides(samples) == [*sources.SIDES] * (hits // 2)
+
+
+PROBES = pytest.mark.parametrize(
+    "offset, kind", [(sources.PUSH, "p"), (sources.MOVE, "p"), (sources.CALL, "p"), (0, "r")],
+    ids=["first", "stepped", "call", "return"])
+
+
+@PROBES
+def test_10000_uprobe_hits(machine, figures, offset, kind):
+    machine.load()
+    hit(machine, figures, 10_000, offset, kind)
+
+
+@pytest.mark.on("7.3/skylake", "6.12/sapphirerapids")
+def test_uprobes_elsewhere(machine, figures):
+    machine.load()
+    for offset, kind in PROBES.args[1]:
+        hit(machine, figures, 200, offset, kind)
+
+
+@pytest.mark.parametrize("flags", [(), sources.IA32], ids=["64-bit", "32-bit"])
+def test_callers_across_the_c_library(machine, figures, flags):
+    machine.load()
+    recording = sampler.record(machine, f"{machine.program('sources', *flags)} library 200",
+                               sampler.event("fault", type=1, config=2, period=1),
+                               tracepoint("raw_syscalls/sys_enter"))
+    # In 32-bit code the C library enters the kernel through the vDSO.
+    for event, entry in ("fault", "(__libc_)?malloc"), ("sys_enter", "getsid"):
+        samples = sources.outside(recording.select(event=event), entry)[-200:]
+        figures(event, judge.against_graph(samples, sources.stacks("library"))).require(
+            complete=100)
+        assert sources.sides(samples) == [*sources.SIDES] * 100
+
+
+@pytest.mark.on("6.1/skylake", "6.12/skylake")
+def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
+    machine.load()
+    # On one CPU, each thread gives way to the other.
+    recording = perf.record(machine, "-g -a -e sched:sched_switch",
+                            f"taskset -c 0 {machine.program('sources')} waits 500")
+    samples = recording.select(comm="sources")
+    for side, root, other in ("left", "main", "right"), ("right", "thread", "left"):
+        own = [sample for sample in samples if (sample.tid == sample.pid) == (root == "main")]
+        assert not any(name.startswith(other) for sample in own for name in sample.symbols)
+        waiting = sources.outside(own, "_*pthread_cond_wait")
+        verdict = judge.against_graph(waiting, [("waits", *judge.path(side, root)[0])])
+        figures(side, verdict).require(complete=100)
+        in_futex = [sample for sample in own if "futex_abstimed_wait" in str(sample.frames[:1])]
+        assert len(waiting) == len(in_futex)
+
+
+@pytest.mark.kernels("7.3")
+def test_a_deferred_callchain_comes_at_once(machine):
+    machine.load()
+    program = machine.program("deferred", "-static")
+    context_deferred = 2**64 - 640
+
+    def chain():
+        return [int(word, 16) for word in machine.run(str(program)).stdout.split()]
+
+    spliced = chain()
+    assert context_deferred not in spliced
+    code = disassemble(program)
+    callers = [code[address].function for address in spliced[spliced.index(CONTEXT_USER) + 1:]]
+    assert " ".join(judge.path("work", "main")[0][:5]) in " ".join(callers)
+    machine.switch(False)
+    assert context_deferred in chain()
