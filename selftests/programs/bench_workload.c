@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -39,7 +40,8 @@ enum cost {
 #define SETTLED		50
 
 static bool timed, switching;
-static long rung, total, warm_up, done;
+static long rung, total, warm_up, done, alike;
+static const void *last_caller;
 static long *readings, before[COSTS], after[COSTS];
 static const char *counter;
 
@@ -80,6 +82,8 @@ static inline __attribute__((always_inline)) void take_turns(void)
 			read_costs(before);
 		if (done == total)
 			read_costs(after);
+		alike += done > warm_up && last_caller == __builtin_return_address(0);
+		last_caller = __builtin_return_address(0);
 		readings[done++] = meter();
 		asm volatile("syscall" : "+a"(number) : : "rcx", "r11", "memory");
 	}
@@ -199,12 +203,17 @@ static void measure_switches(long threads, long switches)
 
 	if (sched_setscheduler(0, SCHED_FIFO, &lowest))
 		err(1, "SCHED_FIFO");
+	/* Threads that waited for the same page of code would line up next to each other. */
+	if (mlockall(MCL_CURRENT))
+		err(1, "mlockall");
 	warm_up = 2 * threads;
 	total = warm_up + switches;
 	readings = calloc(total + 1, sizeof(*readings));
 	run_threads(threads);
 	if (getrusage(RUSAGE_SELF, &usage) || usage.ru_nivcsw < total)
 		errx(1, "the threads did not take turns");
+	if (alike > switches / 100)
+		errx(1, "%ld of %ld switches were between equal stacks", alike, switches);
 
 	for (long n = 0; n < switches / 2; n++)
 		readings[n] = readings[warm_up + 2 * n + 2] - readings[warm_up + 2 * n];
