@@ -9,11 +9,10 @@ from harness.sampler import Branch
 from harness.selection import MAIN_PAIRS
 
 WORK = judge.path("work", "main")
-EACH_KERNEL = pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
 
 
-@pytest.mark.on(*MAIN_PAIRS, "6.12/tremont", "7.3/skylake", "7.3/sapphirerapids", "debug/skylake")
-@pytest.mark.parametrize("precise", [1, 2])
+@pytest.mark.parametrize("precise", [
+    1, pytest.param(2, marks=pytest.mark.on(*MAIN_PAIRS, "6.12/tremont"))])
 def test_precise_events(machine, figures, precise):
     machine.load()
     recording = sampler.record(machine, str(machine.program("nested")),
@@ -45,7 +44,6 @@ def test_frame_pointers_reach_past_the_lbr(machine, figures):
     figures("deep", verdict).require(complete=99)
 
 
-@EACH_KERNEL
 @pytest.mark.parametrize("fields", [{}, {"exclude_callchain_kernel": 1},
                                     {"exclude_callchain_user": 1}],
                          ids=["both", "user-part", "kernel-part"])
@@ -66,7 +64,6 @@ def test_kernel_part_and_markers_stay(machine, fields):
         judge.against_graph(recording.samples[syscalls.LOOP], syscalls.STACKS).require(complete=100)
 
 
-@EACH_KERNEL
 def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
     machine.load()
     event = sampler.event(period=1009, exclude_kernel=0)
@@ -76,7 +73,7 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
     figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=99)
 
 
-@EACH_KERNEL
+@pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
 def test_max_stack_counts_both_parts(machine):
     machine.load()
     whole = syscalls.the_sample(syscalls.record(machine)).chain
@@ -95,7 +92,6 @@ def test_the_sysctl_limits_chains(machine):
     judge.against_graph(recording.samples, [stack[:4] for stack in WORK]).require(complete=99)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
 def test_call_graph_lbr_has_a_spliced_callchain_too(machine, figures):
     machine.load()
     recording = perf.record(machine, f"-g --call-graph lbr -e instructions:u -c {perf.PERIOD}",
@@ -110,7 +106,7 @@ def test_call_graph_lbr_has_a_spliced_callchain_too(machine, figures):
     assert sum(map(agrees, recording.raw)) >= 0.95 * len(recording.raw)
 
 
-@pytest.mark.on("6.1/haswell", "6.12/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.1/haswell", "6.12/sapphirerapids")
 def test_branch_sampling_wins_and_does_no_lasting_harm(machine, figures):
     machine.load()
     nested = str(machine.program("nested"))

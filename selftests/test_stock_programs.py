@@ -16,7 +16,7 @@ def twins(machine, name, instructions, event="fp", **fields):
     return judge.against_dwarf(sampler.record(machine, command, *events).samples, event)
 
 
-@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake")
+@pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("name", ["xz", "bc"])
 def test_shallow_programs_are_complete(machine, figures, name):
     machine.load()
@@ -26,10 +26,9 @@ def test_shallow_programs_are_complete(machine, figures, name):
     else:
         on.require(complete=99)
     machine.switch(False)
-    assert figures("off", twins(machine, name, 15_000_000)).complete_percent < 1
+    assert figures("off", twins(machine, name, 16_000_000)).complete_percent < 1
 
 
-@pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("name", ["sqlite3", "python3", "perl"])
 def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
     machine.load()
@@ -40,7 +39,7 @@ def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
     figures("on", twins(machine, name, 100_000_000)).require(callers=0.9 * stock.mean_callers)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")
+@pytest.mark.on("6.12/skylake", "7.3/skylake")
 def test_plain_perf_record_shows_every_caller_of_bc(machine):
     """Debian's perf with its default event, which is precise and samples the kernel too."""
     machine.load()

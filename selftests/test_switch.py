@@ -19,7 +19,6 @@ def write(machine, path, text, user=""):
     return result.stderr.rpartition(": ")[2].strip(), result.stdout
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
 def test_takes_what_kstrtobool_takes(machine):
     machine.load()
     path = machine.switch_path
@@ -62,7 +61,7 @@ def test_off_gives_the_stock_chains(machine):
     assert chain() == stock
 
 
-@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake", "debug/skylake")
+@pytest.mark.on(*MAIN_PAIRS)
 def test_in_mid_recording(machine, figures):
     machine.load()
     recording = sampler.record(machine, f"{machine.program('tasks')} switch {machine.switch_path}")

@@ -18,8 +18,9 @@ def by_task(samples):
     return [[sample for sample in samples if sample.tid == tid] for tid in tids]
 
 
-@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake", "7.3/sapphirerapids", "debug/skylake")
-@pytest.mark.parametrize("all_cpus", [False, True], ids=["per-task", "system-wide"])
+@pytest.mark.parametrize("all_cpus", [
+    pytest.param(False, id="per-task", marks=pytest.mark.on(*MAIN_PAIRS, "debug/skylake")),
+    pytest.param(True, id="system-wide")])
 def test_two_programs_alternate_on_one_cpu(machine, figures, all_cpus):
     machine.load()
     # At a fixed address, a frame of the other process would show under its own name.
@@ -41,7 +42,7 @@ def test_two_programs_alternate_on_one_cpu(machine, figures, all_cpus):
     assert not names
 
 
-@pytest.mark.on(*MAIN_PAIRS, "7.3/skylake", "debug/skylake")
+@pytest.mark.on("6.1/haswell", "6.12/sapphirerapids")
 def test_the_stack_follows_a_migration(machine, figures):
     machine.load()
     recording = sampler.record(machine, f"{machine.program('tasks')} migrate")
@@ -50,7 +51,7 @@ def test_the_stack_follows_a_migration(machine, figures):
     figures("migrant", verdict).require(complete=99)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
+@pytest.mark.on("6.12/skylake", "7.3/skylake")
 def test_threads_and_children(machine, figures):
     machine.load()
     job = f"{machine.program('tasks')} threads"
@@ -62,7 +63,6 @@ def test_threads_and_children(machine, figures):
         figures(f"task {number}", judge.against_graph(own, stacks)).require(complete=99)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake")
 def test_attaching_to_a_running_process(machine, figures):
     machine.load()
     job = machine.start(f"exec {machine.program('tasks')} wait")

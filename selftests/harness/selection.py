@@ -11,7 +11,8 @@ from testbed import kernels
 from testbed.guest import DEFAULT_CPU
 
 MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
-MAIN_PAIRS = tuple(f"{kernel}/{cpu}" for kernel in ("6.1", "6.12") for cpu in MATRIX_CPUS)
+# Each of Debian's kernels and each of those CPUs, in few boots.
+MAIN_PAIRS = ("6.1/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
 
