@@ -8,7 +8,7 @@ lbr_callstack-y := \
 		helper.o main.o placing.o rule_set.o sample.o spaces.o splice.o stats.o \
 		sysfs.o tasks.o tracking.o) \
 	$(addprefix callstack/chain/, by_link.o by_record.o by_rule.o by_signal.o chain.o \
-		code.o evidence.o memory.o)
+		code.o evidence.o memory.o plain.o records.o stale.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)
 obj-$(if $(CONFIG_KUNIT),m) += kunit-tests/

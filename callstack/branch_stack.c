@@ -53,6 +53,7 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 				     struct perf_branch_stack *stack)
 {
 	const unsigned int depth = lbrcs_lbr_depth();
+	const bool in_user = user_mode(regs);
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
 	struct lbrcs_request request = {
@@ -63,17 +64,24 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 	};
 	unsigned int n;
 
-	/* The registers of a precise sample are older than the LBR and the stack. */
 	if (!lbrcs_is_enabled() || !lbrcs_event_is_current(event) || !current->mm ||
-	    !lbrcs_sample_chain(&request, user_mode(regs) && !event->attr.precise_ip ?
-				regs : current_pt_regs(), &chain))
+	    current->flags & (PF_KTHREAD | PF_IO_WORKER | PF_VCPU))
 		return;
 
-	for (n = 1; n < chain.nr_confirmed; n++)
-		stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = sites[n] };
-	/* perf may take the innermost frame from here. */
-	stack->entries[0].to = user_mode(regs) ? regs->ip : ips[0];
-	stack->hw_idx = request.top % depth;
+	/* The registers of a precise sample are older than the LBR and the stack. */
+	if (lbrcs_sample_chain(&request, in_user && !event->attr.precise_ip ? regs : current_pt_regs(),
+			       &chain)) {
+		for (n = 1; n < chain.nr_confirmed; n++)
+			stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = sites[n] };
+		stack->hw_idx = request.top % depth;
+	}
+	/*
+	 * perf may take the innermost frame from the first entry, even if there is
+	 * none. It makes no frame of a context marker.
+	 */
+	if (!stack->nr)
+		stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = PERF_CONTEXT_USER };
+	stack->entries[0].to = in_user ? regs->ip : current_pt_regs()->ip;
 }
 
 static u64 permitted(const struct perf_event *event, u64 address)

@@ -17,7 +17,7 @@
 /* The work for one chain. A unit is a stack word looked at, or a byte of code. */
 #define LBRCS_BUDGET		98304
 /* What a call of the reader costs, and what it costs more if it faults. */
-#define LBRCS_COST_READ		16
+#define LBRCS_COST_READ		32
 #define LBRCS_COST_FAULT	256
 
 /*

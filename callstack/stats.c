@@ -28,6 +28,6 @@ unsigned long lbrcs_stat_read(unsigned int stat)
 	int cpu;
 
 	for_each_possible_cpu(cpu)
-		sum += READ_ONCE(per_cpu(lbrcs_stats, cpu)[stat]);
+		sum += READ_ONCE(*per_cpu_ptr(&lbrcs_stats[stat], cpu));
 	return sum;
 }

@@ -17,6 +17,11 @@
 #include <asm/prctl.h>
 #include <asm/unistd.h>
 
+/* cpuid() has left asm/processor.h. Can lose its condition with 6.12. */
+#if __has_include(<asm/cpuid/api.h>)
+#include <asm/cpuid/api.h>
+#endif
+
 #ifndef CONFIG_X86_64
 #error "lbr_callstack needs an x86-64 kernel"
 #endif

@@ -9,3 +9,6 @@
 #include "../callstack/chain/code.c"
 #include "../callstack/chain/evidence.c"
 #include "../callstack/chain/memory.c"
+#include "../callstack/chain/plain.c"
+#include "../callstack/chain/records.c"
+#include "../callstack/chain/stale.c"

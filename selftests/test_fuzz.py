@@ -15,7 +15,8 @@ def test_chain_builder(tmp_path):
     apt.install("clang", "libclang-rt-dev")
     target = tmp_path / "chain_fuzz"
     run("clang", "-g", "-O1", "-Wall", "-Werror", "-fsanitize=fuzzer,address,undefined",
-        "-fno-sanitize-recover=all", "-Ikunit-tests/fuzz", "-Iinclude", "-o", target,
+        "-fno-sanitize-recover=all", "-fno-strict-aliasing",
+        "-Ikunit-tests/fuzz", "-Iinclude", "-o", target,
         *(f"kunit-tests/{name}" for name in SOURCES), cwd=TOP)
 
     # Some kernels randomise more of an address than this ASan can cope with.

@@ -36,6 +36,7 @@ static bool apply(struct lbrcs_walk *w, const struct lbrcs_row *row)
 
 	if (row->base == LBRCS_BASE_ROOT) {
 		at->root = true;
+		lbrcs_records_ready(w);
 		lbrcs_records_pass(w, w->nr_calls);
 		return true;
 	}

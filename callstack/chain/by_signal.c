@@ -60,6 +60,7 @@ bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind)
 
 	if (!is_user(restorer) || !is_user(lbrcs_walk_word(w, frame + signal_layouts[kind].ip)))
 		return false;
+	lbrcs_records_ready(w);
 	for (n = at->next; n < w->nr_calls; n++) {
 		if (!w->calls[n].span && w->calls[n].ret == frame) {
 			lbrcs_records_pass(w, n);

@@ -5,6 +5,8 @@
 
 /* A program's entry point pushes no more than this before it makes its one call. */
 #define ENTRY_FRAME	64
+/* Most threads have less than this of their own data above their first frame. */
+#define THREAD_DATA	(16 * 1024)
 /* The part of the budget that is held back for starting over. */
 #define SECOND_WALK	(LBRCS_BUDGET / 3)
 
@@ -28,12 +30,15 @@ static void start(struct lbrcs_walk *w)
 		lbrcs_walk_return(w, ret, LBRCS_FROM_FP);
 }
 
-static bool at_root(const struct lbrcs_walk *w)
+static bool at_root(struct lbrcs_walk *w)
 {
 	const struct position *at = &w->at;
 
-	return at->root || (at->next == w->nr_calls && !at->interrupted && at->stack_end &&
-			    w->sample->main_stack[1] - at->sp < ENTRY_FRAME);
+	if (at->root || at->next < w->nr_calls || at->interrupted || !at->stack_end)
+		return at->root;
+	if (at->stack_end == w->sample->main_stack[1])
+		return at->stack_end - at->sp < ENTRY_FRAME;
+	return at->stack_end - at->sp < THREAD_DATA && lbrcs_code_ends_thread(w, at->pc);
 }
 
 static bool step_out(struct lbrcs_walk *w)
@@ -41,6 +46,8 @@ static bool step_out(struct lbrcs_walk *w)
 	if (w->at.interrupted && lbrcs_signal_at_edge(w))
 		return true;
 	if (w->sample->rule && lbrcs_step_by_rule(w))
+		return true;
+	if (!w->sample->rule && lbrcs_take_plain_frames(w))
 		return true;
 	return lbrcs_step_by_record(w) || (!w->doubt && lbrcs_step_by_link(w));
 }
@@ -96,7 +103,8 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	chain->ips[0] = sample->ip;
 	chain->irregular = false;
 	chain->miss = 0;
-	lbrcs_records_decode(w);
+	w->nr_calls = min_t(unsigned int, sample->records->nr, LBRCS_MAX_RECORDS);
+	w->first_decoded = w->nr_calls;
 
 	chain->end = walk(w);
 	if (unlikely(w->doubt)) {

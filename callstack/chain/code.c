@@ -20,7 +20,7 @@
 #define LONGEST_CALL	8
 
 /* How much of a function is searched for its tail calls, and for its prologue. */
-#define JUMP_SEARCH	(2 * WINDOW)
+#define JUMP_SEARCH	(2 * CODE_WINDOW)
 #define PROLOGUE	40
 
 static s32 displacement(const u8 *text)
@@ -73,9 +73,9 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 	unsigned int got, n = 0, length;
 	u8 *text = w->text;
 
-	/* Nearly every call is a plain direct one, and eight bytes are cheap to read. */
+	/* Nearly every call has no prefix, and eight bytes are cheap to read. */
 	got = lbrcs_walk_read(w, text, from, 8);
-	if (text[0] != OP_CALL && got) {
+	if (text[0] != OP_CALL && is_prefix(w, text[0])) {
 		got = lbrcs_walk_read(w, text, from, 24);
 		while (n < MAX_INSTRUCTION - SHORTEST_CALL && is_prefix(w, text[n]))
 			n++;
@@ -181,7 +181,7 @@ static u64 jump_target(struct lbrcs_walk *w, const u8 *text, u64 address)
  */
 u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 {
-	const unsigned int step = WINDOW - 8;
+	const unsigned int step = CODE_WINDOW - 8;
 	u64 end = entry + JUMP_SEARCH, base, target;
 	unsigned int n;
 
@@ -189,7 +189,7 @@ u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 	if (low > entry)
 		end = min(end, low);
 	for (base = entry; base < end && may_search(w); base += step) {
-		if (!lbrcs_walk_read(w, w->text, base, WINDOW))
+		if (!lbrcs_walk_read(w, w->text, base, CODE_WINDOW))
 			break;
 		w->budget -= step;
 		for (n = 0; n < step && base + n < end; n++) {
@@ -227,6 +227,13 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry)
 	}
 	w->budget -= n;
 	return 0;
+}
+
+/* Whether @pc passes a result to exit(2), as clone() does when the thread's function returns. */
+bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc)
+{
+	lbrcs_walk_read(w, w->text, pc, 8);
+	return !memcmp(w->text, "\x48\x89\xc7\xb8\x3c\0\0\0", 8);
 }
 
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)

@@ -117,8 +117,8 @@ static void survey(struct lbrcs_walk *w)
 	unsigned int n;
 
 	w->nr_entries = 0;
-	for (n = 0; n < w->nr_calls; n++) {
-		if (w->calls[n].span && (!n || w->calls[n].ret != w->calls[n - 1].ret))
+	for (n = w->first_decoded; n < w->nr_calls; n++) {
+		if (w->calls[n].span && (n == w->first_decoded || w->calls[n].ret != w->calls[n - 1].ret))
 			add_entry(w, record_entry(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */

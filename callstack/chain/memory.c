@@ -30,10 +30,10 @@ static __always_inline bool load_window(struct lbrcs_walk *w, u64 base)
 	return w->window_base == base;
 }
 
-/* Makes the words around @address cheap to read. */
-void lbrcs_walk_focus(struct lbrcs_walk *w, u64 address)
+/* Brings the words around @address into the window, if they can be read. */
+bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address)
 {
-	load_window(w, address & ~(WINDOW - 1ULL));
+	return load_window(w, address & ~(WINDOW - 1ULL));
 }
 
 /* The word at @address, or 0 if it cannot be read. It leaves the window where it is. */
@@ -50,14 +50,16 @@ u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 static __always_inline u64 find_in_window(const struct lbrcs_walk *w, u64 start, u64 end, u64 low,
 					  u64 span)
 {
+	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end;
+
 	if (w->word == 8) {
-		while (start < end && w->window.words64[start / 8] - low >= span)
-			start += 8;
+		while (word < stop && *(const u64 *)word - low >= span)
+			word += 8;
 	} else {
-		while (start < end && w->window.words32[start / 4] - low >= span)
-			start += 4;
+		while (word < stop && *(const u32 *)word - low >= span)
+			word += 4;
 	}
-	return start;
+	return word - base;
 }
 
 /*

@@ -15,7 +15,9 @@
 #include "../chain.h"
 
 /* The stack is copied in aligned pieces of this size, so that none spans two pages. */
-#define WINDOW		512
+#define WINDOW		2048
+/* And code in pieces of at most this size. */
+#define CODE_WINDOW	512
 /* Most frames are smaller. A slot farther away may be on another fiber's stack. */
 #define NEAR_FRAME	2048
 /* Most functions are smaller than the first, and all are smaller than the second. */
@@ -113,6 +115,7 @@ struct position {
  * @word: the size of a stack word
  * @budget: the work left
  * @nr_calls: the number of records
+ * @first_decoded: @calls is valid from this index on
  * @careful: only records that the code vouches for are taken
  * @doubt: a record looks wrong, so the walk must start over and be careful
  * @chose_link: a link has been preferred to a search for a record
@@ -124,7 +127,7 @@ struct position {
  * @link: the link at @at.bp, if its @bp says so
  * @calls: the records
  * @entries: known starts of functions
- * @window: a piece of the stack
+ * @window: a piece of the stack, and room for a word that stops a search
  * @text: a piece of code
  */
 struct lbrcs_walk {
@@ -134,6 +137,7 @@ struct lbrcs_walk {
 	unsigned int word;
 	int budget;
 	unsigned int nr_calls;
+	unsigned int first_decoded;
 	bool careful;
 	bool doubt;
 	bool chose_link;
@@ -146,10 +150,10 @@ struct lbrcs_walk {
 	struct call calls[LBRCS_MAX_RECORDS];
 	u64 entries[MAX_ENTRIES];
 	union {
-		u64 words64[WINDOW / 8];
-		u32 words32[WINDOW / 4];
+		u64 words64[WINDOW / 8 + 1];
+		u32 words32[WINDOW / 4 + 2];
 	} window;
-	u8 text[WINDOW];
+	u8 text[CODE_WINDOW];
 };
 
 /* Five-level page tables give user space 56 bits. */
@@ -172,6 +176,11 @@ static inline bool may_hold(u64 entry, u64 pc)
 static inline bool returns_to(const struct call *call, u64 address)
 {
 	return address - call->ret < call->span;
+}
+
+static inline bool is_padding(const struct call *call)
+{
+	return !call->span && call->marker == LBRCS_PADDING;
 }
 
 static inline bool may_search(const struct lbrcs_walk *w)
@@ -214,7 +223,7 @@ static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_sou
 
 /* memory.c */
 unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
-void lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
+bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
 void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
@@ -226,6 +235,7 @@ u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
 u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
 unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
+bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
 
 /* evidence.c */
@@ -236,12 +246,21 @@ bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
 u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 
-/* by_record.c */
-void lbrcs_records_decode(struct lbrcs_walk *w);
-void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
-bool lbrcs_step_by_record(struct lbrcs_walk *w);
-unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
+/* records.c */
+void lbrcs_records_ready(struct lbrcs_walk *w);
 void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
+bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot);
+void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
+
+/* stale.c */
+unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
+bool lbrcs_take_later_record(struct lbrcs_walk *w, u64 refused);
+
+/* plain.c */
+bool lbrcs_take_plain_frames(struct lbrcs_walk *w);
+
+/* by_record.c */
+bool lbrcs_step_by_record(struct lbrcs_walk *w);
 
 /* by_link.c */
 struct link *lbrcs_link_load(struct lbrcs_walk *w);
@@ -260,6 +279,11 @@ bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
 
 /* by_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);
+
+static inline u64 find_record(struct lbrcs_walk *w, unsigned int index, u64 from, u64 to)
+{
+	return lbrcs_walk_find(w, from, to, w->calls[index].ret, w->calls[index].span);
+}
 
 /* The frame pointer is this frame's or an outer one's, if it is one at all. */
 static inline bool bp_is_above(const struct lbrcs_walk *w, u64 bp)

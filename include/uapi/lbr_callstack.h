@@ -116,7 +116,7 @@ struct lbrcs_answer {
  *
  * ESRCH	the thread is gone, or is a kernel thread
  * ESTALE	since the ticket, the thread has called exec or one of the pages
- *		has been mapped anew
+ *		may have been mapped anew. Take a new ticket.
  * EINVAL	a field breaks the terms above
  * E2BIG	more than LBRCS_MAX_RULES
  * ENOSPC	the module parameter max_rules_kb is used up

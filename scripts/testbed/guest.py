@@ -23,6 +23,7 @@ _COMMAND_LINE = (
     "panic_on_warn=1", "oops=panic", "panic=-1",
     # A busy host makes the guest's clocks look broken.
     "no_timer_check", "tsc=reliable",
+    "kunit.enable=1",
     # These only cost time here.
     "mitigations=off", "cryptomgr.notests", "nmi_watchdog=0",
 )

@@ -2,8 +2,10 @@
 #ifndef LBRCS_FUZZ_KERNEL_H
 #define LBRCS_FUZZ_KERNEL_H
 
+#define noinline		__attribute__((__noinline__))
 #define likely(x)		(x)
 #define unlikely(x)		(x)
+#define upper_32_bits(x)	((u32)((x) >> 32))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
 #define round_down(x, unit)	((x) & ~((unit) - 1ULL))
 

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The common case, made quick: small 64-bit frames in which nothing but the
+ * record's return address looks like code nearby. Anything else is left to
+ * by_record.c, which would come to the same result for these.
+ */
+
+#include "walk.h"
+
+#define USUAL_CALL	5
+
+/* The first word from @half on whose upper half is @upper. The window ends with one. */
+static __always_inline const u32 *next_neighbour(const u32 *half, u32 upper)
+{
+	for (;; half += 8) {
+		if (half[1] == upper)
+			return half;
+		if (half[3] == upper)
+			return half + 2;
+		if (half[5] == upper)
+			return half + 4;
+		if (half[7] == upper)
+			return half + 6;
+	}
+}
+
+enum word_kind { WORD_OTHER, WORD_RETURN, WORD_SUSPECT };
+
+/* What a word that is near the call at @from is, where only the instruction can tell. */
+static enum word_kind classify(struct lbrcs_walk *w, u64 word, u64 from, u64 pc, struct call *call)
+{
+	if (!call->ret)
+		lbrcs_code_call_at(w, from, call);
+	if (call->span != 1)
+		return WORD_SUSPECT;
+	if (word == call->ret)
+		return WORD_RETURN;
+	return word - call->entry < (may_hold(call->entry, pc) ? pc - call->entry : SMALL_FUNCTION) &&
+	       call->entry ? WORD_SUSPECT : WORD_OTHER;
+}
+
+/* Whether the frame pointer may lead to a return address. */
+static bool link_interferes(struct lbrcs_walk *w, u64 sp, u64 bp)
+{
+	struct link *link;
+
+	w->at.sp = sp;
+	w->at.bp = bp;
+	link = lbrcs_link_load(w);
+	if (!link)
+		return false;
+	lbrcs_link_decode(w, link);
+	return link->site != SITE_OTHER || link->next > link->bp;
+}
+
+/* Goes on from @half, which is no plain hit. Returns the return address's word, or NULL. */
+static noinline const u32 *look_closer(struct lbrcs_walk *w, const u32 *half, u64 sp, u64 from,
+				       u64 pc)
+{
+	const u32 *const window = w->window.words32;
+	struct call call = {};
+
+	for (;; half = next_neighbour(half, upper_32_bits(from))) {
+		u64 slot = w->window_base + 4 * (half - window), word = *(const u64 *)half;
+
+		if (slot - sp > NEAR_FRAME)
+			return NULL;
+		if (half == window + WINDOW / 4) {
+			if (!lbrcs_walk_focus(w, slot))
+				return NULL;
+			half = window;
+			continue;
+		}
+		if (is_near(word, from, SAME_BINARY)) {
+			enum word_kind kind = classify(w, word, from, pc, &call);
+
+			if (kind != WORD_OTHER)
+				return kind == WORD_RETURN ? half : NULL;
+		}
+		half += 2;
+	}
+}
+
+/* Adds as many frames as are plain. Returns false if the first is not. */
+bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	const unsigned int nr = min(w->nr_calls - at->next, w->chain->max - at->nr);
+	const u64 *const first = &w->sample->records->from[at->next];
+	const u64 stack_end = at->stack_end ?: at->sp + 8 * LBRCS_MAX_FRAME;
+	u64 *const ips = &w->chain->ips[at->nr - 1];
+	u32 *const window = w->window.words32;
+	const u64 first_sp = at->sp;
+	u64 sp = at->sp, bp = at->bp;
+	unsigned int n, fp_run = at->fp_run;
+	const u32 *half;
+
+	if (w->careful || w->word != 8 || !nr || !may_search(w) || !lbrcs_walk_focus(w, sp))
+		return false;
+	half = window + (sp - w->window_base) / 4;
+
+	for (n = 0; n < nr && likely(is_user(first[n])); n++) {
+		const u64 from = first[n];
+		const u32 *start = half;
+		u64 slot, saved;
+
+		window[WINDOW / 4 + 1] = upper_32_bits(from);
+		half = next_neighbour(half, upper_32_bits(from));
+		/* The newest record may be of a call that only pushes an address. */
+		if (unlikely(*half != (u32)(from + USUAL_CALL) || half == window + WINDOW / 4 || !n)) {
+			half = look_closer(w, half, sp, from, ips[n]);
+			if (!half)
+				break;
+			start = window;
+		}
+		slot = w->window_base + 4 * (half - window);
+		if (unlikely(slot >= stack_end))
+			break;
+		saved = likely(half > start) ? *(const u64 *)(half - 2) :
+			slot > sp ? lbrcs_walk_word(w, slot - 8) : bp;
+
+		ips[n + 1] = *(const u64 *)half;
+		if (likely(bp - sp >= stack_end - sp)) {
+			bp = saved;
+			fp_run = 0;
+		} else if (bp + 8 == slot) {
+			bp = saved;
+			fp_run++;
+		} else if (!link_interferes(w, sp, bp)) {
+			bp = bp < slot ? saved : bp;
+			fp_run = 0;
+		} else {
+			break;
+		}
+		at->slots[(at->nr + n) % RECENT_SLOTS] = slot;
+		sp = slot + 8;
+		half += 2;
+	}
+	if (!n)
+		return false;
+
+	if (w->chain->sites)
+		memcpy(&w->chain->sites[at->nr], first, n * sizeof(*first));
+	w->budget -= (sp - first_sp) / 8;
+	at->pc = ips[n];
+	at->sp = sp;
+	at->bp = bp;
+	at->fp_run = fp_run;
+	at->exact = fp_run;
+	at->interrupted = false;
+	at->next += n;
+	at->nr += n;
+	at->nr_confirmed = at->nr;
+	at->frames[LBRCS_FROM_LBR] += n;
+	return true;
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Keeps account of the records: which are used, which are next, and which are stale. */
+
+#include "walk.h"
+
+/* Decodes the records from the next one on. Most walks never need to. */
+static void decode(struct lbrcs_walk *w)
+{
+	const struct lbrcs_records *records = w->sample->records;
+	unsigned int n;
+
+	for (n = w->at.next; n < w->first_decoded; n++) {
+		u64 from = records->from[n];
+		struct call *call = &w->calls[n];
+
+		if (n > w->at.next && from == records->from[n - 1])
+			*call = call[-1];
+		else if (likely(is_user(from)))
+			lbrcs_code_call_at(w, from, call);
+		else if ((from & LBRCS_MARKER) == LBRCS_MARKER)
+			*call = (struct call){ .ret = from & ~(LBRCS_MARKER | LBRCS_MARKER_KIND),
+					       .marker = from & LBRCS_MARKER_KIND };
+		else
+			*call = (struct call){ .marker = LBRCS_PADDING };
+	}
+	w->first_decoded = w->at.next;
+}
+
+/* Gives up the records before @index as stale. */
+void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index)
+{
+	struct position *at = &w->at;
+
+	for (; at->next < index; at->next++) {
+		if (is_padding(&w->calls[at->next]))
+			continue;
+		at->stale |= 1U << at->next;
+		w->chain->irregular = true;
+	}
+}
+
+static void use_record(struct lbrcs_walk *w, unsigned int index, u64 ret)
+{
+	if (unlikely(index != w->at.next))
+		lbrcs_records_pass(w, index);
+	w->at.next = index + 1;
+	append(w, ret, w->sample->records->from[index], LBRCS_FROM_LBR);
+}
+
+/* Makes &lbrcs_walk.calls valid from the next record on, which is then not padding. */
+void lbrcs_records_ready(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+
+	if (at->next < w->first_decoded)
+		decode(w);
+	for (; at->next < w->nr_calls && unlikely(is_padding(&w->calls[at->next])); at->next++) {
+		/* The newest may be about to be used; any other has had its turn. */
+		if (at->next && !at->interrupted)
+			at->stale |= 1U << at->next;
+	}
+}
+
+/* Adds a return address that was found otherwise, to the credit of a record that names it. */
+void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source)
+{
+	unsigned int n;
+
+	lbrcs_records_ready(w);
+	for (n = w->at.next; n < w->nr_calls; n++) {
+		if (returns_to(&w->calls[n], ret)) {
+			use_record(w, n, ret);
+			return;
+		}
+	}
+	w->budget -= n - w->at.next;
+	append(w, ret, ret - 1, source);
+}
+
+/* Adds the frame of record @index, whose return address is at @slot. */
+bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot)
+{
+	const struct call *call = &w->calls[index];
+	struct position *at = &w->at;
+	u64 ret = call->span == 1 ? call->ret : lbrcs_walk_word(w, slot);
+	bool linked = slot == at->bp + w->word;
+
+	/* Another thread may have changed the slot since it was found. */
+	if (!returns_to(call, ret))
+		return false;
+	at->slots[at->nr % RECENT_SLOTS] = slot;
+	at->exact = linked;
+	at->fp_run = linked ? at->fp_run + 1 : 0;
+	/* A callee that had other uses for the frame pointer may have saved it there too. */
+	if (linked || (slot > at->sp && (at->bp < slot || !bp_is_above(w, at->bp))))
+		at->bp = lbrcs_walk_word(w, slot - w->word);
+	at->sp = slot + w->word;
+	use_record(w, index, ret);
+	return true;
+}
