@@ -71,6 +71,8 @@ static noinline const u32 *look_closer(struct lbrcs_walk *w, const u32 *half, u6
 			half = window;
 			continue;
 		}
+		if (word == from + USUAL_CALL && slot != sp && !call.ret)
+			return half;
 		if (is_near(word, from, SAME_BINARY)) {
 			enum word_kind kind = classify(w, word, from, pc, &call);
 
@@ -99,28 +101,32 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 		return false;
 	half = window + (sp - w->window_base) / 4;
 
-	for (n = 0; n < nr && likely(is_user(first[n])); n++) {
+	for (n = 0; n < nr; n++) {
 		const u64 from = first[n];
 		const u32 *start = half;
 		u64 slot, saved;
 
+		if (unlikely(!is_user(from)))
+			break;
 		window[WINDOW / 4 + 1] = upper_32_bits(from);
 		half = next_neighbour(half, upper_32_bits(from));
-		/* The newest record may be of a call that only pushes an address. */
-		if (unlikely(*half != (u32)(from + USUAL_CALL) || half == window + WINDOW / 4 || !n)) {
+		/* What was pushed last may be from a call that does nothing else. */
+		if (likely(*half == (u32)(from + USUAL_CALL) && half != start &&
+			   half != window + WINDOW / 4)) {
+			slot = sp + 4 * (half - start);
+			saved = *(const u64 *)(half - 2);
+		} else {
 			half = look_closer(w, half, sp, from, ips[n]);
 			if (!half)
 				break;
-			start = window;
+			slot = w->window_base + 4 * (half - window);
+			saved = slot > sp ? lbrcs_walk_word(w, slot - 8) : bp;
 		}
-		slot = w->window_base + 4 * (half - window);
 		if (unlikely(slot >= stack_end))
 			break;
-		saved = likely(half > start) ? *(const u64 *)(half - 2) :
-			slot > sp ? lbrcs_walk_word(w, slot - 8) : bp;
 
 		ips[n + 1] = *(const u64 *)half;
-		if (likely(bp - sp >= stack_end - sp)) {
+		if (likely(bp < sp || bp >= stack_end)) {
 			bp = saved;
 			fp_run = 0;
 		} else if (bp + 8 == slot) {
