@@ -24,6 +24,7 @@ subdir-ccflags-y := -I$(src)/include \
 	$(call have,DEFER_CALLCHAIN,defer_callchain,$(headers)/uapi/linux/perf_event.h) \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \
 	$(call have,STRUCT_SYSCORE,^struct syscore \{,$(headers)/linux/syscore_ops.h) \
+	$(call have,CPUID_API,void cpuid\b,$(srctree)/arch/x86/include/asm/cpuid/api.h) \
 	$(call have,TASK_WORK_ADD,\stask_work_add\s,$(objtree)/Module.symvers)
 
 ccflags-y := -D'pr_fmt(fmt)=KBUILD_MODNAME ": " fmt'

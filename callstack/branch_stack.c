@@ -9,8 +9,8 @@
  */
 
 #include <linux/module.h>
+#include <linux/perf_regs.h>
 #include <linux/sched/task_stack.h>
-#include <asm/perf_regs.h>
 
 #include "after_call.h"
 #include "branch_stack.h"
@@ -49,11 +49,16 @@ void lbrcs_branch_stack_init(struct perf_event *forward, struct perf_event *back
 	sink = forward;
 }
 
+static void add_entry(struct perf_branch_stack *stack, u64 from, u64 to)
+{
+	stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = from, .to = to };
+}
+
 static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 				     struct perf_branch_stack *stack)
 {
 	const unsigned int depth = lbrcs_lbr_depth();
-	const bool in_user = user_mode(regs);
+	const u64 ip = user_mode(regs) ? regs->ip : current_pt_regs()->ip;
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
 	struct lbrcs_request request = {
@@ -69,10 +74,11 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 		return;
 
 	/* The registers of a precise sample are older than the LBR and the stack. */
-	if (lbrcs_sample_chain(&request, in_user && !event->attr.precise_ip ? regs : current_pt_regs(),
-			       &chain)) {
+	if (!user_mode(regs) || event->attr.precise_ip)
+		regs = current_pt_regs();
+	if (lbrcs_sample_chain(&request, regs, &chain)) {
 		for (n = 1; n < chain.nr_confirmed; n++)
-			stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = sites[n] };
+			add_entry(stack, sites[n], 0);
 		stack->hw_idx = request.top % depth;
 	}
 	/*
@@ -80,8 +86,8 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 	 * none. It makes no frame of a context marker.
 	 */
 	if (!stack->nr)
-		stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = PERF_CONTEXT_USER };
-	stack->entries[0].to = in_user ? regs->ip : current_pt_regs()->ip;
+		add_entry(stack, PERF_CONTEXT_USER, 0);
+	stack->entries[0].to = ip;
 }
 
 static u64 permitted(const struct perf_event *event, u64 address)
@@ -94,10 +100,7 @@ static void fill_skid(struct perf_event *event, struct perf_branch_stack *stack)
 	u64 precise, unmodified;
 
 	if (lbrcs_pebs_take_ips(event, &precise, &unmodified) && lbrcs_is_enabled())
-		stack->entries[stack->nr++] = (struct perf_branch_entry){
-			.from = permitted(event, precise),
-			.to = permitted(event, unmodified),
-		};
+		add_entry(stack, permitted(event, precise), permitted(event, unmodified));
 }
 
 /* What the driver is to see. */
@@ -202,9 +205,12 @@ static void take_request(struct perf_event *event, unsigned int marks)
 		hide_request(event);
 		return;
 	}
-	if (!marks || event->parent || !has_branch_stack(event) || !lbrcs_is_enabled() ||
-	    (event->overflow_handler != write_forward && event->overflow_handler != write_backward) ||
-	    !pin_during_open())
+	if (!marks || event->parent || !has_branch_stack(event) || !lbrcs_is_enabled())
+		return;
+	/* The kernel's own users have handlers of their own. */
+	if (event->overflow_handler != write_forward && event->overflow_handler != write_backward)
+		return;
+	if (!pin_during_open())
 		return;
 
 	if (event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX)
@@ -224,11 +230,11 @@ static u64 branches_asked(const struct perf_event *event)
 static LBRCS_HANDLER(on_software_init)
 {
 	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+	const bool asked = branches_asked(event) == CALL_STACK_REQUEST;
 
 	/* A PMU may be offered the events of others. */
 	if (event->attr.type == event->pmu->type || event->attr.type == PERF_TYPE_SOFTWARE)
-		take_request(event,
-			     branches_asked(event) == CALL_STACK_REQUEST ? LBRCS_MARK_CALL_STACK : 0);
+		take_request(event, asked ? LBRCS_MARK_CALL_STACK : 0);
 }
 
 static unsigned int hardware_marks(const struct perf_event *event)

@@ -113,13 +113,14 @@ static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *t
 	save(cpu);
 	WRITE_ONCE(cpu->armed, armed);
 	WRITE_ONCE(cpu->in_guest, runs_guest(task));
-	if (unlikely(cpu->in_guest))
+	if (unlikely(cpu->in_guest)) {
 		lbrcs_lbr_release();
-	else if (armed)
-		return true;
-	else	/* Any kernel thread may put the CPU to sleep. */
+		return false;
+	}
+	/* Any kernel thread may put the CPU to sleep. */
+	if (!armed)
 		lbrcs_lbr_stop(task->flags & PF_KTHREAD);
-	return false;
+	return armed;
 }
 
 /**
@@ -230,7 +231,7 @@ const struct lbrcs_lbr_client lbrcs_cpu_client = {
 /* Not every rival says when it is done. */
 static void retry_soon(struct lbrcs_cpu *cpu)
 {
-	if (cpu->retried == jiffies)
+	if (time_in_range(jiffies, cpu->retried, cpu->retried))
 		return;
 	cpu->retried = jiffies;
 	irq_work_queue(&cpu->work);

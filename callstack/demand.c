@@ -144,7 +144,7 @@ void lbrcs_demand_remove(bool is_wide)
 /* Returns true if it had not asked lately. */
 static bool note_old(struct demand *demand)
 {
-	if (READ_ONCE(demand->asked) != jiffies)
+	if (time_after(jiffies, READ_ONCE(demand->asked)) || !READ_ONCE(demand->lately))
 		WRITE_ONCE(demand->asked, jiffies);
 	if (READ_ONCE(demand->lately))
 		return false;
@@ -168,7 +168,8 @@ void lbrcs_demand_seen(enum lbrcs_asker asker, bool armed)
 	if (asker == LBRCS_ASKER_OLD_TASK)
 		kick = note_old(&watched);
 	/* A BPF program does not say which it is; any that was counted arms all tasks. */
-	if (asker == LBRCS_ASKER_OLD_WIDE || (asker == LBRCS_ASKER_BPF && !atomic_read(&wide.users)))
+	if (asker == LBRCS_ASKER_OLD_WIDE ||
+	    (asker == LBRCS_ASKER_BPF && !atomic_read(&wide.users)))
 		kick = note_old(&wide);
 
 	if (!armed && !kick && time_after(jiffies, READ_ONCE(next_retry))) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Places hooks and tracepoint probes by name. A table is placed in order, and removed in reverse. */
+/* Places tables of hooks and tracepoint probes by name, in order, and removes them in reverse. */
 
 #include <linux/printk.h>
 #include <linux/string.h>

@@ -190,7 +190,8 @@ static bool is_valid(const struct lbrcs_rule *rule)
 	if (rule->base == LBRCS_BASE_NONE || rule->base == LBRCS_BASE_ROOT)
 		return !rule->cfa_offset && !rule->bp_slot;
 	return (rule->base == LBRCS_BASE_SP || rule->base == LBRCS_BASE_BP) && rule->bp_slot != 1 &&
-	       rule->cfa_offset && rule->cfa_offset <= LBRCS_MAX_CFA_OFFSET && !(rule->cfa_offset % 4);
+	       rule->cfa_offset && rule->cfa_offset <= LBRCS_MAX_CFA_OFFSET &&
+	       IS_ALIGNED(rule->cfa_offset, 4);
 }
 
 /* Returns how many pages @rules describe, or -EINVAL. */

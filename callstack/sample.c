@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Gives the chain builder the current task's registers, calls and memory, and acts on its findings. */
+/* Runs the chain builder on the current task, and acts on its findings. */
 
 #include <linux/mm.h>
 #include <linux/percpu.h>

@@ -15,7 +15,7 @@ void lbrcs_count_chain(const struct lbrcs_chain *chain)
 		if (!chain->frames[source])
 			continue;
 		lbrcs_count(LBRCS_STAT_FRAMES + source, chain->frames[source]);
-		kind = LBRCS_STAT_CHAINS + min(source, (int)LBRCS_FROM_FP);
+		kind = LBRCS_STAT_CHAINS + min_t(int, source, LBRCS_FROM_FP);
 	}
 	lbrcs_count(kind, 1);
 	lbrcs_count(LBRCS_STAT_END + chain->end, 1);

@@ -91,7 +91,7 @@ static ssize_t counter_show(struct device *dev, struct device_attribute *attr, c
 }
 
 #define COUNTER(name, stat) \
-	(&(struct counter_attribute){ __ATTR(name, 0400, counter_show, NULL), stat }.attr.attr)
+	(&((struct counter_attribute){ __ATTR(name, 0400, counter_show, NULL), stat }).attr.attr)
 
 static struct attribute *stats_attrs[] = {
 	&dev_attr_armed.attr,

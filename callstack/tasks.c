@@ -12,7 +12,7 @@
 #include "stats.h"
 #include "tasks.h"
 
-#define BUCKETS		(1U << LBRCS_TASK_HASH_BITS)
+#define BUCKETS		BIT(LBRCS_TASK_HASH_BITS)
 #define SWEEP_BUCKETS	(BUCKETS / 8)
 
 static unsigned int max_tasks = 4 * BUCKETS;

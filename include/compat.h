@@ -18,7 +18,7 @@
 #include <asm/unistd.h>
 
 /* cpuid() has left asm/processor.h. Can lose its condition with 6.12. */
-#if __has_include(<asm/cpuid/api.h>)
+#ifdef HAVE_CPUID_API
 #include <asm/cpuid/api.h>
 #endif
 

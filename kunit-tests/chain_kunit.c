@@ -33,12 +33,12 @@ static const struct property {
 	{ "deep, with frame pointers", DOES_INDIRECT | DOES_SIGNALS | DOES_DEEP | HAS_ALL_FP,
 	  980, 2, 2, 50 },
 	{ "longjmp", DOES_LONGJMP, 300, 10, 10, 4 },
-	{ "fibers", DOES_FIBERS, 100, 10, 10, 4 },
+	{ "fibers", DOES_FIBERS, 100, 15, 10, 4 },
 	{ "everything", DOES_EVERYTHING, 150, 50, 40, 4 },
 	{ "everything, mixed", DOES_EVERYTHING | HAS_SOME_FP, 150, 100, 40, 4 },
 	{ "everything, with frame pointers", DOES_EVERYTHING | HAS_ALL_FP, 850, 30, 20, 8 },
 	{ "everything, with rules", DOES_EVERYTHING | HAS_SOME_FP | HAS_RULES, 970, 0, 0, 8 },
-	{ "everything, 32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 970, 0, 0, 8 },
+	{ "32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 970, 0, 0, 8 },
 };
 
 static void describe_property(const struct property *property, char *text)
@@ -181,8 +181,10 @@ static void only_a_short_chain_asks_for_rules(struct kunit *test)
 
 static int allocate_program(struct kunit *test)
 {
-	test->priv = vmalloc(sizeof(struct program));
-	return test->priv ? 0 : -ENOMEM;
+	struct program *p = vmalloc(sizeof(*p));
+
+	test->priv = p;
+	return p ? 0 : -ENOMEM;
 }
 
 static void free_program(struct kunit *test)

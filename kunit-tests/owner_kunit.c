@@ -68,7 +68,9 @@ static const struct lbrcs_lbr_client client = { on_lost, on_attention };
 
 static u64 *control(void)
 {
-	return &registers.value[lbrcs_layout.architectural ? MSR_ARCH_LBR_CTL : MSR_IA32_DEBUGCTLMSR];
+	if (lbrcs_layout.architectural)
+		return &registers.value[MSR_ARCH_LBR_CTL];
+	return &registers.value[MSR_IA32_DEBUGCTLMSR];
 }
 
 static bool all_zero(u32 first)

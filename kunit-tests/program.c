@@ -331,7 +331,8 @@ static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
 static const struct lbrcs_row *find_rule(const struct lbrcs_sample *sample, u64 address)
 {
 	struct program *p = program_of(sample);
-	const u64 index = (address - TEXT) / FUNCTION_SIZE, offset = (address - TEXT) % FUNCTION_SIZE;
+	const u64 index = (address - TEXT) / FUNCTION_SIZE;
+	const u64 offset = (address - TEXT) % FUNCTION_SIZE;
 	const struct sim_function *function;
 
 	if (address - PROGRAM_CODE >= PROGRAM_CODE_SIZE)
@@ -364,7 +365,8 @@ void program_start(struct program *p, unsigned int traits, u64 seed)
 	for (n = 0; n < PROGRAM_FUNCTIONS; n++)
 		make_function(p, n);
 	emit(p, emit_relative(p, RETPOLINE, 0xe8, RETPOLINE + 12), "\xf3\x90", 2);
-	emit(p, RESTORER, p->word == 8 ? "\x48\xc7\xc0\x0f\0\0\0\x0f\x05" : "\xb8\xad\0\0\0\xcd\x80\0", 9);
+	emit(p, RESTORER,
+	     p->word == 8 ? "\x48\xc7\xc0\x0f\0\0\0\x0f\x05" : "\xb8\xad\0\0\0\xcd\x80\0", 9);
 
 	emit(p, FIBER_EXIT, p->word == 8 ? "\x48\x89\xdc" : "\x8d\x24\x9c", 3);
 

@@ -9,21 +9,21 @@
 #include "../callstack/chain/walk.h"
 
 /* What the program does besides plain calls and returns. */
-#define DOES_INDIRECT		(1U << 0)	/* calls of all lengths, PLT stubs, retpolines */
-#define DOES_TAIL_CALLS		(1U << 1)
-#define DOES_LARGE_FRAMES	(1U << 2)	/* and alloca */
-#define DOES_SIGNALS		(1U << 3)
-#define DOES_LONGJMP		(1U << 4)
-#define DOES_FIBERS		(1U << 5)
-#define DOES_ZERO_CALLS		(1U << 6)
-#define DOES_DEEP		(1U << 7)	/* more frames than the LBR holds */
-#define DOES_EVERYTHING		((1U << 8) - 1)
+#define DOES_INDIRECT		BIT(0)	/* calls of all lengths, PLT stubs, retpolines */
+#define DOES_TAIL_CALLS		BIT(1)
+#define DOES_LARGE_FRAMES	BIT(2)	/* and alloca */
+#define DOES_SIGNALS		BIT(3)
+#define DOES_LONGJMP		BIT(4)
+#define DOES_FIBERS		BIT(5)
+#define DOES_ZERO_CALLS		BIT(6)
+#define DOES_DEEP		BIT(7)	/* more frames than the LBR holds */
+#define DOES_EVERYTHING		(BIT(8) - 1)
 /* How it is built and observed. */
-#define HAS_SOME_FP		(1U << 8)
-#define HAS_ALL_FP		(1U << 9)
-#define HAS_RULES		(1U << 10)
-#define HAS_32_BITS		(1U << 11)
-#define HAS_SHALLOW_LBR		(1U << 12)
+#define HAS_SOME_FP		BIT(8)
+#define HAS_ALL_FP		BIT(9)
+#define HAS_RULES		BIT(10)
+#define HAS_32_BITS		BIT(11)
+#define HAS_SHALLOW_LBR		BIT(12)
 
 #define PROGRAM_CODE		0x400000
 #define PROGRAM_CODE_SIZE	(32 * 1024)

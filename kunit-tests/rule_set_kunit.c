@@ -110,7 +110,10 @@ static void malformed_rules_are_refused(struct kunit *test)
 		{ BASE + 1, 0, LBRCS_BASE_NONE, 2 },
 		{ BASE + 1, 8, LBRCS_BASE_ROOT + 1 },
 	};
-	struct lbrcs_rule rules[] = { { BASE, 8, LBRCS_BASE_SP }, { BASE + 1, 16, LBRCS_BASE_BP, 2 } };
+	struct lbrcs_rule rules[] = {
+		{ BASE, 8, LBRCS_BASE_SP },
+		{ BASE + 1, 16, LBRCS_BASE_BP, 2 },
+	};
 	unsigned int n;
 
 	KUNIT_EXPECT_EQ(test, lbrcs_rules_check(rules, 2), 1);

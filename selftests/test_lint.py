@@ -48,7 +48,7 @@ def is_c(file):
 
 
 def is_kernel_c(file):
-    return is_c(file) and file.parts[0] in KERNEL_ROOMS
+    return is_c(file) and file.parts[0] in KERNEL_ROOMS and "fuzz" not in file.parts
 
 
 def is_python(file):

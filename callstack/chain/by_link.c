@@ -61,7 +61,7 @@ bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link)
 /* The function that the link's call went to, if that keeps a frame pointer; else 0. */
 static u64 owner_of(struct lbrcs_walk *w, const struct link *link)
 {
-	u64 entry = link->call.entry ? lbrcs_code_through_stub(w, link->call.entry) : 0;
+	u64 entry = callee_of(w, &link->call);
 
 	return entry && lbrcs_code_link_prologue(w, entry) ? entry : 0;
 }
@@ -110,8 +110,19 @@ static bool skips_nothing(struct lbrcs_walk *w, const struct link *link)
 /* The last frame may have been found by a dead copy, and this link be its own or its callee's. */
 static bool may_repeat(struct lbrcs_walk *w, const struct link *link)
 {
-	return !w->at.exact &&
-	       lbrcs_walk_find(w, w->at.sp, max(link->bp + 2 * w->word, reach(w, NEAR_FRAME)), w->at.pc, 1);
+	const struct position *at = &w->at;
+	u64 bp = link->bp;
+	unsigned int n;
+
+	/* A function that has pushed next to nothing has no room for one. */
+	if (at->exact || at->sp - at->start_sp <= 2 * w->word)
+		return false;
+	for (n = 0; n < LOOKAHEAD && bp_is_above(w, bp); n++) {
+		if (lbrcs_walk_word(w, bp + w->word) == at->pc)
+			return true;
+		bp = lbrcs_walk_word(w, bp);
+	}
+	return false;
 }
 
 /* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
@@ -130,7 +141,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
 		return looks_pushed(w, link) && in_run(w, link);
 	if (link->site == SITE_EXIT)
 		return w->at.fp_run || !link->next;
-	if (w->at.fp_run >= RUN && (!link->call.entry || owner_of(w, link)))
+	if (w->at.fp_run >= RUN && (!callee_of(w, &link->call) || owner_of(w, link)))
 		return true;
 	return is_own(w, link) || in_run(w, link);
 }
@@ -175,7 +186,8 @@ static bool is_good_enough(struct lbrcs_walk *w, struct link *link)
 {
 	if (lbrcs_link_sound(w, link))
 		return true;
-	if (may_repeat(w, link) || !lbrcs_link_plausible(w, link) || (w->word == 8 && link->bp % 16))
+	if (may_repeat(w, link) || !lbrcs_link_plausible(w, link) ||
+	    (w->word == 8 && link->bp % 16))
 		return false;
 	return (w->at.fp_run || link->site == SITE_SIGNAL ||
 		(link->site == SITE_CALL && !link->call.entry)) && skips_nothing(w, link);
@@ -230,7 +242,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	struct position *at = &w->at;
 	const bool contested = at->next < w->nr_calls && !at->fp_run;
 
-	if (link && leave_epilogue(w))
+	if (leave_epilogue(w))
 		return true;
 	/* Against a record that is in doubt, nothing less than a run of links will do. */
 	if (link && (contested ? lbrcs_link_sound(w, link) && in_run(w, link) :

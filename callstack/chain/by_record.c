@@ -61,8 +61,8 @@ static bool link_decides(struct lbrcs_walk *w, struct link *link)
 
 	entry = lbrcs_closest_entry(w);
 	entry = max(entry, lbrcs_record_vouched(w, at->next, entry));
-	if (link->call.entry)
-		entry = lbrcs_entry_leads_here(w, lbrcs_code_through_stub(w, link->call.entry), entry);
+	if (callee_of(w, &link->call))
+		entry = lbrcs_entry_leads_here(w, callee_of(w, &link->call), entry);
 	return entry && lbrcs_code_link_is_made(w, entry);
 }
 

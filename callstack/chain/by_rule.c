@@ -134,7 +134,8 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w)
 	row = rule_here(w);
 	if (!row)
 		note_miss(w);
-	if (!row || row->base == LBRCS_BASE_NONE || (at->sp < w->rule_barrier && at->next < w->nr_calls))
+	if (!row || row->base == LBRCS_BASE_NONE ||
+	    (at->sp < w->rule_barrier && at->next < w->nr_calls))
 		return false;
 	for (n = 0; n < MAX_COPIES && slot; n++) {
 		if (try_copy(w, slot + w->word))

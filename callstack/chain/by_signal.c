@@ -43,7 +43,6 @@ static bool resume_interrupted(struct lbrcs_walk *w, u64 frame, enum lbrcs_marke
 	lbrcs_walk_move(w, lbrcs_walk_word(w, frame + layout->sp));
 	append(w, ip, ip, LBRCS_FROM_SIGNAL);
 	at->interrupted = true;
-	at->fp_run = 0;
 	memset(at->slots, 0, sizeof(at->slots));
 	return true;
 }

@@ -4,7 +4,7 @@
 #include "walk.h"
 
 /* A program's entry point pushes no more than this before it makes its one call. */
-#define ENTRY_FRAME	64
+#define ENTRY_FRAME(w)	((w)->word == 8 ? 24 : 48)
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA	(16 * 1024)
 /* The part of the budget that is held back for starting over. */
@@ -37,7 +37,7 @@ static bool at_root(struct lbrcs_walk *w)
 	if (at->root || at->next < w->nr_calls || at->interrupted || !at->stack_end)
 		return at->root;
 	if (at->stack_end == w->sample->main_stack[1])
-		return at->stack_end - at->sp < ENTRY_FRAME;
+		return at->stack_end - at->sp <= ENTRY_FRAME(w);
 	return at->stack_end - at->sp < THREAD_DATA && lbrcs_code_ends_thread(w, at->pc);
 }
 

@@ -196,8 +196,9 @@ u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 			target = jump_target(w, w->text + n, base + n);
 			if (!target)
 				continue;
-			if (w->text[n] == OP_JUMP && target < entry && !is_near(high, target, LARGE_FUNCTION) &&
-			    entry - target < SAME_BINARY)
+			/* A tail call into a library goes by a stub, which precedes the code. */
+			if (w->text[n] == OP_JUMP && entry - target < SAME_BINARY &&
+			    !is_near(high, target, LARGE_FUNCTION))
 				target = lbrcs_code_through_stub(w, target);
 			if (target >= low && target <= high)
 				return target;

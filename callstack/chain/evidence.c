@@ -81,11 +81,6 @@ static bool on_other_stack(struct lbrcs_walk *w, u64 slot)
 	       !may_search(w);
 }
 
-static u64 entry_of(struct lbrcs_walk *w, const struct call *call)
-{
-	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
-}
-
 /* Where the call of record @index went. If its code does not tell, the LBR has a hint. */
 static u64 record_entry(struct lbrcs_walk *w, unsigned int index)
 {
@@ -118,18 +113,19 @@ static void survey(struct lbrcs_walk *w)
 
 	w->nr_entries = 0;
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
-		if (w->calls[n].span && (n == w->first_decoded || w->calls[n].ret != w->calls[n - 1].ret))
+		if (w->calls[n].span &&
+		    (n == w->first_decoded || w->calls[n].ret != w->calls[n - 1].ret))
 			add_entry(w, record_entry(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */
 	while (w->budget > floor && w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, inside(w), &call))
-		add_entry(w, entry_of(w, &call));
+		add_entry(w, callee_of(w, &call));
 	slot = w->at.sp;
 	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) && w->budget > floor &&
 	       w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, w->sample->code[0], &call))
-		add_entry(w, entry_of(w, &call));
+		add_entry(w, callee_of(w, &call));
 	w->holes = holes;
 }
 
@@ -223,14 +219,12 @@ bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot)
 
 	if (bp_is_above(w, w->at.bp))
 		rival = better_link(w, call, slot);
-	if (!rival &&
-	    unlikely(lbrcs_gap_has_return(w, end, call->entry,
-					  fits ? pc - call->entry : SMALL_FUNCTION))) {
+	if (!rival && lbrcs_gap_has_return(w, end, call->entry, own_code(call, pc))) {
 		rival = closest_in_gap(w, end, call);
 		if (pc - rival >= SMALL_FUNCTION || (fits && call->entry >= rival))
 			return false;
 	}
-	return rival && entry_of(w, call) && !lbrcs_record_vouched(w, index, rival);
+	return rival && callee_of(w, call) && !lbrcs_record_vouched(w, index, rival);
 }
 
 /**
@@ -251,6 +245,6 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	if (lbrcs_record_vouched(w, index, floor))
 		return near || !on_other_stack(w, slot);
 	/* Nothing tells where it went. It will do if nothing else has a claim. */
-	return near && !entry_of(w, call) && pc - floor >= TINY_FUNCTION &&
+	return near && !callee_of(w, call) && pc - floor >= TINY_FUNCTION &&
 	       pc - closest_in_gap(w, slot, call) >= SMALL_FUNCTION && may_search(w);
 }

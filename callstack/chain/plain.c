@@ -35,8 +35,7 @@ static enum word_kind classify(struct lbrcs_walk *w, u64 word, u64 from, u64 pc,
 		return WORD_SUSPECT;
 	if (word == call->ret)
 		return WORD_RETURN;
-	return word - call->entry < (may_hold(call->entry, pc) ? pc - call->entry : SMALL_FUNCTION) &&
-	       call->entry ? WORD_SUSPECT : WORD_OTHER;
+	return call->entry && word - call->entry < own_code(call, pc) ? WORD_SUSPECT : WORD_OTHER;
 }
 
 /* Whether the frame pointer may lead to a return address. */

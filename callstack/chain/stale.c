@@ -18,7 +18,8 @@ unsigned int lbrcs_first_missing(struct lbrcs_walk *w)
 			continue;
 		if (!w->calls[n].span)
 			return w->calls[n].ret > slot ? w->nr_calls : n;
-		slot = find_record(w, n, slot + w->word, reach(w, slot - w->at.sp + LBRCS_MAX_FRAME));
+		slot = find_record(w, n, slot + w->word,
+				   reach(w, slot - w->at.sp + LBRCS_MAX_FRAME));
 		if (!slot)
 			break;
 	}
@@ -71,7 +72,8 @@ bool lbrcs_take_later_record(struct lbrcs_walk *w, u64 refused)
 			continue;
 		/* Were the record before it there too, this could be an outer frame's. */
 		if (slot > refused && lbrcs_record_trusted(w, n, slot) &&
-		    !find_record(w, n - 1, at->sp, slot) && is_followed(w, n, slot) && may_search(w))
+		    !find_record(w, n - 1, at->sp, slot) && is_followed(w, n, slot) &&
+		    may_search(w))
 			return lbrcs_record_take(w, n, slot);
 		refused = max(refused, slot);
 	}

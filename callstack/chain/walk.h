@@ -80,6 +80,7 @@ struct link {
  * @pc: the last address in the chain
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
+ * @start_sp: the stack pointer of the last frame that was interrupted
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
  * @slots: where the last few records were found, by @nr modulo their number
  * @nr: the length of the chain, which may exceed the room for it
@@ -94,6 +95,7 @@ struct link {
  */
 struct position {
 	u64 pc, sp, bp;
+	u64 start_sp;
 	u64 stack_end;
 	u64 slots[RECENT_SLOTS];
 	unsigned int nr;
@@ -171,6 +173,12 @@ static inline bool is_near(u64 a, u64 b, u64 distance)
 static inline bool may_hold(u64 entry, u64 pc)
 {
 	return entry && pc - entry < LARGE_FUNCTION;
+}
+
+/* How much code from the entry point of @call on is taken to be that function's, or up to @pc. */
+static inline u64 own_code(const struct call *call, u64 pc)
+{
+	return may_hold(call->entry, pc) ? pc - call->entry : SMALL_FUNCTION;
 }
 
 static inline bool returns_to(const struct call *call, u64 address)
@@ -279,6 +287,12 @@ bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
 
 /* by_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);
+
+/* The function that @call leads to, as far as the code tells; else 0. */
+static inline u64 callee_of(struct lbrcs_walk *w, const struct call *call)
+{
+	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
+}
 
 static inline u64 find_record(struct lbrcs_walk *w, unsigned int index, u64 from, u64 to)
 {

@@ -49,7 +49,7 @@ static void inflict(const struct damage *damage)
 	u64 *registers[] = { &sample->ip, &sample->sp, &sample->bp, &sample->dx, &sample->link,
 			     &sample->thread_stack, sample->main_stack, sample->main_stack + 1 };
 	u64 value = shaped(damage), at = sample->sp - PROGRAM_STACKS + 4 * damage->where;
-	unsigned int record = damage->where % LBRCS_MAX_RECORDS, copies = 1;
+	unsigned int record = damage->where % LBRCS_MAX_RECORDS, copies;
 
 	switch (damage->what % 6) {
 	case 0:
@@ -65,10 +65,8 @@ static void inflict(const struct damage *damage)
 	case 3:
 		memcpy(&program.code[damage->where % (PROGRAM_CODE_SIZE - 4)], &damage->value, 4);
 		break;
-	case 4:
-		copies = 64 * damage->what;
-		/* fallthrough */
 	default:
+		copies = damage->what % 6 == 4 ? 64 * damage->what : 1;
 		for (; copies-- && at < PROGRAM_STACKS_SIZE - 8; at += 8)
 			memcpy(&program.stacks[at], &value, 8);
 	}

@@ -2,14 +2,16 @@
 #ifndef LBRCS_FUZZ_KERNEL_H
 #define LBRCS_FUZZ_KERNEL_H
 
-#define noinline		__attribute__((__noinline__))
+#define noinline
 #define likely(x)		(x)
 #define unlikely(x)		(x)
 #define upper_32_bits(x)	((u32)((x) >> 32))
+#define BIT(n)			(1UL << (n))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
 #define round_down(x, unit)	((x) & ~((unit) - 1ULL))
 
-#define pick(a, op, b)		({ __auto_type x_ = (a); __auto_type y_ = (b); x_ op y_ ? x_ : y_; })
+#define pick(a, op, b) \
+	({ __auto_type x_ = (a); __auto_type y_ = (b); x_ op y_ ? x_ : y_; })
 #define min(a, b)		pick(a, <, b)
 #define max(a, b)		({ __auto_type u_ = (a); __auto_type v_ = (b); pick(u_, >, v_); })
 #define min_t(type, a, b)	min((type)(a), (type)(b))
