@@ -37,8 +37,12 @@ def candidates(test: pytest.Item) -> list[Pair]:
     """Every pair that a test function might run on, before its parameters are known."""
     if test.config.option.hardware:
         return [HARDWARE]
-    named = [pair.split("/")[1] for pair in _marked(test, "on")]
-    cpus = dict.fromkeys([*MATRIX_CPUS, *_marked(test, "cpus"), *named, *test.config.option.cpu])
+    marks = [*test.iter_markers(), *(mark for table in test.iter_markers("parametrize")
+                                     for row in table.args[1]
+                                     for mark in getattr(row, "marks", ()))]
+    named = [word.rpartition("/")[2] for mark in marks if mark.name in ("on", "cpus")
+             for word in mark.args]
+    cpus = dict.fromkeys([*MATRIX_CPUS, *named, *test.config.option.cpu])
     return [Pair(*pair) for pair in product(kernels.NAMES, cpus)]
 
 
