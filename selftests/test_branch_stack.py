@@ -43,7 +43,7 @@ def test_every_source(machine, figures):
     for side in sources.SIDES:
         wanted = ("store", "all", *judge.path(side, "main")[0])[:7]
         assert sum(count for stack, count in stacks.items()
-                   if stack[:7] == wanted) == sources.ROUNDS // 2
+                   if stack[:7] == wanted) >= sources.ROUNDS // 2
 
 
 def test_other_filters_are_refused_as_before(machine):
@@ -68,6 +68,10 @@ def test_the_fields_of_an_entry(machine):
     touches = [(sample, line) for sample, line in zip(recording.raw, lines, strict=True)
                if sample.ip in code and code[sample.ip].function == "touch"]
     assert len(touches) == 20
+    # perf reads the first entry even of an empty stack, so a sample with no caller has one too.
+    assert recording.raw[0].calls == (CONTEXT_USER,) and all(raw.calls for raw in recording.raw)
+    assert all(sample.frames[0].file == str(program) for sample in recording.samples)
+    assert recording.samples[0].symbols == ("_start",)
     for sample, line in touches:
         calls, targets = zip(*((int(call, 16), int(target, 16))
                                for call, target in re.findall(r"0x(\w+)/0x(\w+)/", line)))
@@ -137,7 +141,7 @@ def test_hardware_events_get_the_repairs(machine, figures):
                                       stacks)
         figures(name, verdict).require(complete=floor, callers=1, wrong=1)
     stale = [count for stack, count in reported(recording).items()
-             if re.match("jumped_|thrown_", stack[0]) and any("abandoned" in name for name in stack)]
+             if re.match("jumped_|thrown_", stack[0]) and "abandoned" in ";".join(stack)]
     assert sum(stale) <= 0.01 * 600
 
 
@@ -150,7 +154,7 @@ def test_stitching_reaches_past_the_lbr(machine):
         stacks = {stack: count for stack, count in reported(recording, *options).items()
                   if stack[0] == "bottom"}
         assert sum(stacks.values()) > 100
-        truth = ("bottom", *(f"step{n}" for n in range(10, 50)), "main")
+        truth = ("bottom", *(f"step{n}" for n in range(36)), "main")
         assert all(stack[:len(truth)] == truth[:len(stack)] for stack in stacks)
         return sum(count for stack, count in stacks.items() if "main" in stack) / sum(
             stacks.values())

@@ -99,7 +99,9 @@ def linked_at(home: range) -> tuple[str, ...]:
 
 def user_addresses(sample: RawSample) -> list[int]:
     """Every address in the user part of a sample's callchain, and in its branch stack."""
-    return [*sample.part(CONTEXT_USER), *sample.calls, *chain(*sample.branches)]
+    # A call stack with no caller has this marker in place of one.
+    calls = () if sample.calls == (CONTEXT_USER,) else sample.calls
+    return [*sample.part(CONTEXT_USER), *calls, *chain(*sample.branches)]
 
 
 def check_homes(samples: Iterable[RawSample]) -> Counter[range]:

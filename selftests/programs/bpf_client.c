@@ -7,6 +7,7 @@
  *
  * Then it prints the words that each call gave, a line each, in hexadecimal.
  */
+#define _GNU_SOURCE
 #include <err.h>
 #include <linux/bpf.h>
 #include <spawn.h>
@@ -20,8 +21,6 @@
 #define WORDS	30
 #define SIZE	(WORDS * 8)
 #define MAX_CALLS 4096
-
-extern char **environ;
 
 static struct bpf_insn code[64];
 static int length;

@@ -31,7 +31,7 @@ static long rounds;
 /* Leaves no frame of the C library between the caller and the kernel. */
 static inline __attribute__((always_inline)) void system_call(long number, long first)
 {
-#ifdef __i386__
+#if __SIZEOF_POINTER__ == 4
 	asm volatile("int $0x80" : "+a"(number) : "b"(first), "c"(0) : "memory");
 #else
 	asm volatile("syscall" : "+a"(number) : "D"(first), "S"(0) : "rcx", "r11", "memory");
@@ -65,7 +65,7 @@ static FRAME void store(void)
 /* The kernel emulates a probed push or call, and single-steps a move. */
 void probed(void);
 asm(".text\n"
-#ifdef __i386__
+#if __SIZEOF_POINTER__ == 4
 "	.set saved, %ebx\n"
 #else
 "	.set saved, %rbx\n"
