@@ -4,6 +4,7 @@
  * sees the result: a tool that starts its workload at once loses no call.
  */
 
+#include <linux/module.h>
 #include <linux/sched/task.h>
 #include <linux/slab.h>
 #include <linux/wait.h>
@@ -38,7 +39,23 @@ static void run(struct job *job)
 
 static void run_in_task(struct callback_head *head)
 {
-	run(container_of(head, struct job, in_task));
+	struct job *job = container_of(head, struct job, in_task);
+
+	/* From here on it ends soon, and lbrcs_after_call_drain() can wait for it. */
+	module_put(THIS_MODULE);
+	run(job);
+}
+
+/* A tracer can hold the task up for ever, so rmmod is refused meanwhile and does not hang. */
+static bool queue_in_task(struct job *job)
+{
+	if (!in_task() || current->flags & PF_KTHREAD || !try_module_get(THIS_MODULE))
+		return false;
+	init_task_work(&job->in_task, run_in_task);
+	if (!compat_task_work_add(&job->in_task))
+		return true;
+	module_put(THIS_MODULE);
+	return false;
 }
 
 static void run_in_worker(struct work_struct *work)
@@ -64,8 +81,7 @@ bool lbrcs_after_call(void (*func)(struct task_struct *task), struct task_struct
 	job->task = task ? get_task_struct(task) : NULL;
 	atomic_inc(&pending);
 
-	init_task_work(&job->in_task, run_in_task);
-	if (!in_task() || current->flags & PF_KTHREAD || compat_task_work_add(&job->in_task)) {
+	if (!queue_in_task(job)) {
 		INIT_DELAYED_WORK(&job->in_worker, run_in_worker);
 		schedule_delayed_work(&job->in_worker, CALL_TIME);
 	}
