@@ -243,7 +243,8 @@ static bool is_plain_user_code(struct pt_regs *regs)
 bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
-	struct scratch *scratch = &this_cpu_ptr(scratches)->level[interrupt_context_level()];
+	struct scratches *levels = this_cpu_ptr(scratches);
+	struct scratch *scratch = &levels->level[interrupt_context_level()];
 	struct lbrcs_task *armed;
 	enum lbrcs_calls calls;
 

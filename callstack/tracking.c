@@ -55,7 +55,13 @@ static void forget_calls(struct lbrcs_records *records, u64 unused)
 /* Context: The task, with preemption off. */
 static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct linux_binprm *bprm)
 {
+	struct lbrcs_task *armed = lbrcs_task_find(task);
+
+	if (!armed)
+		return;
 	lbrcs_cpu_edit(forget_calls, 0);
+	/* Samples in the midst of exec have found the old calls on no stack. */
+	WRITE_ONCE(armed->wary, 0);
 }
 
 /* Context: An RCU callback. */

@@ -245,6 +245,8 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	if (lbrcs_record_vouched(w, index, floor))
 		return near || !on_other_stack(w, slot);
 	/* Nothing tells where it went. It will do if nothing else has a claim. */
-	return near && !callee_of(w, call) && pc - floor >= TINY_FUNCTION &&
-	       pc - closest_in_gap(w, slot, call) >= SMALL_FUNCTION && may_search(w);
+	if (!near || callee_of(w, call) || pc - closest_in_gap(w, slot, call) < SMALL_FUNCTION)
+		return false;
+	return (pc - floor >= TINY_FUNCTION ||
+		(index == w->at.next && lbrcs_first_missing(w) == w->nr_calls)) && may_search(w);
 }
