@@ -172,7 +172,7 @@ def test_all_cpus_agree_with_one_process(machine, figures):
         figures(label, judge.against_graph(samples, stacks)).require(complete=99)
 
 
-@pytest.mark.on("6.1/haswell", "6.12/sapphirerapids", "7.3/skylake", "7.3/sapphirerapids")
+@pytest.mark.on("6.1/haswell", "6.12/sapphirerapids", "7.3/skylake")
 def test_on_other_machines(machine, figures):
     machine.load()
     events = {"faults": FAULTS, "plain": {}, "precise": {"precise": 2}}

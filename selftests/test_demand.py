@@ -30,7 +30,6 @@ def under(machine, event, all_cpus=False):
 
 
 @pytest.mark.model
-@pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 def test_nobody_asking_costs_nothing(machine):
     def costs():
         return {"no event": cost(machine),
@@ -51,7 +50,8 @@ def test_nobody_asking_costs_nothing(machine):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("tool", ["record", "record -a", "stat"])
+@pytest.mark.parametrize("tool", ["record", "record -a",
+                                  pytest.param("stat", marks=pytest.mark.matrix)])
 def test_perf_without_user_stacks_touches_no_register(machine, tool):
     machine.load()
     options = tool.removeprefix("record") + " -g -e cycles:k -c 1000003"

@@ -22,7 +22,6 @@ def two_programs(machine):
             for home, side in zip(HOMES, ("left", "right"))]
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
 def test_no_address_of_another_task(machine):
     machine.load()
     script = machine.new_file("script")
@@ -49,7 +48,6 @@ def test_a_rival_finds_none_of_our_records(machine):
                 if address in HOMES[1]]
 
 
-@BOTH_KINDS
 def test_no_kernel_address_after_a_rival_s(machine, figures):
     machine.load()
     left, right = two_programs(machine)

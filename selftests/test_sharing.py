@@ -59,8 +59,9 @@ def test_perf_record_b_gets_the_same_records(machine):
         assert_same_records(stock, perf.record(machine, options, job), code)
 
 
-@BOTH_KINDS
-@pytest.mark.parametrize("all_cpus", [False, True], ids=["per-task", "system-wide"])
+@pytest.mark.parametrize("all_cpus", [
+    pytest.param(False, id="per-task", marks=pytest.mark.on("6.12/sapphirerapids")),
+    pytest.param(True, id="system-wide")])
 def test_filtered_and_precise_branches_are_the_same(machine, all_cpus):
     machine.load()
     job, code = calls(machine)
@@ -88,8 +89,8 @@ def test_branch_sampling_older_than_the_module(machine, figures):
     figures("afterwards", judge.against_graph(after.samples, WORK)).require(complete=99)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
-@pytest.mark.parametrize("frame_pointers", [False, True], ids=["without", "with-frame-pointers"])
+@pytest.mark.parametrize("frame_pointers", [pytest.param(False, id="without", marks=BOTH_KINDS),
+                                            pytest.param(True, id="with-frame-pointers")])
 def test_falls_back_while_held_and_resumes(machine, figures, frame_pointers):
     machine.load()
     rival = sampler.command_line(machine, "/dev/null", "sh -c 'echo $$ >pid; exec sleep infinity'",

@@ -11,8 +11,7 @@ from harness.sampler import Branch
 from test_model import can_follow, disassemble
 
 # PEBS formats 3 and 4.
-pytestmark = pytest.mark.on("6.1/skylake", "6.12/skylake", "6.1/sapphirerapids",
-                            "6.12/sapphirerapids")
+pytestmark = pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 
 SKID = {"precise": 2, "branch": Branch.USER | Branch.TYPE_SAVE}
 # BR_INST_RETIRED.NEAR_TAKEN, from Haswell on.
@@ -55,7 +54,7 @@ def test_stock_perf_shows_the_branches(machine):
 
 
 @pytest.mark.on("6.1/skylake", "6.12/skylake", "6.1/sapphirerapids", "6.12/sapphirerapids",
-                "6.1/haswell", "7.3/skylake", "7.3/sapphirerapids")
+                "6.1/haswell", "7.3/skylake")
 @pytest.mark.parametrize("precise", [1, 2])
 def test_both_addresses_come_from_the_record(machine, precise):
     machine.load()

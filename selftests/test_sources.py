@@ -9,7 +9,6 @@ from harness.scenes import tracepoint
 from test_model import disassemble
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake")
 def test_every_source(machine, figures):
     machine.load()
     sources.check_all(sources.record_all(machine, "-g"), figures)
@@ -41,7 +40,7 @@ def test_10000_uprobe_hits(machine, figures, offset, kind):
     hit(machine, figures, 10_000, offset, kind)
 
 
-@pytest.mark.on("7.3/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.1/skylake", "7.3/skylake", "6.12/sapphirerapids")
 def test_uprobes_elsewhere(machine, figures):
     machine.load()
     for offset, kind in PROBES.args[1]:

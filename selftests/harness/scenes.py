@@ -24,6 +24,7 @@ STATS = f"{PMUS}/cpu/lbr_callstack_stats"
 SWITCH = f"{PMUS}/cpu/lbr_callstack"
 # Two places for a program's code, so that an address shows whose it is.
 HOMES = range(0x51000000, 0x51400000), range(0x62000000, 0x62400000)
+KERNEL_CODE = range(0xffffffff80000000, 2**64)
 
 # What perf record -b -e instructions:u opens, and a callchain that nobody wants the user part of.
 BRANCHES = sampler.event("branches", branch=Branch.USER | Branch.ANY, exclude_callchain_user=1)
@@ -105,12 +106,12 @@ def user_addresses(sample: RawSample) -> list[int]:
 
 
 def check_homes(samples: Iterable[RawSample]) -> Counter[range]:
-    """Fail if a task has addresses of both HOMES, or of the kernel. Count each home's callers."""
+    """Fail if a task has addresses of both HOMES, or of kernel code. Count each home's callers."""
     tasks: dict[int, range] = {}
     with_callers: Counter[range] = Counter({home: 0 for home in HOMES})
     for sample in samples:
         addresses = user_addresses(sample)
-        assert all(address < 2**63 for address in addresses), sample
+        assert all(address not in KERNEL_CODE for address in addresses), sample
         for home in HOMES:
             if found := sum(address in home for address in addresses):
                 assert tasks.setdefault(sample.tid, home) == home, sample

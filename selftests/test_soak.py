@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Everything at once, on the kernel with KASAN, lockdep and kmemleak.
+
+The seed chooses what each actor does. How the actors interleave is up to the host.
+"""
+
+import os
+import random
+import re
+from collections import Counter
+
+import pytest
+
+from harness import sampler, scenes
+from harness.recording import Recording
+from harness.sampler import Branch
+from harness.scenes import BRANCHES, HOMES, SWITCH, linked_at, tracepoint
+
+pytestmark = [pytest.mark.model, pytest.mark.kernels("debug")]
+
+SEED = int(os.environ.get("SOAK_SEED", 1))
+CPU1 = "/sys/devices/system/cpu/cpu1/online"
+# With a fair share of a CPU, one load would take minutes.
+FIRST = "nice -n -10"
+KMEMLEAK = "/sys/kernel/debug/kmemleak"
+LBR = {"branch": Branch.CALL_GRAPH_LBR}
+CLOCK = {"type": 1, "config": 0, "period": 5_000_000}
+
+CHAINS = [sampler.event(), sampler.event(precise=2), sampler.event(**CLOCK),
+          tracepoint("sched/sched_switch"), sampler.event(period=1_000_003, exclude_kernel=0)]
+# While one of these is open, rmmod is refused.
+SERVED = [sampler.event(**LBR), sampler.event(**CLOCK, **LBR),
+          sampler.event(precise=2, branch=Branch.USER | Branch.TYPE_SAVE)]
+
+
+def forever(steps):
+    """An actor that repeats `steps` until the file "stop" appears."""
+    body = "".join(f"[ ! -e stop ] || exit 0\n{step}\n" for step in steps)
+    return f"while :; do\n{body}done"
+
+
+def pause(rng, longest):
+    return f"sleep {rng.uniform(0, longest):.2f}"
+
+
+def recorder(machine, rng, name, events, storms, longest_pause):
+    return "n=0\n" + forever(
+        sampler.command_line(machine, f"{name}-$((n += 1)).data", f"{rng.choice(storms)} 3", event,
+                             all_cpus=rng.random() < 0.3) + f"; {pause(rng, longest_pause)}"
+        for event in rng.choices(events, k=50))
+
+
+def actors(machine, rng):
+    storms = [machine.program("storm", *linked_at(home)) for home in HOMES]
+    return {
+        "chains": recorder(machine, rng, "chains", CHAINS, storms[:1], 0.2),
+        "mixed": recorder(machine, rng, "mixed", CHAINS + SERVED, storms[1:], 1),
+        "branches": recorder(machine, rng, "branches", [BRANCHES], storms, 4),
+        "storm": forever(f"{rng.choice(storms)} 6; {pause(rng, 2)}" for _ in range(50)),
+        # The switch is there only while the module is.
+        "switch": forever(f"{{ echo 0 >{SWITCH} && echo 1 >{SWITCH} && echo done; }} 2>/dev/null; "
+                          f"{pause(rng, 3)}" for _ in range(50)),
+        "hotplug": forever(f"echo 0 >{CPU1} && {pause(rng, 0.5)} && echo 1 >{CPU1} && echo done; "
+                           f"{pause(rng, 8)}" for _ in range(50)),
+    }
+
+
+def soak(machine, cycles, chains):
+    """Load the module `cycles` times, each until it has built `chains` chains from the LBR."""
+    rng = random.Random(SEED)
+    machine.run(f"echo scan=off >{KMEMLEAK}")
+    scripts = actors(machine, rng)
+    jobs = {}
+    for _ in range(cycles):
+        machine.run(f"{FIRST} insmod {machine.module} idle_seconds=1", timeout=900)
+        jobs = jobs or {name: machine.start(script) for name, script in scripts.items()}
+        machine.run(f"{scenes.until_stat('chains_lbr', f'-ge {chains}')}; {pause(rng, 4)}\n"
+                    + scenes.until(f"{FIRST} rmmod lbr_callstack 2>/dev/null"), timeout=900)
+    (machine.directory / "stop").touch()
+    results = {name: job.wait() for name, job in jobs.items()}
+
+    # An object must be five seconds old, and unchanged between two scans.
+    leaks = machine.run(f"sleep 5 && echo scan >{KMEMLEAK} && echo scan >{KMEMLEAK} && "
+                        f"cat {KMEMLEAK}", timeout=900).stdout
+    assert leaks == ""
+    assert machine.run("grep -w debug_locks: /proc/lockdep_stats").stdout.split()[-1] == "1"
+
+    # Only the module gives a software event a branch stack.
+    for name, result in results.items():
+        expected = r"sampler: event fp on CPU \d: Operation not supported\n" * (name == "mixed")
+        assert re.sub(expected, "", result.stderr) == "", name
+    done = {name: results[name].stdout.count("done") for name in ("switch", "hotplug")}
+    callers = Counter()
+    for file in machine.directory.glob("*.data"):
+        if file.stat().st_size:
+            kind = file.name.partition("-")[0]
+            done[kind] = done.get(kind, 0) + 1
+            callers[kind] += scenes.check_homes(Recording(file).raw).total()
+    assert len(done) == 5 and min(done.values()) > 0 and callers["branches"] > 0, (done, callers)
+    assert callers["chains"] + callers["mixed"] > 0
+    return f"{cycles} loads, seed {SEED}: {done}; samples with callers or branches: {dict(callers)}"
+
+
+@pytest.mark.parametrize("cycles, chains",
+                         [(2, 100), pytest.param(100, 1, marks=pytest.mark.matrix)],
+                         ids=["short", "long"])
+def test_soak(pool, pair, tmp_path, record_property, cycles, chains):
+    with scenes.own_machine(pool, pair, tmp_path, append=["kmemleak=on"]) as (machine, _):
+        record_property("figure", f"soak: {soak(machine, cycles, chains)}")
