@@ -87,6 +87,27 @@ void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_r
 		lbr_wrmsr(base + ring_slot(ring, n), 0);
 }
 
+/* Adds an entry as a call would, so that the others keep their targets. */
+void lbrcs_entries_push(u64 from)
+{
+	const unsigned int depth = lbrcs_layout.depth;
+	u64 to = 0, older_from, older_to;
+	unsigned int n;
+
+	if (!lbrcs_layout.architectural) {
+		n = (read_tos() + 1) % depth;
+		lbr_wrmsr(lbrcs_layout.from + n, from);
+		lbr_wrmsr(MSR_LBR_TOS, n);
+		return;
+	}
+	for (n = 0; n < depth && from; n++, from = older_from, to = older_to) {
+		older_from = lbr_rdmsr(lbrcs_layout.from + n);
+		older_to = lbr_rdmsr(lbrcs_layout.to + n);
+		lbr_wrmsr(lbrcs_layout.from + n, from);
+		lbr_wrmsr(lbrcs_layout.to + n, to);
+	}
+}
+
 /* Clears FROM, TO and INFO: outside call-stack mode the driver reads past a zero FROM. */
 void lbrcs_entries_wipe(void)
 {

@@ -16,6 +16,7 @@ struct lbr_image {
 void lbrcs_entries_read(struct lbrcs_records *records);
 u64 lbrcs_entries_target(unsigned int index);
 void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_records *new);
+void lbrcs_entries_push(u64 from);
 void lbrcs_entries_wipe(void);
 void lbrcs_entries_read_image(struct lbr_image *image);
 void lbrcs_entries_write_image(const struct lbr_image *image);

@@ -279,6 +279,18 @@ void lbrcs_lbr_rewrite(const struct lbrcs_records *records)
 }
 
 /**
+ * lbrcs_lbr_push() - add a record to an LBR that is recording
+ * @from: its value, as in &lbrcs_records.from
+ *
+ * Context: IRQs off, not NMI, and not between a save and a restore.
+ */
+void lbrcs_lbr_push(u64 from)
+{
+	lockdep_assert_irqs_disabled();
+	lbrcs_entries_push(from);
+}
+
+/**
  * lbrcs_lbr_restore() - record on top of the given calls, if the LBR can be had
  * @records: what it shall hold
  *

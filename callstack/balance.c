@@ -17,14 +17,6 @@
 
 #define OP_CALL		0xe8
 
-static void push(struct lbrcs_records *records, u64 from)
-{
-	records->nr = min(records->nr + 1, lbrcs_lbr_depth());
-	memmove(&records->from[1], &records->from[0], (records->nr - 1) * sizeof(from));
-	records->from[0] = from;
-	records->top++;
-}
-
 static enum lbrcs_marker frame_kind(const struct k_sigaction *action)
 {
 	if (action->sa.sa_flags & SA_X32_ABI)
@@ -41,7 +33,7 @@ static LBRCS_HANDLER(on_signal)
 	const int failed = lbrcs_arg(fregs, 0);
 
 	if (!failed)
-		lbrcs_cpu_edit(push, lbrcs_marker(frame_kind(&signal->ka), current_pt_regs()->sp));
+		lbrcs_cpu_push(lbrcs_marker(frame_kind(&signal->ka), current_pt_regs()->sp));
 }
 
 #ifdef CONFIG_UPROBES
@@ -58,7 +50,7 @@ static LBRCS_HANDLER(on_uprobe_emulate)
 		(*insn == 0x48 && user_64bit_mode(current_pt_regs()))))
 		insn++;
 	if (*insn == OP_CALL)
-		lbrcs_cpu_edit(push, regs->ip);
+		lbrcs_cpu_push(regs->ip);
 }
 
 static void move_stepped_call(struct lbrcs_records *records, u64 home)
@@ -77,7 +69,7 @@ static LBRCS_HANDLER(on_uprobe_stepped)
 static LBRCS_HANDLER(on_uretprobe)
 {
 	if (current->utask && current->utask->return_instances && !compat_has_shadow_stack())
-		lbrcs_cpu_edit(push, lbrcs_marker(LBRCS_PADDING, 0));
+		lbrcs_cpu_push(lbrcs_marker(LBRCS_PADDING, 0));
 }
 #endif
 

@@ -293,6 +293,21 @@ u64 lbrcs_cpu_target(unsigned int index)
 	return target;
 }
 
+/* Adds a record to the current task's calls, if it is armed. As for lbrcs_cpu_edit(). */
+void lbrcs_cpu_push(u64 from)
+{
+	struct lbrcs_cpu *cpu;
+	unsigned long flags;
+
+	/* On its way to user mode, an armed task is live unless its calls are dropped. */
+	local_irq_save(flags);
+	cpu = begin();
+	if (cpu->live)
+		lbrcs_lbr_push(from);
+	end(cpu);
+	local_irq_restore(flags);
+}
+
 /**
  * lbrcs_cpu_edit() - change the current task's calls, if it is armed
  * @edit: does it. An NMI may see its work half done, which misleads one chain

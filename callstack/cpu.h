@@ -28,6 +28,7 @@ enum lbrcs_rival lbrcs_cpus_rival(void);
 void lbrcs_cpu_switch(struct task_struct *next);
 enum lbrcs_calls lbrcs_cpu_calls(struct lbrcs_records *records, struct lbrcs_task **armed);
 u64 lbrcs_cpu_target(unsigned int index);
+void lbrcs_cpu_push(u64 from);
 void lbrcs_cpu_edit(void (*edit)(struct lbrcs_records *records, u64 value), u64 value);
 bool lbrcs_cpu_repair(const struct lbrcs_records *seen, u32 stale);
 

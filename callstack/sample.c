@@ -210,7 +210,7 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	scratch->sample.outdated = request->moment == LBRCS_IN_ENTRY_CODE;
 	scratch->sample.careful = wary;
 	pagefault_disable();
-	if (!allow_for_uprobes(scratch))
+	if (!allow_for_uprobes(scratch) || request->moment == LBRCS_IN_SYSCALL_ENTRY)
 		chain->max = 1;
 	lbrcs_chain_build(&scratch->walk, &scratch->sample, chain);
 	pagefault_enable();

@@ -15,6 +15,7 @@
 enum lbrcs_moment {
 	LBRCS_IN_KERNEL,	/* or unknown. A system call may be changing them. */
 	LBRCS_IN_ENTRY_CODE,	/* they may still be those of the last entry to the kernel */
+	LBRCS_IN_SYSCALL_ENTRY,	/* the stack pointer is new, but the IP is still the old one */
 	LBRCS_IN_USER,
 };
 
@@ -35,11 +36,17 @@ struct lbrcs_request {
 /* @regs are the event's. Context: Any. */
 static inline enum lbrcs_moment lbrcs_moment_of(struct pt_regs *regs)
 {
+	const struct pt_regs *saved = current_pt_regs();
+
 	if (user_mode(regs))
 		return LBRCS_IN_USER;
+	if (!in_nmi())
+		return LBRCS_IN_KERNEL;
+	if (regs->sp > (unsigned long)&saved->ip && regs->sp <= (unsigned long)&saved->sp)
+		return LBRCS_IN_SYSCALL_ENTRY;
 	/* Still on the user's stack or the entry stack, or in the midst of saving registers. */
-	if (in_nmi() && ((long)regs->sp >= 0 || regs->sp >= CPU_ENTRY_AREA_BASE ||
-			 regs->sp - 1 - (unsigned long)current_pt_regs() < sizeof(*regs)))
+	if ((long)regs->sp >= 0 || regs->sp >= CPU_ENTRY_AREA_BASE ||
+	    regs->sp - 1 - (unsigned long)saved < sizeof(*saved))
 		return LBRCS_IN_ENTRY_CODE;
 	return LBRCS_IN_KERNEL;
 }

@@ -55,6 +55,7 @@ void lbrcs_lbr_rewrite(const struct lbrcs_records *records);
 
 /* IRQs off, not NMI. */
 bool lbrcs_lbr_save(struct lbrcs_records *records);
+void lbrcs_lbr_push(u64 from);
 bool lbrcs_lbr_restore(const struct lbrcs_records *records);
 bool lbrcs_lbr_resume(void);
 void lbrcs_lbr_stop(bool idle);

@@ -252,6 +252,23 @@ SCENARIO(shallow_task_hides_a_deep_one)
 	CHECK(used == calls.nr);
 }
 
+SCENARIO(push_keeps_the_targets_and_drops_the_oldest)
+{
+	struct lbrcs_records seen;
+	unsigned int n;
+
+	lbrcs_lbr_restore(&calls);
+	registers.value[lbrcs_layout.to] = 0x401234;
+	lbrcs_lbr_push(0x700000);
+	CHECK(lbrcs_lbr_peek(&seen) && seen.nr == calls.nr + 1 && seen.from[0] == 0x700000);
+	CHECK(!memcmp(&seen.from[1], calls.from, calls.nr * sizeof(u64)));
+	CHECK(lbrcs_lbr_target(1) == 0x401234);
+
+	for (n = 1; n < lbrcs_layout.depth; n++)
+		lbrcs_lbr_push(0x700000 + n);
+	CHECK(lbrcs_lbr_peek(&seen) && seen.nr == n && seen.from[n - 1] == 0x700000);
+}
+
 SCENARIO(flag_bits_are_not_address_bits)
 {
 	lbrcs_lbr_restore(&calls);
@@ -271,6 +288,7 @@ static struct kunit_case owner_cases[] = {
 	KUNIT_CASE_PARAM(unnoticed_stop_drops_the_calls, layouts_gen_params),
 	KUNIT_CASE_PARAM(writes_are_skipped_only_until_idle, layouts_gen_params),
 	KUNIT_CASE_PARAM(shallow_task_hides_a_deep_one, layouts_gen_params),
+	KUNIT_CASE_PARAM(push_keeps_the_targets_and_drops_the_oldest, layouts_gen_params),
 	KUNIT_CASE_PARAM(flag_bits_are_not_address_bits, layouts_gen_params),
 	{}
 };

@@ -140,7 +140,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
 	if (!lbrcs_link_plausible(w, link))
 		return looks_pushed(w, link) && in_run(w, link);
 	if (link->site == SITE_EXIT)
-		return w->at.fp_run || !link->next;
+		return w->at.fp_run || !link->next || skips_nothing(w, link);
 	if (w->at.fp_run >= RUN && (!callee_of(w, &link->call) || owner_of(w, link)))
 		return true;
 	return is_own(w, link) || in_run(w, link);
@@ -245,7 +245,8 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	if (leave_epilogue(w))
 		return true;
 	/* Against a record that is in doubt, nothing less than a run of links will do. */
-	if (link && (contested ? lbrcs_link_sound(w, link) && in_run(w, link) :
+	if (link && (contested ? lbrcs_link_sound(w, link) &&
+				 (link->site == SITE_EXIT || in_run(w, link)) :
 				 is_good_enough(w, link)))
 		return lbrcs_link_follow(w, link);
 

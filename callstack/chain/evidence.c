@@ -66,7 +66,10 @@ static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
 	struct call call;
 
 	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
-		if (lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call) == SITE_EXIT)
+		enum site site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
+
+		/* No fiber may have ended yet, and that code not be mapped. */
+		if (site == SITE_EXIT || (site == SITE_UNREADABLE && !((slot + w->word) % 16)))
 			return true;
 	}
 	return false;
@@ -107,10 +110,11 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
-	const int floor = (w->budget + RESERVE) / 2;
+	const int withheld = max(w->budget - RESERVE, 0) / 2;
 	struct call call;
 	unsigned int n;
 
+	w->budget -= withheld;
 	w->nr_entries = 0;
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
 		if (w->calls[n].span &&
@@ -118,14 +122,14 @@ static void survey(struct lbrcs_walk *w)
 			add_entry(w, record_entry(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */
-	while (w->budget > floor && w->nr_entries < MAX_ENTRIES &&
-	       next_local_return(w, &slot, end, inside(w), &call))
+	while (w->nr_entries < MAX_ENTRIES && next_local_return(w, &slot, end, inside(w), &call))
 		add_entry(w, callee_of(w, &call));
 	slot = w->at.sp;
-	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) && w->budget > floor &&
+	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) &&
 	       w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, w->sample->code[0], &call))
 		add_entry(w, callee_of(w, &call));
+	w->budget += withheld;
 	w->holes = holes;
 }
 
