@@ -30,7 +30,8 @@ MACHINE = f"""
     grep -E '^(vendor_id|cpu family|model|stepping|microcode)' /proc/cpuinfo | sort | uniq -c
     grep -owE 'hypervisor|arch_lbr|pebs|bts|intel_pt|hybrid_cpu|user_shstk' /proc/cpuinfo | sort -u
     grep -H '' {PMUS}/cpu*/caps/* /proc/sys/kernel/perf_* /proc/sys/kernel/nmi_watchdog
-    git -c safe.directory="$PWD" describe --always --dirty; modinfo ./{MODULE.name} | grep version
+    [ ! -e .git ] || git -c safe.directory="$PWD" describe --always --dirty
+    modinfo ./{MODULE.name} | grep version
 """
 KERNEL_LOG = "dmesg | grep -E 'lbr_callstack|Performance Events|perf:' | tail -n 100"
 

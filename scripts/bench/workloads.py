@@ -72,7 +72,7 @@ def _sample_sizes(data: bytes) -> Iterator[int]:
 
 
 def _samples(machine: Machine, plan: Plan, mode: str, depth: int) -> Figures:
-    # Chains reach a thread's root only once the helper has answered.
+    # Chains deeper than the LBR reach the root only once the helper has answered.
     settled = f"{machine.switch_path}_stats/end_root" if mode == HELPER else ""
     [figures] = _run(machine, mode, plan.period,
                      [f"{plan.meter} sample {depth} {plan.period} {plan.samples} {settled}"])
