@@ -109,6 +109,9 @@ _HOOKS = {
         _before("Compute SEG:REG", code='#include "target/i386/pmu/translate.h"'),
         _before("void i386_tr_tb_start(", _END, code="gen_pmu_block_start();"),
         _before("void i386_tr_tb_stop(", _END, code="gen_pmu_block_end(dc);"),
+        # A fault of QEMU's own: these instructions' helpers compute the flags from an outdated
+        # state. The junk reaches EFLAGS if the CPU then stops, as the model has it do often.
+        _before("/* CMPXCHG8, CMPXCHG16", "mod == 3", code="gen_update_cc_op(s);"),
         _before("void gen_repz(", "gen_jmp_rel_c", code="gen_pmu_repeat();"),
         _before("void gen_repz2(", "gen_jmp_rel_c", code="gen_pmu_repeat();"),
         _before("/* call Ev", "gen_op_jmp_v", code="gen_pmu_branch(s, PMU_INDIRECT_CALL, s->T0);"),
