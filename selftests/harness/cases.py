@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -195,8 +196,10 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("nested signals on alternate stacks", "flow_signals", "signal_alternate",
              _signals("signal_alternate", True), complete=95),
         Case("signals from a timer", "flow_signals", "signal_timer", _timer(), complete=95),
+        # One sample in seven skids into a system call whose registers are half saved, where the
+        # IP alone is all that is safe.
         Case("entering and leaving a handler", "flow_signals", "signal_edges", _edges(),
-             complete=95, rounds=5000, event={"period": 307}),
+             complete=75, rounds=5000, event={"period": 307}),
         STORM,
     ],
     "tasks": [
@@ -326,12 +329,17 @@ def _named(frame: Frame) -> Frame:
     return dataclasses.replace(frame, symbol=name)
 
 
-def with_true_leaves(samples: Iterable[Sample]) -> list[Sample]:
-    """For the LBR, perf shows a call's target as the leaf. Put the sampled function there."""
-    samples = list(samples)
-    leaves = {sample.ip: sample.frames[:1] for sample in samples if sample.event == "fp"}
-    return [dataclasses.replace(sample, frames=leaves.get(sample.ip, ()) + sample.frames[1:])
-            if sample.event == "lbr" else sample for sample in samples]
+def _with_true_leaves(samples: Sequence[Sample]) -> Iterator[Sample]:
+    """For the LBR, perf shows a call's target as the leaf. Put the twin's leaf there."""
+    # An address in the kernel, where a sample may skid to, goes with many leaves.
+    leaves: dict[tuple[int, int], deque[Frame]] = defaultdict(deque)
+    for sample in samples:
+        if sample.event == "fp":
+            leaves[sample.tid, sample.ip] += sample.frames[:1]
+    for sample in samples:
+        twins = leaves[sample.tid, sample.ip]
+        yield (dataclasses.replace(sample, frames=(twins.popleft(), *sample.frames[1:]))
+               if sample.event == "lbr" and twins else sample)
 
 
 def capture(machine: Machine, command: str, events: Sequence[str], environment: str = "",
@@ -361,7 +369,7 @@ def record(machine: Machine, case: Case, stock_lbr: bool = False) -> list[Sample
         recording = capture(machine, command, events, case.environment, TIMEOUT + case.rounds / 500)
 
     samples = [dataclasses.replace(sample, frames=tuple(map(_named, sample.frames)))
-               for sample in with_true_leaves(recording.samples)]
+               for sample in _with_true_leaves(recording.samples)]
     leaves = {true[0] for true in case.stacks}
 
     def starting(sample: Sample) -> bool:
