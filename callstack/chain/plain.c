@@ -119,7 +119,12 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 			if (!half)
 				break;
 			slot = w->window_base + 4 * (half - window);
-			saved = slot > sp ? lbrcs_walk_word(w, slot - 8) : bp;
+			if (slot == sp)
+				saved = bp;
+			else if (half > window)
+				saved = *(const u64 *)(half - 2);
+			else
+				saved = lbrcs_walk_word(w, slot - 8);
 		}
 		if (unlikely(slot >= stack_end))
 			break;
