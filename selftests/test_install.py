@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Each way of installing, from a clone and through to a profile.
 
-All of it happens in a guest, whose changes to files are lost when it ends.
+Installing happens in a guest, whose changes to files are lost when it ends. Compiling the module
+there takes about a minute a file, so the host compiles the same sources first.
 """
 
 import re
@@ -10,25 +11,26 @@ import pytest
 
 from harness import judge, lbrctl, perf, rules, sampler
 from harness.recording import Recording
-from testbed import TOP, apt
+from testbed import TOP, apt, kernels
 from testbed.process import run
 
 pytestmark = pytest.mark.model
 
-COMPILING = 3600  # seconds, for an emulated compiler
+INSTALLING = 900  # seconds
 MAKE = ("env", "-u", "MAKEFLAGS", "make")
 
 
 @pytest.fixture
-def url(tmp_path):
-    """A repository with the tree as it is now, committed or not."""
+def clone(tmp_path):
+    """A clone of a repository with the tree as it is now, committed or not."""
     repository = tmp_path / "repository"
     run("git", "init", "--bare", repository)
     git = ("git", f"--git-dir={repository}", f"--work-tree={TOP}",
            "-c", "user.name=test", "-c", "user.email=test@example.com")
     run(*git, "add", "--all", cwd=TOP)
     run(*git, "commit", "--message=test", cwd=TOP)
-    return f"file://{repository}"
+    run("git", "clone", f"file://{repository}", tmp_path / "clone")
+    return tmp_path / "clone"
 
 
 @pytest.fixture
@@ -40,10 +42,13 @@ def guest(machine):
     return machine
 
 
-def in_clone(machine, url, command):
-    clone = "/tmp/install/clone"
-    return machine.run(f"[ -e {clone} ] || git clone --quiet {url} {clone}; cd {clone} && {command}",
-                       timeout=COMPILING)
+def compile_for_dkms(machine, root):
+    """Compile the sources under `root` as DKMS would, and have the guest's DKMS take the result."""
+    [sources] = root.glob("usr/src/*")
+    kernel, override = kernels.get(machine.kernel), "/etc/dkms/lbr-callstack.conf"
+    kernel.make(sources, f"KERNELRELEASE={kernel.release}")
+    machine.run(f"echo 'MAKE[0]=\"cp {sources}/lbr_callstack.ko .; true\"' >{override}")
+    machine.defer(f"rm {override}")
 
 
 def require_profile(machine, folder):
@@ -63,24 +68,28 @@ def require_gone(machine):
 @pytest.mark.matrix
 @pytest.mark.kernels("6.12")
 @pytest.mark.cpus("skylake")
-def test_make_install(guest, url):
-    in_clone(guest, url, "make -j2 && make install")
+def test_make_install(guest, clone):
+    run(*MAKE, kernels.JOBS, f"KDIR={kernels.get(guest.kernel).headers}", cwd=clone, merge=True)
+    guest.run("cd clone && make && make install", timeout=INSTALLING)
     require_profile(guest, "updates")
     guest.unload()
-    in_clone(guest, url, "make uninstall")
+    guest.run("make -C clone uninstall")
     require_gone(guest)
-    assert in_clone(guest, url, "make -s clean && git status --short --ignored").stdout == ""
+    run(*MAKE, "clean", cwd=clone)
+    assert run("git", "status", "--short", "--ignored", cwd=clone) == ""
 
 
 @pytest.mark.matrix
 @pytest.mark.kernels("6.1")
 @pytest.mark.cpus("skylake")
-def test_dkms(guest, url):
-    in_clone(guest, url, "make dkms-install")
+def test_dkms(guest, clone):
+    run(*MAKE, "dkms-source", f"DESTDIR={guest.directory}/staged", cwd=clone)
+    compile_for_dkms(guest, guest.directory / "staged")
+    guest.run(f"make -C {clone} dkms-install", timeout=INSTALLING)
     assert "installed" in guest.run("dkms status lbr-callstack").stdout
     require_profile(guest, "updates/dkms")
     guest.unload()
-    in_clone(guest, url, "make dkms-uninstall")
+    guest.run(f"make -C {clone} dkms-uninstall")
     require_gone(guest)
 
 
@@ -91,12 +100,11 @@ def host_packages():
 
 
 @pytest.fixture
-def packages(url, tmp_path):
+def packages(clone):
     """The results of `make deb`: the module's, and the tool's."""
-    run("git", "clone", url, tmp_path / "clone")
-    run(*MAKE, "deb", cwd=tmp_path / "clone", merge=True)
-    assert run("git", "status", "--short", cwd=tmp_path / "clone") == ""
-    module, tool = sorted((tmp_path / "clone").glob("*.deb"))
+    run(*MAKE, "deb", cwd=clone, merge=True)
+    assert run("git", "status", "--short", cwd=clone) == ""
+    module, tool = sorted(clone.glob("*.deb"))
     return module, tool
 
 
@@ -115,7 +123,9 @@ def test_contents_of_the_packages(packages, tmp_path):
 @pytest.mark.kernels("6.1")
 @pytest.mark.cpus("skylake")
 def test_packages(guest, packages):
-    guest.run("dpkg --install {} {}".format(*packages), timeout=COMPILING)
+    run("dpkg-deb", "--extract", packages[0], guest.directory / "unpacked")
+    compile_for_dkms(guest, guest.directory / "unpacked")
+    guest.run("dpkg --install {} {}".format(*packages), timeout=INSTALLING)
     require_profile(guest, "updates/dkms")
     assert "is working" in guest.run("lbrctl status").stdout
     helper = guest.start("exec lbrctl serve")
@@ -124,7 +134,7 @@ def test_packages(guest, packages):
     rules.require_complete(rules.record(guest, steps), "packaged")
     lbrctl.stop(helper)
     guest.unload()
-    guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=COMPILING)
+    guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
     require_gone(guest)
 
 
@@ -154,7 +164,7 @@ def test_systemd_unit(machine):
     for name in ("sysinit", "basic"):
         (staged / f"{units[1:]}/{name}.target").write_text("[Unit]\nDefaultDependencies=no\n")
     machine.load()
-    manager = machine.start(f"""exec unshare --mount --pid --cgroup --kill-child --mount-proc sh -ec '
+    manager = machine.start(f"""exec unshare --pid --cgroup --kill-child --mount-proc sh -ec '
         mount -t tmpfs tmpfs /run
         cp -r {staged}{prefix} /run
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
