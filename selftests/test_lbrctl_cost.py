@@ -7,19 +7,10 @@ from signal import SIGSTOP
 import pytest
 
 from harness import jobs, lbrctl, sampler
+from testbed import apt
 
-# Cost counters of the PMU model, summed over the CPUs.
-INTERRUPTS, NMI_INSTRUCTIONS = 0x104, 0x107
 INSTRUCTIONS = 280_000_000
 MAX_MEMORY_KB = 32 * 1024
-
-
-def instructions_per_sample(machine, command):
-    program = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
-    probe = f"modprobe msr && {program} 0 cost {INTERRUPTS} cost {NMI_INSTRUCTIONS}"
-    record = sampler.command_line(machine, "/dev/null", command)
-    counts = list(map(int, machine.run(f"{probe} && {record} >&2 && {probe}").stdout.split()))
-    return (counts[3] - counts[1]) // (counts[2] - counts[0])
 
 
 @pytest.mark.matrix
@@ -27,15 +18,14 @@ def instructions_per_sample(machine, command):
 @pytest.mark.cpus("skylake")
 @pytest.mark.parametrize("name", ["python3", "cc1plus"])
 def test_cost(machine, record_property, name):
+    apt.install("linux-perf")
     command = jobs.command(name, machine.directory, INSTRUCTIONS)
     machine.load()
-    alone = instructions_per_sample(machine, command)
-
     helper = lbrctl.serve(machine)
     counting = machine.start(f"exec perf stat -x, -e instructions,task-clock -p {helper.pid} -- "
                              "sh -c 'echo counting; until [ -e done ]; do sleep 1; done'")
     counting.wait_for_output("counting")
-    served = instructions_per_sample(machine, command)
+    machine.run(sampler.command_line(machine, "/dev/null", command))
     helper.signal(SIGSTOP)
     memory = machine.run(f"for pid in $(pgrep --pgroup {helper.pid}); do "
                          "cat /proc/$pid/smaps_rollup; done; touch done").stdout
@@ -48,6 +38,5 @@ def test_cost(machine, record_property, name):
     record_property("figure", (
         f"{name}: {stats['rules_misses']} misses, {stats['rules_pages']} pages; the helper ran "
         f"{instructions / 1e6:.0f} million instructions in {milliseconds / 1000:.1f} s, and holds "
-        f"{private} KiB and {files} KiB of mapped files; a sample takes {served} kernel "
-        f"instructions with it and {alone} without"))
+        f"{private} KiB and {files} KiB of mapped files"))
     assert stats["rules_pages"] > 0 and 0 < private < MAX_MEMORY_KB

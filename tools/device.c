@@ -45,7 +45,7 @@ void device_init(void)
 	outgoing = child_hidden_memory(MAX_PAGE_RULES * sizeof(*outgoing));
 }
 
-/* Makes an ioctl, and returns its errno or 0. */
+/* Makes an ioctl, and returns 0 or a negative errno. */
 static int call(unsigned long command, void *argument)
 {
 	static __u64 quiet_until;
@@ -53,11 +53,11 @@ static int call(unsigned long command, void *argument)
 	if (!ioctl(device, command, argument))
 		return 0;
 	if (errno != ENOSPC || clock_ms() < quiet_until)
-		return errno;
+		return -errno;
 	quiet_until = clock_ms() + WARNING_INTERVAL_MS;
 	syslog(LOG_WARNING, "the module has no room for more rules; raise %s",
 	       MODULE_PATH "/parameters/max_rules_kb");
-	return ENOSPC;
+	return -ENOSPC;
 }
 
 bool device_next_miss(struct lbrcs_miss *miss, struct lbrcs_ticket *ticket)
@@ -85,7 +85,7 @@ bool device_answer(const struct lbrcs_ticket *ticket, __u64 page, const struct l
 		outgoing[i].start += page;
 	}
 	/* After any other failure the module asks again, if the page still matters. */
-	return call(LBRCS_IOC_ADD, &answer) != EINVAL;
+	return call(LBRCS_IOC_ADD, &answer) != -EINVAL;
 }
 
 void device_answer_none(const struct lbrcs_ticket *ticket, __u64 page)
