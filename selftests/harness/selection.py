@@ -74,7 +74,7 @@ def arrange(tests: list[pytest.Item]) -> None:
         if test.get_closest_marker("matrix") and not (option.matrix or "matrix" in option.markexpr):
             continue
         pair = _pair(test)
-        if pair is not None:
+        if pair not in (None, HARDWARE):
             if unknown := set(_marked(test, "on")) - set(map(str, candidates(test))):
                 raise pytest.UsageError(f"{test.nodeid}: no such pair: {' '.join(unknown)}")
             if pair not in _wanted(test):
