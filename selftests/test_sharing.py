@@ -177,8 +177,8 @@ def test_survives_single_steps(machine, figures):
 def test_survives_gdb(machine, figures):
     apt.install("gdb")
     machine.load()
-    steps = ["break work_leaf", "run", "delete", "stepi 700", "watch *(long *)$sp", "continue",
-             "continue", "delete", "continue"]
+    steps = ["break work_leaf", "run", "delete", "stepi 700", "watch -l *(long *)$sp",
+             "continue", "continue", "delete", "continue"]
     gdb = shlex.join(["gdb", "-nx", "-batch", *(f"-ex={step}" for step in steps), "--args",
                       str(machine.program("nested", "-static"))])
     samples = sampler.record(machine, f"{gdb} >gdb.txt").select(comm="nested")
