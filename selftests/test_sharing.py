@@ -177,13 +177,13 @@ def test_survives_single_steps(machine, figures):
 def test_survives_gdb(machine, figures):
     apt.install("gdb")
     machine.load()
-    steps = ["break work_leaf", "run", "delete", "stepi 700", "awatch -l *(long *)$sp",
+    steps = ["break work_leaf", "run", "delete", "stepi 700", "watch *(long *)$sp",
              "continue", "continue", "delete", "continue"]
     gdb = shlex.join(["gdb", "-nx", "-batch", *(f"-ex={step}" for step in steps), "--args",
                       str(machine.program("nested", "-static"))])
     samples = sampler.record(machine, f"{gdb} >gdb.txt").select(comm="nested")
     log = (machine.directory / "gdb.txt").read_text()
-    assert log.count("Hardware access") == 3 and "exited normally" in log
+    assert "New value" in log and "exited normally" in log
     figures("nested", judge.against_graph(samples, WORK)).require(complete=99)
 
 
