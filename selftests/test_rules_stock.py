@@ -24,7 +24,7 @@ CLIENT = """
 import socket
 client = socket.socket(socket.AF_UNIX)
 client.connect("/run/rules-test.socket")
-for n in range(70):
+for n in range(200):
     client.send(b"%d\\n" % n)
     client.recv(100)
 """

@@ -2,6 +2,7 @@
 """An emulated machine with two CPUs and no network, which sees the host's files read-only."""
 
 import os
+import re
 import select
 import socket
 import subprocess
@@ -27,6 +28,12 @@ _COMMAND_LINE = (
     # These only cost time here.
     "mitigations=off", "cryptomgr.notests", "nmi_watchdog=0",
 )
+
+
+def _tsc_option() -> str:
+    """The guest's TSC is the host's, and on a busy host it may measure that tenfold wrong."""
+    bogomips = re.findall(r"^bogomips\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)[0]
+    return f"tsc_early_khz={float(bogomips) * 500:.0f}"
 
 
 def _export(tag: str, path: Path, *options: str) -> list[str]:
@@ -58,7 +65,8 @@ class Guest(Runner):
             str(qemu.binary()), *qemu.arguments(cpu), "-smp", "2", "-m", "2G",
             "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
             "-kernel", str(kernel.image), "-initrd", str(initramfs.build(kernel, shared, private)),
-            "-append", " ".join([*_COMMAND_LINE, *append]), "-serial", f"file:{self._console}",
+            "-append", " ".join([*_COMMAND_LINE, _tsc_option(), *append]),
+            "-serial", f"file:{self._console}",
             *_export("host", Path("/"), "readonly=on", "multidevs=remap"),
             *_export("shared", shared), "-device", "virtio-serial-pci", *qemu_arguments]
         if kernel.name == "debug":
