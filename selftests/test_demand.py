@@ -36,17 +36,20 @@ def test_nobody_asking_costs_nothing(machine):
                 **{(name, all_cpus): cost(machine, under(machine, event, all_cpus))
                    for name, event in UNWANTED.items() for all_cpus in (False, True)}}
 
-    stock = costs()
-    machine.load()
-    loaded = costs()
+    # The kernel's own work in a switch lasts until a second after the last task event.
+    with held_open(machine, UNWANTED["counting"]):
+        stock = costs()
+        machine.load()
+        loaded = costs()
+        wanted = cost(machine, under(machine, SILENT, all_cpus=True))
+        afterwards = cost(machine)
+
     assert all(accesses == 0 for accesses, _ in loaded.values()), loaded
     # The scheduler's own work varies by a few instructions.
     assert {case: count for case, (_, count) in loaded.items()} == pytest.approx(
         {case: count for case, (_, count) in stock.items()}, abs=10)
-
-    accesses, instructions = cost(machine, under(machine, SILENT, all_cpus=True))
-    assert accesses > 4000 and instructions > stock["no event"][1] + 50
-    assert cost(machine) == pytest.approx(stock["no event"], abs=10)
+    assert wanted[0] > 4000 and wanted[1] > stock["no event"][1] + 50
+    assert afterwards == pytest.approx(stock["no event"], abs=10)
 
 
 @pytest.mark.model

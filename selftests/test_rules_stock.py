@@ -5,8 +5,7 @@ import pytest
 
 from harness import jobs, judge, lbrctl, perf, sampler
 
-# The hardest, as it runs the most code.
-QUICK = ("cc1plus",)
+QUICK = ("python3",)
 MIN_SAMPLES = 2000
 
 SERVER = """

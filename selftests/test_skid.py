@@ -56,6 +56,7 @@ def test_stock_perf_shows_the_branches(machine):
 @pytest.mark.on("6.1/skylake", "6.12/skylake", "6.1/sapphirerapids", "6.12/sapphirerapids",
                 "6.1/haswell", "7.3/skylake")
 @pytest.mark.parametrize("precise", [1, 2])
+@pytest.mark.model
 def test_both_addresses_come_from_the_record(machine, precise):
     machine.load()
     job, code = workload(machine)
