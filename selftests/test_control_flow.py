@@ -114,6 +114,14 @@ def test_the_helper_completes_longjmp_and_throw_loops(machine, figures):
     check_each(machine, cases.LOOPS, check)
 
 
+def test_rules_make_no_frame_of_a_bad_stack_pointer(machine, figures):
+    [case] = [case for case in cases.GROUPS["hostile"] if case.name == "bad_stack_pointer"]
+    machine.load()
+    lbrctl.serve(machine)
+    assert figures(case.name, cases.verdict(case, cases.record(machine, case))).wrong == 0
+    assert machine.stats()["rules_pages"] > 0
+
+
 @pytest.mark.matrix
 @pytest.mark.on("6.12/skylake")
 def test_a_million_signals_cost_no_frames(machine, figures):

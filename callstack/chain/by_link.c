@@ -45,17 +45,10 @@ void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link)
 	link->decoded = true;
 }
 
-/* Code may be paged out, and a forked child has none mapped until it runs it. */
 bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link)
 {
-	const struct lbrcs_sample *sample = w->sample;
-	const u64 ret = link->call.ret;
-
 	lbrcs_link_decode(w, link);
-	if (link->site != SITE_UNREADABLE)
-		return link->site >= SITE_EXIT;
-	return (ret > sample->code[0] && ret <= sample->code[1]) ||
-	       sample->libraries - ret < LIBRARIES;
+	return may_be_return(w, link->site, link->call.ret);
 }
 
 /* The function that the link's call went to, if that keeps a frame pointer; else 0. */

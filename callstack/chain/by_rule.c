@@ -29,6 +29,17 @@ static void note_miss(struct lbrcs_walk *w)
 	w->chain->miss_sp = w->at.sp;
 }
 
+/* The stack pointer may be junk, and so may the rule. */
+static bool is_return(struct lbrcs_walk *w, u64 ret)
+{
+	struct call call;
+
+	lbrcs_records_ready(w);
+	if (w->at.next < w->nr_calls && returns_to(&w->calls[w->at.next], ret))
+		return true;
+	return may_be_return(w, lbrcs_code_call_before(w, ret, &call), ret);
+}
+
 static bool apply(struct lbrcs_walk *w, const struct lbrcs_row *row)
 {
 	struct position *at = &w->at;
@@ -48,7 +59,7 @@ static bool apply(struct lbrcs_walk *w, const struct lbrcs_row *row)
 		return false;
 	lbrcs_walk_focus(w, cfa - w->word);
 	ret = lbrcs_walk_word(w, cfa - w->word);
-	if (!is_user(ret))
+	if (!is_return(w, ret))
 		return false;
 
 	at->fp_run = row->base == LBRCS_BASE_BP ? at->fp_run + 1 : 0;

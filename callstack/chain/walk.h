@@ -191,6 +191,18 @@ static inline bool is_padding(const struct call *call)
 	return !call->span && call->marker == LBRCS_PADDING;
 }
 
+/* Code may be paged out, and a forked child has none mapped until it runs it. */
+static inline bool may_be_return(const struct lbrcs_walk *w, enum site site, u64 address)
+{
+	const struct lbrcs_sample *sample = w->sample;
+
+	if (site != SITE_UNREADABLE)
+		return site >= SITE_EXIT;
+	return (address > sample->code[0] && address <= sample->code[1]) ||
+	       sample->libraries - address < LIBRARIES ||
+	       (sample->rule && sample->rule(sample, address - 1));
+}
+
 static inline bool may_search(const struct lbrcs_walk *w)
 {
 	return w->budget > RESERVE;
