@@ -192,3 +192,32 @@ def test_full_module_is_reported(machine):
     machine.set(rules.MEMORY_LIMIT, 1024)
     require_service(machine)
     assert len(lbrctl.stop(helper).splitlines()) == 1
+
+
+def test_one_miss_brings_the_pages_that_were_refused_before(machine):
+    def stop_when_idle():
+        # One listing is not of one moment.
+        idle = f"! pgrep --session {helper.pid} --runstates R,D"
+        wait_until(machine, " && ".join([idle] * 3))
+        helper.signal(SIGSTOP)
+
+    machine.load()
+    machine.set(rules.MEMORY_LIMIT, 1)
+    helper = lbrctl.serve(machine)
+    output = machine.new_file("sampler.data")
+    steps = f"open={rules.library(machine)} work=full hold work=asking hold work=served"
+    # A CPU keeps one miss for a helper that is stopped.
+    job = machine.start("exec taskset 1 " + sampler.command_line(
+        machine, output, rules.script(machine, steps)))
+    job.wait_for_output("holding")
+    helper.wait_for_output("max_rules_kb")
+    stop_when_idle()
+    machine.set(rules.MEMORY_LIMIT, 1024)
+    machine.run(f"pkill -USR1 --parent {job.pid}")
+
+    job.wait_for_output("holding\nholding")
+    helper.signal(SIGCONT)
+    stop_when_idle()
+    machine.run(f"pkill -USR1 --parent {job.pid}")
+    job.wait()
+    rules.require_complete(Recording(output), "served")

@@ -12,6 +12,7 @@
 #include "child.h"
 #include "clock.h"
 #include "device.h"
+#include "given.h"
 #include "lbrctl.h"
 
 #define DEVICE_PATH		"/dev/" LBRCS_DEVICE
@@ -76,6 +77,7 @@ bool device_answer(const struct lbrcs_ticket *ticket, __u64 page, const struct l
 		.rules = (unsigned long)outgoing,
 		.nr_rules = count,
 	};
+	int error;
 
 	/* The module checks all else, but cannot know which page a parser was asked for. */
 	for (size_t i = 0; i < count; i++) {
@@ -84,8 +86,11 @@ bool device_answer(const struct lbrcs_ticket *ticket, __u64 page, const struct l
 		outgoing[i] = rules[i];
 		outgoing[i].start += page;
 	}
+	error = call(LBRCS_IOC_ADD, &answer);
+	if (!error)
+		given_note(ticket, page);
 	/* After any other failure the module asks again, if the page still matters. */
-	return call(LBRCS_IOC_ADD, &answer) != -EINVAL;
+	return error != -EINVAL;
 }
 
 void device_answer_none(const struct lbrcs_ticket *ticket, __u64 page)

@@ -5,6 +5,7 @@
 #include "child.h"
 #include "clock.h"
 #include "device.h"
+#include "given.h"
 #include "inspector.h"
 #include "misses.h"
 #include "supply.h"
@@ -12,13 +13,7 @@
 #define INSPECTOR_LIMIT_MS	5000
 /* A miss this soon after its page was supplied has crossed with the answer. */
 #define CROSSING_MS		100
-#define REMEMBERED_PAGES	16381
 #define REMEMBERED_STALLS	64
-
-struct supplied_page {
-	__u64 space, generation, address;
-	__u64 when;
-};
 
 static struct {
 	int device;
@@ -27,8 +22,7 @@ static struct {
 	/* When the inspector was given @current, or 0 if it has answered. */
 	__u64 asked_at;
 	struct code_page pages[MAX_WANTED_PAGES];
-	/* Both tables forget on a collision, which costs only repeated work. */
-	struct supplied_page supplied[REMEMBERED_PAGES];
+	/* It forgets on a collision, which costs only repeated work. */
 	__u64 stalled_spaces[REMEMBERED_STALLS];
 } *misses;
 
@@ -36,24 +30,6 @@ void misses_init(int device)
 {
 	misses = child_hidden_memory(sizeof(*misses));
 	misses->device = device;
-}
-
-static struct supplied_page *place_of(const struct lbrcs_ticket *ticket, __u64 page)
-{
-	__u64 hash = ticket->space * 4099 + page / LBRCS_PAGE_SIZE;
-
-	return &misses->supplied[hash % REMEMBERED_PAGES];
-}
-
-/* When @page was supplied for these very mappings, or 0. */
-static __u64 supplied_at(const struct lbrcs_ticket *ticket, __u64 page)
-{
-	const struct supplied_page *known = place_of(ticket, page);
-
-	if (known->space != ticket->space || known->generation != ticket->generation ||
-	    known->address != page)
-		return 0;
-	return known->when;
 }
 
 static __u64 *stall_of(const struct lbrcs_ticket *ticket)
@@ -81,7 +57,7 @@ static void take_miss(void)
 	if (!device_next_miss(&misses->current.miss, ticket))
 		return;
 	page = PAGE_OF(misses->current.miss.address);
-	when = supplied_at(ticket, page);
+	when = given_at(ticket, page);
 	if (when && clock_ms() - when < CROSSING_MS)
 		return;
 
@@ -104,12 +80,8 @@ static void take_findings(void)
 		const struct code_page *page = &misses->pages[i];
 
 		/* The first was missed, so the module lacks it whatever we remember. */
-		if (i && supplied_at(ticket, page->address))
-			continue;
-		*place_of(ticket, page->address) = (struct supplied_page){
-			ticket->space, ticket->generation, page->address, clock_ms()
-		};
-		supply_page(ticket, page);
+		if (!i || !given_at(ticket, page->address))
+			supply_page(ticket, page);
 	}
 }
 

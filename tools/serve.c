@@ -21,6 +21,7 @@
 
 #include "clock.h"
 #include "device.h"
+#include "given.h"
 #include "lbrctl.h"
 #include "misses.h"
 #include "privilege.h"
@@ -138,6 +139,7 @@ int serve_command(bool detach)
 
 	/* Only now, as the background process would not inherit their memory. */
 	device_init();
+	given_init();
 	misses_init(device);
 	supply_init();
 	return main_loop(signals);

@@ -75,9 +75,21 @@ static struct parser *parser_for(pid_t tid, const struct mapping *mapping)
 	return child_start(&spare->child, "lbrctl-parse", parser_run, &job) ? spare : NULL;
 }
 
+static bool is_pending(struct parser *parser, const struct request *request)
+{
+	for (unsigned int i = 0; i < parser->count; i++) {
+		const struct request *pending = request_at(parser, i);
+
+		if (pending->address == request->address &&
+		    !memcmp(&pending->ticket, &request->ticket, sizeof(request->ticket)))
+			return true;
+	}
+	return false;
+}
+
 static void ask(struct parser *parser, const struct request *request)
 {
-	if (parser->count == MAX_REQUESTS)
+	if (parser->count == MAX_REQUESTS || is_pending(parser, request))
 		return;
 	if (!parser->count)
 		parser->last_active = clock_ms();

@@ -87,7 +87,8 @@ def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
         # No row gains from what the helper has read for an earlier one.
         helper = lbrctl.serve(machine)
         samples = row.record(machine, False)
-        lbrctl.stop(helper)
+        if complaints := lbrctl.stop(helper):
+            say(f"{machine.cpu}, {row.name}: {complaints}")
         add(row, samples)
         add(row, cases.second_half(samples))
     return cells
