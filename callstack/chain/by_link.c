@@ -229,6 +229,12 @@ static bool leave_epilogue(struct lbrcs_walk *w)
 	return true;
 }
 
+/* Against a record that is in doubt, nothing less than a run of links will do. */
+static bool beats_record(struct lbrcs_walk *w, struct link *link)
+{
+	return lbrcs_link_sound(w, link) && (link->site == SITE_EXIT || in_run(w, link));
+}
+
 bool lbrcs_step_by_link(struct lbrcs_walk *w)
 {
 	struct link *link = lbrcs_link_load(w), far;
@@ -237,10 +243,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 
 	if (leave_epilogue(w))
 		return true;
-	/* Against a record that is in doubt, nothing less than a run of links will do. */
-	if (link && (contested ? lbrcs_link_sound(w, link) &&
-				 (link->site == SITE_EXIT || in_run(w, link)) :
-				 is_good_enough(w, link)))
+	if (link && (contested ? beats_record(w, link) : is_good_enough(w, link)))
 		return lbrcs_link_follow(w, link);
 
 	/* A runtime that changes stacks may link one to the other. */
