@@ -40,9 +40,11 @@ struct scratch {
 };
 
 /* Constant between lbrcs_sample_init() and lbrcs_sample_exit(). */
-static struct scratches {
+struct scratches {
 	struct scratch level[PERF_NR_CONTEXTS];
-} __percpu *scratches __read_mostly;
+};
+
+static struct scratches __percpu *scratches __read_mostly;
 
 /* Context: Process context. */
 int lbrcs_sample_init(void)
