@@ -271,7 +271,7 @@ def test_interrupt_skids_past_the_pebs_record(machine):
 
 @pytest.mark.cpus(*MAIN_PARTS)
 def test_default_event_is_precise(machine):
-    samples = perf.record(machine, "-g", f"{workload(machine)} 3000000").raw
+    samples = perf.record(machine, f"-g -c {perf.PERIOD}", f"{workload(machine)} 3000000").raw
     assert len(samples) > 100 and all(sample.precise for sample in samples)
 
 

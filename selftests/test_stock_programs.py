@@ -43,7 +43,9 @@ def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
 def test_plain_perf_record_shows_every_caller_of_bc(machine):
     """Debian's perf with its default event, which is precise and samples the kernel too."""
     machine.load()
-    recording = perf.record(machine, "-g", jobs.command("bc", machine.directory, 300_000_000))
+    # An emulated CPU on a busy host would do nothing but sample at the default of 4,000 Hz.
+    recording = perf.record(machine, "-g -F 250",
+                            jobs.command("bc", machine.directory, 600_000_000))
     samples = [sample for sample in recording.select(comm="bc") if sample.ip < 2**63]
     rooted = sum(sample.symbols[-3:-1] == ("__libc_start_call_main", "__libc_start_main")
                  for sample in samples)
