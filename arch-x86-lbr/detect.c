@@ -23,6 +23,8 @@
 #define FORMAT_INFO		5
 #define FORMAT_INFO_NO_TSX	7
 
+#define MODEL_SAPPHIRE_RAPIDS	0x8f
+
 #define VM_ADVICE	"; in a virtual machine, the host must pass the LBR through\n"
 
 struct lbr_layout lbrcs_layout __read_mostly;
@@ -100,8 +102,9 @@ static int describe_legacy(struct lbr_layout *layout, unsigned int format)
 	const struct legacy_family *family = find_legacy_family();
 
 	if (!family) {
-		/* SERIALIZE is as old as architectural LBR: a hypervisor is hiding that. */
-		if (boot_cpu_has(X86_FEATURE_SERIALIZE))
+		/* The other parts from Sapphire Rapids on have architectural LBR, here hidden. */
+		if (boot_cpu_data.x86 > 0xf ||
+		    (boot_cpu_data.x86 == 6 && boot_cpu_data.x86_model >= MODEL_SAPPHIRE_RAPIDS))
 			return refuse_absent();
 		return refuse_cpu();
 	}

@@ -16,6 +16,7 @@ REFUSALS = {
     "ivybridge": "has no LBR call-stack mode",
     "skylake,lbr=absent": "LBR registers are absent",
     "skylake,lbr=deaf": "do not hold what is written",
+    "sapphirerapids,lbr=absent": "LBR registers are absent",
 }
 DEPTHS = {"haswell": 16, "skylake": 32, "goldmont": 32, "tremont": 32, "sapphirerapids": 32,
           "alderlake": 32}

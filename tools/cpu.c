@@ -5,12 +5,12 @@
 #include "cpu.h"
 
 #define LEAF_1_ECX_HYPERVISOR	31
-#define LEAF_7_EDX_SERIALIZE	14
 #define LEAF_7_EDX_ARCH_LBR	19
 
 #define LEAF_ARCH_LBR		0x1c
 /* EBX: the privilege filter, the branch filter and call-stack mode. */
 #define ARCH_LBR_FEATURES	7
+#define MODEL_SAPPHIRE_RAPIDS	0x8f
 
 static bool has_legacy_call_stack(unsigned int model)
 {
@@ -54,8 +54,8 @@ struct cpu cpu_identify(void)
 		cpu.capable = (ebx & ARCH_LBR_FEATURES) == ARCH_LBR_FEATURES;
 	} else if (cpu.family == 6 && has_legacy_call_stack(cpu.model)) {
 		cpu.capable = true;
-	} else if (edx >> LEAF_7_EDX_SERIALIZE & 1) {
-		/* That instruction is as old as architectural LBR. */
+	} else if (cpu.family > 0xf || (cpu.family == 6 && cpu.model >= MODEL_SAPPHIRE_RAPIDS)) {
+		/* The other parts from that one on have architectural LBR. */
 		cpu.capable = true;
 		cpu.masked = true;
 	}
