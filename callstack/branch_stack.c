@@ -17,6 +17,7 @@
 #include "events.h"
 #include "lbr.h"
 #include "sample.h"
+#include "splice.h"
 
 #define CALL_STACK_REQUEST	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK)
 /* It selects no kind of branch, so the driver would give empty stacks. */
@@ -58,6 +59,7 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 				     struct perf_branch_stack *stack)
 {
 	const unsigned int depth = lbrcs_lbr_depth();
+	const bool precise = event->attr.precise_ip && !is_software_event(event);
 	const u64 ip = user_mode(regs) ? regs->ip : current_pt_regs()->ip;
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
@@ -73,8 +75,13 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 	    current->flags & (PF_KTHREAD | PF_IO_WORKER | PF_VCPU))
 		return;
 
-	/* The registers of a precise sample are older than the LBR and the stack. */
-	if (!user_mode(regs) || event->attr.precise_ip)
+	/*
+	 * The registers of a PEBS record are older than the LBR and the stack, and do not
+	 * tell what was interrupted. The driver has just made a callchain from those that do.
+	 */
+	if (precise)
+		request.moment = lbrcs_splice_moment();
+	if (precise || !user_mode(regs))
 		regs = current_pt_regs();
 	if (lbrcs_sample_chain(&request, regs, &chain)) {
 		for (n = 1; n < chain.nr_confirmed; n++)

@@ -41,6 +41,12 @@ static LBRCS_HANDLER(on_callchain)
 	here->request.moment = lbrcs_moment_of(regs);
 }
 
+/* The moment of this context level's last callchain. Any context, with preemption off. */
+enum lbrcs_moment lbrcs_splice_moment(void)
+{
+	return asking_here()->request.moment;
+}
+
 static void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)
 {
 	struct lbrcs_request request = { .asker = LBRCS_ASKER_BPF };

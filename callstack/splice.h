@@ -4,7 +4,10 @@
 #define LBRCS_SPLICE_H
 
 #include "hook.h"
+#include "sample.h"
 
 extern struct lbrcs_hook lbrcs_splice_hooks[];
+
+enum lbrcs_moment lbrcs_splice_moment(void);
 
 #endif /* LBRCS_SPLICE_H */

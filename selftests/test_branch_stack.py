@@ -172,6 +172,15 @@ def test_all_cpus_agree_with_one_process(machine, figures):
         figures(label, judge.against_graph(samples, stacks)).require(complete=99)
 
 
+@pytest.mark.on("6.12/skylake")
+def test_a_precise_sample_that_skids_into_the_kernel_repairs_nothing(machine):
+    """Its record has user registers, while those that the kernel has saved are out of date."""
+    machine.load()
+    recording = sampler.record(machine, f"{machine.program('sources')} faults 1000",
+                               sampler.event(precise=2, period=307, **LBR))
+    assert len(recording.raw) > 300 and machine.stats()["repairs"] == 0
+
+
 @pytest.mark.on("6.1/haswell", "6.12/sapphirerapids", "7.3/skylake")
 def test_on_other_machines(machine, figures):
     machine.load()

@@ -5,6 +5,7 @@
  *	sources all ROUNDS	a page fault, a system call, a sleep, a store to WATCHED
  *				and a call to probed() in each round
  *	sources probes ROUNDS	the call alone
+ *	sources faults ROUNDS	a system call, and a page fault one call deeper
  *	sources library ROUNDS	a page fault inside malloc(), and a system call by the C library
  *	sources waits ROUNDS	a thread on each side, waiting for the other
  */
@@ -98,6 +99,13 @@ static FRAME void probes(void)
 	burn(1);
 }
 
+static FRAME void faults(void)
+{
+	system_call(SYS_getsid, 0);
+	touch();
+	burn(1);
+}
+
 static FRAME void library(void)
 {
 	/* Each is a fresh mapping, on which malloc() writes a header. */
@@ -139,9 +147,10 @@ int main(int argc, char **argv)
 	pthread_t other;
 
 	action = !strcmp(mode, "all") ? all : !strcmp(mode, "probes") ? probes :
-		 !strcmp(mode, "library") ? library : !strcmp(mode, "waits") ? waits : NULL;
+		 !strcmp(mode, "faults") ? faults : !strcmp(mode, "library") ? library :
+		 !strcmp(mode, "waits") ? waits : NULL;
 	if (!action)
-		errx(2, "usage: sources all|probes|library|waits ROUNDS");
+		errx(2, "usage: sources all|probes|faults|library|waits ROUNDS");
 	rounds = atol(argv[2]);
 	mallopt(M_MMAP_THRESHOLD, 32 * PAGE);
 	if (mmap(WATCHED, (rounds + 1) * PAGE, PROT_READ | PROT_WRITE,
