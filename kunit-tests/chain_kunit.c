@@ -145,14 +145,22 @@ static void kernel_addresses_never_pass(struct kunit *test)
 static void look_alikes_meet_the_budget(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, 0, 30);
-	u64 *words = (u64 *)p->stacks;
+	u64 *words = (u64 *)(p->stacks + PROGRAM_STACKS_SIZE / 2);
 	unsigned int n;
 
-	for (n = 0; n < PROGRAM_STACKS_SIZE / sizeof(u64); n++)
+	for (n = 0; n < PROGRAM_STACKS_SIZE / 2 / sizeof(u64); n++)
 		words[n] = PROGRAM_CODE + 1 + program_random(p, 512);
 	p->sample.sp = PROGRAM_STACKS + PROGRAM_STACKS_SIZE / 2;
 	program_build_chain(p, PROGRAM_MAX_CHAIN);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
+	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
+
+	/* With the true return addresses far apart among them, only the budget ends it. */
+	for (n = 1; n < p->nr_true; n++)
+		words[n * 2000] = p->truth[n];
+	program_build_chain(p, PROGRAM_MAX_CHAIN);
+	KUNIT_EXPECT_GT(test, p->chain.nr, 10);
+	KUNIT_EXPECT_EQ(test, memcmp(p->ips, p->truth, p->chain.nr * sizeof(u64)), 0);
 	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_BUDGET);
 	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
 }

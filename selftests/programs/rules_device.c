@@ -30,14 +30,28 @@ static struct lbrcs_answer answer;
 static int device, usage;
 static char *code;
 
-static void report(const char *name, int result)
+static long bytes_used(void)
 {
-	const char *outcome = result < 0 ? strerrorname_np(errno) : "ok";
 	char bytes[32] = "";
 
 	if (pread(usage, bytes, sizeof(bytes) - 1, 0) < 0)
 		err(1, "read rules_bytes");
-	printf("%s %s %s", name, outcome, bytes);
+	return atol(bytes);
+}
+
+static void report(const char *name, int result)
+{
+	const char *outcome = result < 0 ? strerrorname_np(errno) : "ok";
+
+	printf("%s %s %ld\n", name, outcome, bytes_used());
+}
+
+/* Memory may be freed after a grace period. The test's time limit bounds the wait. */
+static void report_when_below(const char *name, long bytes)
+{
+	while (bytes_used() >= bytes)
+		usleep(10000);
+	report(name, 0);
 }
 
 static int begin(pid_t tid)
@@ -117,6 +131,14 @@ static void move_here(int page)
 	       code + page * PAGE);
 }
 
+static void drop_rules(const char *name, int page)
+{
+	long before = bytes_used();
+
+	map_anew(page, CODE);
+	report_when_below(name, before);
+}
+
 static void stale(void)
 {
 	TRY("mapped_anew", map_anew(1, CODE));
@@ -124,10 +146,8 @@ static void stale(void)
 	TRY("moved_here", move_here(1));
 	TRY("other_space", answer.ticket.space++);
 	TRY("mapped_elsewhere", map_anew(9, CODE));
-	map_anew(0, CODE);
-	report("one_page_dropped", 0);
-	map_anew(1, CODE);
-	report("both_pages_dropped", 0);
+	drop_rules("one_page_dropped", 0);
+	drop_rules("both_pages_dropped", 1);
 	report("kernel_thread", begin(2));
 	report("no_thread", begin(-1));
 }
@@ -160,16 +180,6 @@ static void end_child(void)
 	wait(NULL);
 }
 
-/* Memory may be freed after a grace period. The test's time limit bounds the wait. */
-static void await_no_rules(const char *name)
-{
-	char digit;
-
-	while (pread(usage, &digit, 1, 0) == 1 && digit != '0')
-		usleep(10000);
-	report(name, 0);
-}
-
 static void lifetime(void)
 {
 	pid_t child = start_child();
@@ -178,7 +188,7 @@ static void lifetime(void)
 	prepare(child, 0, 1024, 16);
 	report("before_exit", add());
 	end_child();
-	await_no_rules("after_exit");
+	report_when_below("after_exit", 1);
 	report("answer_after_exit", add());
 
 	child = start_child();
@@ -186,7 +196,7 @@ static void lifetime(void)
 	report("before_exec", add());
 	if (write(to_child[1], "xx", 2) != 2 || read(from_child[0], &echo, 1) != 1)
 		errx(1, "cat did not start");
-	await_no_rules("after_exec");
+	report_when_below("after_exec", 1);
 	report("answer_after_exec", add());
 	end_child();
 
@@ -194,7 +204,7 @@ static void lifetime(void)
 	report("before_close", add());
 	report("second_open", open("/dev/" LBRCS_DEVICE, O_RDWR));
 	close(device);
-	await_no_rules("after_close");
+	report_when_below("after_close", 1);
 }
 
 static void fill(void)
