@@ -14,14 +14,14 @@ import pytest
 from harness import sampler, scenes
 from harness.recording import Recording
 from harness.sampler import Branch
-from harness.scenes import BRANCHES, HOMES, SWITCH, linked_at, tracepoint
+from harness.scenes import BRANCHES, HOMES, STATS, SWITCH, linked_at, tracepoint
 
 pytestmark = [pytest.mark.model, pytest.mark.kernels("debug")]
 
 SEED = int(os.environ.get("SOAK_SEED", 1))
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
-# With a fair share of a CPU, one load would take minutes.
-FIRST = "nice -n -10"
+# With a fair share of a CPU, and programs that link libraries, one load would take minutes.
+URGENT_SHELL = "nice -n -20 busybox sh"
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
 CLOCK = {"type": 1, "config": 0, "period": 5_000_000}
@@ -65,19 +65,29 @@ def actors(machine, rng):
     }
 
 
+def loader(machine, rng, cycles, chains):
+    """Loads the module `cycles` times, each until it has built `chains` chains from the LBR."""
+    script = machine.new_file("loader.sh")
+    script.write_text("set -e\n" + "".join(
+        f"insmod {machine.module} idle_seconds=1\n"
+        f"until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done\n"
+        f"{pause(rng, 4)}\n"
+        "until rmmod lbr_callstack 2>/dev/null; do sleep 0.5; done\n"
+        f"echo cycle {cycle} done\n" for cycle in range(cycles)))
+    return f"{URGENT_SHELL} {script}"
+
+
 def soak(machine, cycles, chains):
-    """Load the module `cycles` times, each until it has built `chains` chains from the LBR."""
     rng = random.Random(SEED)
     machine.run(f"echo scan=off >{KMEMLEAK}")
     scripts = actors(machine, rng)
-    jobs = {}
-    for _ in range(cycles):
-        machine.run(f"{FIRST} insmod {machine.module} idle_seconds=1", timeout=900)
-        jobs = jobs or {name: machine.start(script) for name, script in scripts.items()}
-        machine.run(f"{scenes.until_stat('chains_lbr', f'-ge {chains}')}; {pause(rng, 4)}\n"
-                    + scenes.until(f"{FIRST} rmmod lbr_callstack 2>/dev/null"), timeout=900)
+    loads = machine.start(loader(machine, rng, cycles, chains))
+    jobs = {name: machine.start(script) for name, script in scripts.items()}
+    for cycle in range(cycles):
+        loads.wait_for_output(f"cycle {cycle} done", timeout=900)
+    loads.wait()
     (machine.directory / "stop").touch()
-    results = {name: job.wait() for name, job in jobs.items()}
+    results = {name: job.wait(timeout=900) for name, job in jobs.items()}
 
     # An object must be five seconds old, and unchanged between two scans.
     leaks = machine.run(f"sleep 5 && echo scan >{KMEMLEAK} && echo scan >{KMEMLEAK} && "
