@@ -34,6 +34,7 @@ struct code_page {
 	__u64 address;
 	__u64 offset;	/* in the image */
 	struct mapping mapping;
+	bool guessed;	/* no frame needs it yet */
 };
 
 /* An O_PATH descriptor of the mapped file, even if deleted or in another namespace; or -1. */

@@ -79,6 +79,7 @@ static void scan_stack(struct survey *survey)
 static void inspect(struct survey *survey)
 {
 	__u64 missed = survey->asked.miss.address;
+	size_t needed;
 
 	maps_read(&survey->maps, survey->asked.miss.tid);
 	survey->count = 0;
@@ -87,8 +88,11 @@ static void inspect(struct survey *survey)
 		survey->pages[survey->count++] = (struct code_page){ .address = PAGE_OF(missed) };
 
 	scan_stack(survey);
+	needed = survey->count;
 	for (__u64 step = 0; step < NEIGHBOURHOOD; step += LBRCS_PAGE_SIZE)
 		want(survey, missed - missed % NEIGHBOURHOOD + step);
+	while (needed < survey->count)
+		survey->pages[needed++].guessed = true;
 }
 
 void inspector_run(const void *unused)

@@ -15,6 +15,8 @@
 /* A parser may take this long over a page. One that is idle as long lets go of its file. */
 #define PARSER_LIMIT_MS	10000
 #define MAX_REQUESTS	256
+/* A parser this far behind is asked only for what a frame needs. */
+#define BACKLOG		8
 
 struct request {
 	struct lbrcs_ticket ticket;
@@ -113,7 +115,7 @@ void supply_page(const struct lbrcs_ticket *ticket, const struct code_page *page
 	}
 
 	parser = parser_for(ticket->tid, &page->mapping);
-	if (parser)
+	if (parser && !(page->guessed && parser->count >= BACKLOG))
 		ask(parser, &(struct request){ *ticket, page->address, page->offset });
 }
 
