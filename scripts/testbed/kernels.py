@@ -144,7 +144,7 @@ def _debug() -> Kernel:
         run(*make, f"KCONFIG_ALLCONFIG={tree}/fragment", "allnoconfig")
         if dropped := set(options) - set((tree / ".config").read_text().splitlines()):
             raise TestbedError(f"Kconfig dropped {' '.join(sorted(dropped))}")
-        say("building the debug kernel, once: about 10 minutes on two cores")
+        say("building the debug kernel, once: 10 to 20 minutes on two cores")
         run(*make, JOBS, "bzImage", "modules")
 
     tree = cache.provide("debug-kernel", build, cache.digest(*options), incremental=True)
