@@ -23,7 +23,7 @@ CLIENT = """
 import socket
 client = socket.socket(socket.AF_UNIX)
 client.connect("/run/rules-test.socket")
-for n in range(200):
+for n in range(240):
     client.send(b"%d\\n" % n)
     client.recv(100)
 """
