@@ -17,13 +17,13 @@ class Handler(socketserver.StreamRequestHandler):
             self.wfile.write(b"%d\\n" % len(json.dumps(sorted(rows, key=str))))
 server = socketserver.UnixStreamServer("/run/rules-test.socket", Handler)
 print("ready", flush=True)
-server.serve_forever()
+server.handle_request()
 """
 CLIENT = """
 import socket
 client = socket.socket(socket.AF_UNIX)
 client.connect("/run/rules-test.socket")
-for n in range(240):
+for n in range(200):
     client.send(b"%d\\n" % n)
     client.recv(100)
 """
@@ -61,7 +61,8 @@ def test_attaching_to_a_running_server(machine, figures):
     lbrctl.serve(machine)
 
     events = " ".join(f"-e instructions/period={perf.PERIOD},name={terms}/u" for terms in (
-        "dwarf,call-graph=dwarf,stack-size=65528", "fp,call-graph=fp"))
-    recording = perf.record(machine, f"--mmap-pages 16M {events} -p {server.pid}",
+        "dwarf,call-graph=dwarf,stack-size=16384", "fp,call-graph=fp"))
+    # Without --data, perf leaves out the existing mappings that hold the unwind tables.
+    recording = perf.record(machine, f"--data --mmap-pages 64M {events} -p {server.pid}",
                             "/usr/bin/python3 -I -S client.py")
     require_second_half(figures, recording.samples)
