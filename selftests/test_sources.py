@@ -75,8 +75,8 @@ def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
         verdict = judge.against_graph(waiting, [("waits", *judge.path(side, root)[0])])
         figures(side, verdict).require(complete=100)
         in_futex = [sample for sample in own if "futex_abstimed_wait" in str(sample.frames[:1])]
-        assert len(waiting) + len(sources.outside(in_futex, "_*pthread_clockjoin_ex")) == len(
-            in_futex)
+        assert len(in_futex) == sum(len(sources.outside(in_futex, caller)) for caller in (
+            "_*pthread_cond_wait", "_*pthread_clockjoin_ex"))
 
 
 @pytest.mark.kernels("7.3")
