@@ -59,8 +59,27 @@ static u64 closest_in_gap(struct lbrcs_walk *w, u64 end, const struct call *exce
 	return closest;
 }
 
-/* Whether the start of a fiber's stack lies between the current frame and @end. */
-static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
+/* Whether a call from the binary at @origin, whose return address is below @end, may lead here. */
+static bool gap_has_caller(struct lbrcs_walk *w, u64 end, u64 origin, u64 floor)
+{
+	u64 slot = w->at.sp;
+	struct call call;
+
+	while (next_local_return(w, &slot, end, origin, &call)) {
+		u64 entry = callee_of(w, &call);
+
+		if (!entry || lbrcs_entry_leads_here(w, entry, floor))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Whether the start of a fiber's stack lies between the current frame and @end.
+ * No fiber may have ended yet, and the code that it returns to not be mapped:
+ * *@unsure is raised to the last slot that could be such a start.
+ */
+static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *unsure)
 {
 	u64 slot = w->at.sp;
 	struct call call;
@@ -68,20 +87,33 @@ static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
 	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
 		enum site site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
 
-		/* No fiber may have ended yet, and that code not be mapped. */
-		if (site == SITE_EXIT || (site == SITE_UNREADABLE && !((slot + w->word) % 16)))
+		if (site == SITE_EXIT)
 			return true;
+		if (site == SITE_UNREADABLE && !((slot + w->word) % 16)) {
+			if (!w->at.stack_end)
+				return true;
+			*unsure = max(*unsure, slot);
+		}
 	}
 	return false;
 }
 
-static bool on_other_stack(struct lbrcs_walk *w, u64 slot)
+/* Whether @slot may be another fiber's. The current frame's function starts at @floor or later. */
+static bool on_other_stack(struct lbrcs_walk *w, u64 slot, u64 floor)
 {
 	const struct lbrcs_sample *sample = w->sample;
+	u64 unsure = 0;
 
-	return passes_exit(w, slot, sample->libraries - LIBRARIES, LIBRARIES) ||
-	       passes_exit(w, slot, sample->code[0], sample->code[1] - sample->code[0]) ||
-	       !may_search(w);
+	if (passes_exit(w, slot, sample->libraries - LIBRARIES, LIBRARIES, &unsure) ||
+	    passes_exit(w, slot, sample->code[0], sample->code[1] - sample->code[0], &unsure))
+		return true;
+	/*
+	 * A thread's own stack seldom holds fibers, and often pointers to pages that
+	 * are not mapped. In a fiber, the frame's true caller would lie below the start.
+	 */
+	return gap_has_caller(w, unsure, inside(w), floor) ||
+	       (!is_near(inside(w), sample->code[0], SAME_BINARY) &&
+		gap_has_caller(w, unsure, sample->code[0], floor)) || !may_search(w);
 }
 
 /* Where the call of record @index went. If its code does not tell, the LBR has a hint. */
@@ -216,7 +248,7 @@ bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	u64 pc = inside(w), end = min(slot, w->at.sp + NEAR_FRAME), rival = 0;
 	bool fits = may_hold(call->entry, pc);
 
-	if (unlikely(slot > end && !w->at.stack_end) && on_other_stack(w, slot))
+	if (unlikely(slot > end && !w->at.stack_end) && on_other_stack(w, slot, 0))
 		return true;
 	if (!call->entry || slot == w->at.sp)
 		return false;
@@ -247,7 +279,7 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
 
 	/* Another fiber may be in the same function. */
 	if (lbrcs_record_vouched(w, index, floor))
-		return near || !on_other_stack(w, slot);
+		return near || !on_other_stack(w, slot, floor);
 	/* Nothing tells where it went. It will do if nothing else has a claim. */
 	if (!near || callee_of(w, call) || pc - closest_in_gap(w, slot, call) < SMALL_FUNCTION)
 		return false;

@@ -4,6 +4,9 @@
  * keeps the records of the one that ran before, whose return addresses are
  * alive a few kilobytes away. The task's name tells which one is running.
  */
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <ucontext.h>
 
@@ -19,6 +22,17 @@ static const char * const names[FIBERS] = { "red", "green", "blue" };
 static ucontext_t contexts[FIBERS], home;
 static int running;
 static long left;
+static bool hide_exit;
+
+/* Whether the code that fibers return to is mapped depends on where the C library lands. */
+static inline __attribute__((always_inline)) void unmap_exit(void)
+{
+	static unsigned long page;
+
+	if (!page)
+		page = *(unsigned long *)contexts[FIBERS - 1].uc_mcontext.gregs[REG_RSP] & -4096UL;
+	check(!madvise((void *)page, 4096, MADV_DONTNEED), "madvise");
+}
 
 static FRAME void hand_over(void)
 {
@@ -26,6 +40,8 @@ static FRAME void hand_over(void)
 
 	running = (from + 1 + below(FIBERS - 1)) % FIBERS;
 	left -= TURN;
+	if (hide_exit)
+		unmap_exit();
 	prctl(PR_SET_NAME, names[running]);
 	check(!swapcontext(&contexts[from], left > 0 ? &contexts[running] : &home), "swapcontext");
 }
@@ -90,6 +106,7 @@ static FRAME void fibers_on_stack(long rounds)
 {
 	char stacks[FIBERS * STACK_SIZE];
 
+	hide_exit = true;
 	run(stacks, rounds);
 	burn(1);
 }

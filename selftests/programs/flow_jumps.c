@@ -3,6 +3,7 @@
 #include <alloca.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 #include "flow_exits.h"
 
@@ -112,11 +113,18 @@ static FRAME void trap(long unused)
 	burn(1);
 }
 
-/* Both a dead signal frame and its handler's frames lie under what comes next. */
+static void *untouched;
+
+/*
+ * Both a dead signal frame and its handler's frames lie under what comes next.
+ * So do pointers among the libraries that could be those at a fiber's start.
+ */
 static FRAME void after_cavern(long rounds)
 {
-	char unused[8192];
+	void *unused[1024];
 
+	unused[256] = untouched;
+	unused[257] = untouched;
 	keep(unused);
 	burn(1000);
 	after_outer(rounds);
@@ -128,6 +136,7 @@ static FRAME void longjmp_from_handler(long rounds)
 	struct sigaction action = { .sa_handler = jumping_handler, .sa_flags = SA_NODEFER };
 
 	check(!sigaction(SIGILL, &action, NULL), "sigaction");
+	untouched = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 64;
 	for (; rounds > 0; rounds -= 8)
 		catcher(trap, after_cavern, 5);
 }
