@@ -64,9 +64,9 @@ def test_callers_across_the_c_library(machine, figures, flags):
 @pytest.mark.on("6.1/skylake", "6.12/skylake")
 def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
     machine.load()
-    # On one CPU, each thread gives way to the other.
+    # On one CPU, each thread gives way to the other. A batch thread does not preempt its waker.
     recording = perf.record(machine, "-g -a -e sched:sched_switch",
-                            f"taskset -c 0 {machine.program('sources')} waits 500")
+                            f"taskset -c 0 chrt --batch 0 {machine.program('sources')} waits 500")
     samples = recording.select(comm="sources")
     for side, root, other in ("left", "main", "right"), ("right", "thread", "left"):
         own = [sample for sample in samples if (sample.tid == sample.pid) == (root == "main")]
