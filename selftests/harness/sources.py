@@ -55,11 +55,12 @@ def record_all(machine: Machine, options: str, *flags: str) -> Recording:
     _define(machine, "p", "kprobe", "__ia32_sys_getsid" if "-m32" in flags else "__x64_sys_getsid")
     uprobe(machine, "uprobe", program)
     uprobe(machine, "uretprobe", program, kind="r")
-    events = ["cpu-clock/period=200000/", "task-clock/period=200000/",
+    # Faster clocks give fewer samples in a guest, whose kernel then holds the timers back.
+    events = ["cpu-clock/period=1000000/", "task-clock/period=1000000/",
               "page-faults", "context-switches", "raw_syscalls:sys_enter", "selftest:kprobe",
               "selftest:uprobe", "selftest:uretprobe", "mem:0x10000000/1:w"]
     return perf.record(machine, f"{options} -m 8M -c 1 -e {' -e '.join(events)}",
-                       f"{program} all {ROUNDS}")
+                       f"{program} timed {ROUNDS}")
 
 
 def at(samples: Iterable[Sample], *leaves: str) -> list[Sample]:
@@ -93,9 +94,11 @@ def check_all(recording: Recording, figures: Callable[[str, Verdict], Verdict]) 
         try:
             true = stacks(*leaves, "all")
             if event.endswith("clock"):
-                # A chain may be short while the kernel is busy with a uretprobe.
+                # A chain may be short in a uretprobe's trampoline and the kernel below it, where
+                # the kernel puts the return address in place of the user IP.
                 judge.against_graph(own, true).require(complete=90, wrong=0)
-                own = [sample for sample in own if sample.ip < 2**63]
+                own = [sample for sample in own if sample.ip < 2**63
+                       and (sample.ip - sample.frames[0].address) % 4096 == 0]
             verdict = figures(event, judge.against_graph(own, true))
             verdict.require(complete=100 if event in EXACT else 99)
             assert event not in EXACT or sides(own) == [*SIDES] * (ROUNDS // 2), "out of turn"

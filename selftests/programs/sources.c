@@ -4,6 +4,7 @@
  *
  *	sources all ROUNDS	a page fault, a system call, a sleep, a store to WATCHED
  *				and a call to probed() in each round
+ *	sources timed ROUNDS	the same, and long enough for a clock on any host
  *	sources probes ROUNDS	the call alone
  *	sources faults ROUNDS	a system call, and a page fault one call deeper
  *	sources library ROUNDS	a page fault inside malloc(), and a system call by the C library
@@ -24,10 +25,12 @@
 
 #define PAGE	4096
 #define WATCHED	((char *)0x10000000)
+#define TICKS	8000000	/* of the TSC: a few milliseconds */
 
 static void (*action)(void);
 static __thread int side;
 static long rounds;
+static unsigned long ticks;
 
 /* Leaves no frame of the C library between the caller and the kernel. */
 static inline __attribute__((always_inline)) void system_call(long number, long first)
@@ -85,12 +88,17 @@ asm(".text\n"
 
 static FRAME void all(void)
 {
+	unsigned long long start;
+
 	touch();
 	enter();
 	doze();
 	store();
 	probed();
-	burn(100000);
+	start = __builtin_ia32_rdtsc();
+	do
+		burn(100000);
+	while (__builtin_ia32_rdtsc() - start < ticks);
 }
 
 static FRAME void probes(void)
@@ -146,11 +154,12 @@ int main(int argc, char **argv)
 	const char *mode = argc == 3 ? argv[1] : "";
 	pthread_t other;
 
-	action = !strcmp(mode, "all") ? all : !strcmp(mode, "probes") ? probes :
+	ticks = !strcmp(mode, "timed") ? TICKS : 0;
+	action = ticks || !strcmp(mode, "all") ? all : !strcmp(mode, "probes") ? probes :
 		 !strcmp(mode, "faults") ? faults : !strcmp(mode, "library") ? library :
 		 !strcmp(mode, "waits") ? waits : NULL;
 	if (!action)
-		errx(2, "usage: sources all|probes|faults|library|waits ROUNDS");
+		errx(2, "usage: sources all|timed|probes|faults|library|waits ROUNDS");
 	rounds = atol(argv[2]);
 	mallopt(M_MMAP_THRESHOLD, 32 * PAGE);
 	if (mmap(WATCHED, (rounds + 1) * PAGE, PROT_READ | PROT_WRITE,
