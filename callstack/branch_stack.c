@@ -60,12 +60,12 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 {
 	const unsigned int depth = lbrcs_lbr_depth();
 	const bool precise = event->attr.precise_ip && !is_software_event(event);
-	const u64 ip = user_mode(regs) ? regs->ip : current_pt_regs()->ip;
+	const bool in_user = user_mode(regs);
+	u64 ip = in_user ? regs->ip : current_pt_regs()->ip;
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
 	struct lbrcs_request request = {
 		.asker = lbrcs_event_asker(event),
-		.moment = lbrcs_moment_of(regs),
 		.quiet = event->attr.sample_type & PERF_SAMPLE_CALLCHAIN &&
 			 !event->attr.exclude_callchain_user,
 	};
@@ -81,9 +81,11 @@ static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *r
 	 */
 	if (precise)
 		request.moment = lbrcs_splice_moment();
-	if (precise || !user_mode(regs))
-		regs = current_pt_regs();
-	if (lbrcs_sample_chain(&request, regs, &chain)) {
+	else
+		lbrcs_moment_set(&request.moment, regs);
+	if (lbrcs_sample_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
+		if (!in_user)
+			ip = ips[0];
 		for (n = 1; n < chain.nr_confirmed; n++)
 			add_entry(stack, sites[n], 0);
 		stack->hw_idx = request.top % depth;

@@ -201,18 +201,30 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	}
 }
 
+/* Returns false if the registers cannot be made to agree, as in the ways in for 32-bit code. */
+static bool allow_for_entry(struct lbrcs_sample *sample, const struct lbrcs_moment *moment)
+{
+	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
+	if (likely(moment->phase != LBRCS_IN_SYSCALL_ENTRY))
+		return true;
+	if (sample->is32 || !is_user(moment->ip))
+		return false;
+	sample->ip = moment->ip;
+	sample->bp = moment->bp;
+	return true;
+}
+
 static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_regs *regs,
 		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
 {
 	const unsigned int wary = READ_ONCE(armed->wary), max = chain->max;
 	/* Only registers that are certain are ground for a lasting change. */
-	const bool settled = request->moment == LBRCS_IN_USER || in_task();
+	const bool settled = request->moment.phase == LBRCS_IN_USER || in_task();
 
 	describe(scratch, regs, current->mm);
-	scratch->sample.outdated = request->moment == LBRCS_IN_ENTRY_CODE;
 	scratch->sample.careful = wary;
 	pagefault_disable();
-	if (!allow_for_uprobes(scratch) || request->moment == LBRCS_IN_SYSCALL_ENTRY)
+	if (!allow_for_entry(&scratch->sample, &request->moment) || !allow_for_uprobes(scratch))
 		chain->max = 1;
 	lbrcs_chain_build(&scratch->walk, &scratch->sample, chain);
 	pagefault_enable();

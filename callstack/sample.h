@@ -12,11 +12,22 @@
 #include "demand.h"
 
 /* What an event has interrupted, which says how good the saved user registers are. */
-enum lbrcs_moment {
+enum lbrcs_phase {
 	LBRCS_IN_KERNEL,	/* or unknown. A system call may be changing them. */
 	LBRCS_IN_ENTRY_CODE,	/* they may still be those of the last entry to the kernel */
 	LBRCS_IN_SYSCALL_ENTRY,	/* the stack pointer is new, but the IP is still the old one */
 	LBRCS_IN_USER,
+};
+
+/**
+ * struct lbrcs_moment - when an event came
+ * @phase: what it interrupted
+ * @ip: in %LBRCS_IN_SYSCALL_ENTRY, the user's IP, which is not saved yet
+ * @bp: likewise
+ */
+struct lbrcs_moment {
+	enum lbrcs_phase phase;
+	u64 ip, bp;
 };
 
 /**
@@ -28,13 +39,12 @@ enum lbrcs_moment {
  */
 struct lbrcs_request {
 	enum lbrcs_asker asker;
-	enum lbrcs_moment moment;
+	struct lbrcs_moment moment;
 	bool quiet;
 	unsigned int top;
 };
 
-/* @regs are the event's. Context: Any. */
-static inline enum lbrcs_moment lbrcs_moment_of(struct pt_regs *regs)
+static inline enum lbrcs_phase lbrcs_phase_of(struct pt_regs *regs)
 {
 	const struct pt_regs *saved = current_pt_regs();
 
@@ -49,6 +59,17 @@ static inline enum lbrcs_moment lbrcs_moment_of(struct pt_regs *regs)
 	    regs->sp - 1 - (unsigned long)saved < sizeof(*saved))
 		return LBRCS_IN_ENTRY_CODE;
 	return LBRCS_IN_KERNEL;
+}
+
+/* @regs are the event's. Context: Any. */
+static inline void lbrcs_moment_set(struct lbrcs_moment *moment, struct pt_regs *regs)
+{
+	moment->phase = lbrcs_phase_of(regs);
+	if (unlikely(moment->phase == LBRCS_IN_SYSCALL_ENTRY)) {
+		/* SYSCALL leaves the IP in %rcx. */
+		moment->ip = regs->cx;
+		moment->bp = regs->bp;
+	}
 }
 
 int lbrcs_sample_init(void);

@@ -38,11 +38,11 @@ static LBRCS_HANDLER(on_callchain)
 	here->valid = !event->attr.exclude_callchain_user && current->mm &&
 		      lbrcs_event_is_current(event);
 	here->request.asker = lbrcs_event_asker(event);
-	here->request.moment = lbrcs_moment_of(regs);
+	lbrcs_moment_set(&here->request.moment, regs);
 }
 
 /* The moment of this context level's last callchain. Any context, with preemption off. */
-enum lbrcs_moment lbrcs_splice_moment(void)
+struct lbrcs_moment lbrcs_splice_moment(void)
 {
 	return asking_here()->request.moment;
 }

@@ -8,6 +8,6 @@
 
 extern struct lbrcs_hook lbrcs_splice_hooks[];
 
-enum lbrcs_moment lbrcs_splice_moment(void);
+struct lbrcs_moment lbrcs_splice_moment(void);
 
 #endif /* LBRCS_SPLICE_H */

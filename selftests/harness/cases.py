@@ -196,10 +196,9 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("nested signals on alternate stacks", "flow_signals", "signal_alternate",
              _signals("signal_alternate", True), complete=95),
         Case("signals from a timer", "flow_signals", "signal_timer", _timer(), complete=95),
-        # One sample in seven skids into a system call whose registers are half saved, where the
-        # IP alone is all that is safe.
+        # Most samples skid into a system call whose registers are not all saved.
         Case("entering and leaving a handler", "flow_signals", "signal_edges", _edges(),
-             complete=75, rounds=5000, event={"period": 307}),
+             complete=95, rounds=5000, event={"period": 307}),
         STORM,
     ],
     "tasks": [
