@@ -39,6 +39,9 @@ static const struct property {
 	{ "everything, with frame pointers", DOES_EVERYTHING | HAS_ALL_FP, 850, 30, 20, 8 },
 	{ "everything, with rules", DOES_EVERYTHING | HAS_SOME_FP | HAS_RULES, 970, 0, 0, 8 },
 	{ "32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 970, 0, 0, 8 },
+	{ "some rules missing", DOES_CALLS | HAS_RULES | HAS_RULE_GAPS, 990, 0, 0, 15 },
+	{ "deep, some rules missing", DOES_CALLS | DOES_DEEP | HAS_RULES | HAS_RULE_GAPS,
+	  200, 2, 2, 25 },
 };
 
 static void describe_property(const struct property *property, char *text)

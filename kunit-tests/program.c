@@ -335,7 +335,8 @@ static const struct lbrcs_row *find_rule(const struct lbrcs_sample *sample, u64 
 	const u64 offset = (address - TEXT) % FUNCTION_SIZE;
 	const struct sim_function *function;
 
-	if (address - PROGRAM_CODE >= PROGRAM_CODE_SIZE)
+	if (address - PROGRAM_CODE >= PROGRAM_CODE_SIZE ||
+	    (p->traits & HAS_RULE_GAPS && index % 16 == 15))
 		return NULL;
 	p->row = (struct lbrcs_row){ .base = index ? LBRCS_BASE_NONE : LBRCS_BASE_ROOT };
 	if (!index || index >= PROGRAM_FUNCTIONS)

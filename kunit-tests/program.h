@@ -24,6 +24,7 @@
 #define HAS_RULES		BIT(10)
 #define HAS_32_BITS		BIT(11)
 #define HAS_SHALLOW_LBR		BIT(12)
+#define HAS_RULE_GAPS		BIT(13)	/* some have not come yet */
 
 #define PROGRAM_CODE		0x400000
 #define PROGRAM_CODE_SIZE	(32 * 1024)
