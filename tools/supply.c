@@ -4,6 +4,7 @@
 #include <string.h>
 #include <syslog.h>
 
+#include "backlog.h"
 #include "cache.h"
 #include "cfi.h"
 #include "child.h"
@@ -14,14 +15,6 @@
 
 /* A parser may take this long over a page. One that is idle as long lets go of its file. */
 #define PARSER_LIMIT_MS	10000
-#define MAX_REQUESTS	256
-/* A parser this far behind is asked only for what a frame needs. */
-#define BACKLOG		8
-
-struct request {
-	struct lbrcs_ticket ticket;
-	__u64 address, offset;
-};
 
 struct parser {
 	struct child child;
@@ -29,9 +22,10 @@ struct parser {
 	/* It has opened its image and given up its privileges. */
 	bool confined;
 	__u64 last_active;
-	/* A ring of what it has not answered yet. */
-	unsigned int first, count;
-	struct request *requests;
+	/* It is given one page at a time, so that the rest can change their order. */
+	bool busy;
+	struct request current;
+	struct backlog *backlog;
 };
 
 static struct parser *parsers;
@@ -39,18 +33,13 @@ static struct lbrcs_rule *incoming;
 
 void supply_init(void)
 {
-	struct request *rings = child_hidden_memory(MAX_PARSERS * MAX_REQUESTS * sizeof(*rings));
+	struct backlog *backlogs = child_hidden_memory(MAX_PARSERS * sizeof(*backlogs));
 
 	parsers = child_hidden_memory(MAX_PARSERS * sizeof(*parsers));
 	for (size_t i = 0; i < MAX_PARSERS; i++)
-		parsers[i].requests = &rings[i * MAX_REQUESTS];
+		parsers[i].backlog = &backlogs[i];
 	incoming = child_hidden_memory(MAX_PAGE_RULES * sizeof(*incoming));
 	cache_init();
-}
-
-static struct request *request_at(struct parser *parser, unsigned int position)
-{
-	return &parser->requests[(parser->first + position) % MAX_REQUESTS];
 }
 
 /* The parser of that image, started in a free place or in that of the longest idle. */
@@ -64,7 +53,7 @@ static struct parser *parser_for(pid_t tid, const struct mapping *mapping)
 			parser->last_active = 0;
 		else if (code_same_image(&parser->job.mapping.image, &mapping->image))
 			return parser;
-		else if (parser->count)
+		else if (parser->busy)
 			continue;
 		if (!spare || parser->last_active < spare->last_active)
 			spare = parser;
@@ -73,62 +62,67 @@ static struct parser *parser_for(pid_t tid, const struct mapping *mapping)
 		return NULL;
 
 	child_stop(&spare->child);
-	*spare = (struct parser){ .job = job, .requests = spare->requests };
+	*spare = (struct parser){ .job = job, .backlog = spare->backlog };
+	spare->backlog->count = 0;
 	return child_start(&spare->child, "lbrctl-parse", parser_run, &job) ? spare : NULL;
 }
 
-static bool is_pending(struct parser *parser, const struct request *request)
+/* Returns false if it takes a parser. */
+static bool answer_from_cache(const struct image_id *image, const struct request *request)
 {
-	for (unsigned int i = 0; i < parser->count; i++) {
-		const struct request *pending = request_at(parser, i);
+	size_t count;
+	const struct lbrcs_rule *rules = cache_find(image, request->offset, &count);
 
-		if (pending->address == request->address &&
-		    !memcmp(&pending->ticket, &request->ticket, sizeof(request->ticket)))
-			return true;
-	}
-	return false;
+	if (!rules && image->kind != IMAGE_NONE && !cache_is_broken(image))
+		return false;
+	if (!rules || !device_answer(&request->ticket, request->address, rules, count))
+		device_answer_none(&request->ticket, request->address);
+	return true;
 }
 
-static void ask(struct parser *parser, const struct request *request)
+static void keep_busy(struct parser *parser)
 {
-	if (parser->count == MAX_REQUESTS || is_pending(parser, request))
-		return;
-	if (!parser->count)
+	struct request *next = &parser->current;
+
+	while (!parser->busy && backlog_take(parser->backlog, next)) {
+		/* Another process may have wanted the page meanwhile. */
+		if (answer_from_cache(&parser->job.mapping.image, next))
+			continue;
 		parser->last_active = clock_ms();
-	if (child_send(&parser->child, &request->offset, sizeof(request->offset)))
-		*request_at(parser, parser->count++) = *request;
+		parser->busy = child_send(&parser->child, &next->offset, sizeof(next->offset));
+	}
 }
 
 void supply_page(const struct lbrcs_ticket *ticket, const struct code_page *page)
 {
-	const struct image_id *image = &page->mapping.image;
-	const struct lbrcs_rule *rules;
+	const struct request request = { *ticket, page->address, page->offset };
 	struct parser *parser;
-	size_t count;
 
-	rules = cache_find(image, page->offset, &count);
-	if (rules && device_answer(ticket, page->address, rules, count))
+	if (answer_from_cache(&page->mapping.image, &request))
 		return;
-	if (rules || image->kind == IMAGE_NONE || cache_is_broken(image)) {
-		device_answer_none(ticket, page->address);
-		return;
-	}
-
 	parser = parser_for(ticket->tid, &page->mapping);
-	if (parser && !(page->guessed && parser->count >= BACKLOG))
-		ask(parser, &(struct request){ *ticket, page->address, page->offset });
+	if (!parser || (parser->busy && backlog_same_page(&parser->current, &request)))
+		return;
+	if (page->guessed)
+		backlog_add_guess(parser->backlog, &request);
+	else
+		backlog_add(parser->backlog, &request);
+	keep_busy(parser);
 }
 
 static void give_up(struct parser *parser, const char *why)
 {
 	const struct mapping *mapping = &parser->job.mapping;
+	struct request *request = &parser->current;
 
 	child_stop(&parser->child);
 	syslog(LOG_WARNING, "no rules for the file at %llx-%llx in thread %d (inode %llu): %s",
 	       mapping->start, mapping->end, parser->job.tid, mapping->image.inode, why);
 	cache_mark_broken(&mapping->image);
-	for (unsigned int i = 0; i < parser->count; i++)
-		device_answer_none(&request_at(parser, i)->ticket, request_at(parser, i)->address);
+	if (parser->busy)
+		device_answer_none(&request->ticket, request->address);
+	while (backlog_take(parser->backlog, request))
+		device_answer_none(&request->ticket, request->address);
 }
 
 static void receive_greeting(struct parser *parser)
@@ -148,10 +142,10 @@ static void receive_greeting(struct parser *parser)
 static void receive_rules(struct parser *parser)
 {
 	size_t size = child_receive(&parser->child, incoming, MAX_PAGE_RULES * sizeof(*incoming));
-	const struct request *request = request_at(parser, 0);
+	const struct request *request = &parser->current;
 	size_t count = size / sizeof(*incoming);
 
-	if (!parser->count) {
+	if (!parser->busy) {
 		/* Killed while idle, which is not the image's fault. */
 		child_stop(&parser->child);
 	} else if (!count) {
@@ -160,9 +154,9 @@ static void receive_rules(struct parser *parser)
 		give_up(parser, "its rules are malformed");
 	} else {
 		cache_add(&parser->job.mapping.image, request->offset, incoming, count);
-		parser->first++;
-		parser->count--;
+		parser->busy = false;
 		parser->last_active = clock_ms();
+		keep_busy(parser);
 	}
 }
 
@@ -191,7 +185,7 @@ void supply_after_poll(const struct pollfd waits[MAX_PARSERS])
 
 		if (!parser->child.running || clock_ms() - parser->last_active < PARSER_LIMIT_MS)
 			continue;
-		if (parser->count)
+		if (parser->busy)
 			give_up(parser, "its parser took too long");
 		else
 			child_stop(&parser->child);
