@@ -66,7 +66,7 @@ def test_kernel_part_and_markers_stay(machine, fields):
 
 def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
     machine.load()
-    event = sampler.event(period=1009, exclude_kernel=0)
+    event = sampler.event(period=401, exclude_kernel=0)
     recording = sampler.record(machine, f"{machine.program('tasks')} syscalls", event)
     samples = [sample for sample in recording.samples
                if sample.ip >= 2**63 and sample.symbols[:1] == ("syscalls_leaf",)]
