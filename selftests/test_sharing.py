@@ -221,6 +221,7 @@ def test_survives_suspend(pool, pair, tmp_path, figures):
         machine.start(f"exec chroot /tmp/root sh -c {shlex.quote(script)} <>/dev/ttyS0 >&0 2>&0")
         deadline = time.monotonic() + TIMEOUT
         while "the end" not in (console := guest.console()):
+            guest.check()
             assert time.monotonic() < deadline, console[-4000:]
             time.sleep(0.2)
     assert console.count("suspend debug: Waiting") == 2, console[-4000:]

@@ -52,8 +52,11 @@ static void start_job(int port)
 	do {
 		ssize_t got = read(port, directory + length, sizeof(directory) - length);
 
-		if (got <= 0)
-			errx(1, "lost the host");
+		/* The port hangs up over a suspend. Were the host gone, so would the guest be. */
+		if (got <= 0) {
+			sleep(1);
+			return;
+		}
 		length += got;
 	} while (directory[length - 1] != '\n');
 	directory[length - 1] = '\0';
