@@ -126,7 +126,10 @@ def test_bad_cpu_is_explained(cpu, message):
 @pytest.mark.cpus(*BOOT_LINES)
 def test_driver_detects_the_part(machine):
     [line] = [line for line in machine.log(whole=True) if "Performance Events:" in line]
-    assert BOOT_LINES[machine.cpu] in line.replace("AnyThread deprecated, ", "")
+    # Kernels differ in the order.
+    for finding in BOOT_LINES[machine.cpu].split(", "):
+        assert finding in line
+    assert ("LBR" in line) == ("LBR" in BOOT_LINES[machine.cpu])
 
 
 @pytest.mark.cpus("skylake", CONTRARY)
