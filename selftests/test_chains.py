@@ -66,8 +66,9 @@ def test_kernel_part_and_markers_stay(machine, fields):
 
 def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
     machine.load()
-    event = sampler.event(period=401, exclude_kernel=0)
-    recording = sampler.record(machine, f"{machine.program('tasks')} syscalls", event)
+    # The end of an interrupt is counted too, so a much shorter period would lock the guest up.
+    event = sampler.event(period=3001, exclude_kernel=0)
+    recording = sampler.record(machine, f"{machine.program('tasks')} syscalls 4000", event)
     samples = [sample for sample in recording.samples
                if sample.ip >= 2**63 and sample.symbols[:1] == ("syscalls_leaf",)]
     figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=99)

@@ -6,7 +6,7 @@
  *	tasks threads		work in two threads
  *	tasks migrate		move between CPUs 0 and 1
  *	tasks wait		say "ready", and work after SIGUSR1
- *	tasks syscalls		spend most of the time in the kernel
+ *	tasks syscalls [N]	spend most of the time in the kernel
  *	tasks deep		work below DEPTH levels of recursion
  *	tasks switch FILE	work, write 0 to FILE, work, write 1, work
  */
@@ -17,6 +17,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -118,7 +119,7 @@ int main(int argc, char **argv)
 		wait_for_signal();
 		first_outer(ROUNDS);
 	} else if (!strcmp(mode, "syscalls")) {
-		syscalls_outer(ROUNDS / 100);
+		syscalls_outer(argc == 3 ? atol(argv[2]) : ROUNDS / 100);
 	} else if (!strcmp(mode, "deep")) {
 		descend(DEPTH);
 	} else if (!strcmp(mode, "switch") && argc == 3) {
