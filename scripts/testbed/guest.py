@@ -17,6 +17,7 @@ from .kernels import Kernel
 from .runner import TIMEOUT, MachineFailed, Runner
 
 DEFAULT_CPU = "skylake"
+FIXED_LAYOUT = "FIXED_LAYOUT=1"  # see boot/agent.c
 
 _COMMAND_LINE = (
     "console=ttyS0", "loglevel=5", "log_buf_len=4M", "print-fatal-signals=1",

@@ -21,7 +21,12 @@ def command_line(output: Path, options: str, command: str = "") -> str:
 def record(machine: Machine, options: str, command: str) -> Recording:
     """Run `perf record OPTIONS -- COMMAND`. The shell expands both."""
     output = machine.new_file("perf.data")
-    machine.run(command_line(output, options, command))
+    if machine.cpu != "hardware":
+        # perf reads this several times as it starts, and a guest takes seconds to write it out.
+        machine.run("[ -e /run/kallsyms ] || { cat /proc/kallsyms >/run/kallsyms && "
+                    "mount --bind /run/kallsyms /proc/kallsyms; }")
+    # setarch turns address randomisation back on.
+    machine.run(f"setarch x86_64 {command_line(output, options, command)}")
     return Recording(output)
 
 

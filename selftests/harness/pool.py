@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from testbed import TOP, kernels, module
-from testbed.guest import Guest
+from testbed.guest import FIXED_LAYOUT, Guest
 from testbed.runner import Runner
 
 from .local import Local
@@ -24,7 +24,8 @@ class Pool:
         if self._current is None or self._current[0] != pair:
             self.retire()
             self._current = pair, (Local(self._shared) if pair == HARDWARE else
-                                   Guest(kernels.get(pair.kernel), pair.cpu, self._shared))
+                                   Guest(kernels.get(pair.kernel), pair.cpu, self._shared,
+                                         append=[FIXED_LAYOUT]))
         return self._current[1]
 
     def _build_module(self, kernel: str) -> Path:

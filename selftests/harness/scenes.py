@@ -10,7 +10,7 @@ from pathlib import Path
 from signal import SIGTERM
 
 from testbed import kernels
-from testbed.guest import Guest
+from testbed.guest import FIXED_LAYOUT, Guest
 
 from . import judge, sampler
 from .judge import Verdict
@@ -124,7 +124,7 @@ def own_machine(pool: Pool, pair: Pair, directory: Path, append: Sequence[str] =
                 qemu_arguments: Sequence[str] = ()) -> Iterator[tuple[Machine, Guest]]:
     """A guest for one test, with options that the shared guests do not have."""
     pool.retire()
-    with closing(Guest(kernels.get(pair.kernel), pair.cpu, directory.parent, append=append,
-                       qemu_arguments=qemu_arguments)) as guest:
+    with closing(Guest(kernels.get(pair.kernel), pair.cpu, directory.parent,
+                       append=[FIXED_LAYOUT, *append], qemu_arguments=qemu_arguments)) as guest:
         yield Machine(guest, pair, directory, lambda: pool.module(pair.kernel)), guest
         guest.check()

@@ -13,6 +13,8 @@ from testbed.guest import DEFAULT_CPU
 MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
 # Each of Debian's kernels and each of those CPUs, in few boots.
 MAIN_PAIRS = ("6.1/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")
+# Each costs a boot and differs little from another, so a plain run leaves them to the matrix.
+MINOR_CPUS = ("ivybridge", "goldmont", "tremont", "sapphirerapids,lbr=absent")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
 
@@ -54,8 +56,11 @@ def _wanted(test: pytest.Item) -> set[Pair]:
     pairs = [Pair(*pair.split("/")) for pair in _marked(test, "on")] or [
         Pair(*pair) for pair in product(only_kernels or [kernels.DEFAULT],
                                         only_cpus or [DEFAULT_CPU])]
-    if option.matrix and not test.get_closest_marker("matrix"):
-        pairs += [Pair(*pair) for pair in product(kernels.NAMES, only_cpus or MATRIX_CPUS)]
+    if not test.get_closest_marker("matrix"):
+        if option.matrix:
+            pairs += [Pair(*pair) for pair in product(kernels.NAMES, only_cpus or MATRIX_CPUS)]
+        elif not option.cpu:
+            pairs = [pair for pair in pairs if pair.cpu not in MINOR_CPUS]
     return {Pair(kernel, cpu) for pair in pairs
             for kernel in option.kernel or [pair.kernel] for cpu in option.cpu or [pair.cpu]
             if kernel in (only_kernels or kernels.NAMES) and (not only_cpus or cpu in only_cpus)}

@@ -21,6 +21,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -275,6 +276,8 @@ static pid_t fork_command(char **command, int *gate)
 		close(ends[1]);
 		if (read(ends[0], &go, 1) != 1)
 			_exit(FAILURE);
+		/* Addresses are random, even if the test's shell has that off. */
+		personality(PER_LINUX);
 		execvp(command[0], command);
 		err(FAILURE, "%s", command[0]);
 	}

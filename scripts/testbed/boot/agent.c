@@ -6,6 +6,9 @@
  * runs the file "script" in it, with output to "stdout" and "stderr", and
  * answers "started PID" at once and "exited PID STATUS" later. In between it
  * sleeps, so it shows in no profile.
+ *
+ * With FIXED_LAYOUT on the kernel's command line, jobs start without address
+ * randomisation. QEMU can then reuse the code that it has translated.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -14,7 +17,9 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/personality.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -90,6 +95,8 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		errx(2, "usage: agent PORT");
 
+	if (getenv("FIXED_LAYOUT"))
+		personality(ADDR_NO_RANDOMIZE);
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child, NULL);
