@@ -18,8 +18,6 @@ RUN_TO_RUN = 1
 WORK_CEILING = 1_000_000
 WORST_NMI = 0x105  # the PMU model's counter; reading resets it
 
-BOTH_DEPTHS = pytest.mark.on("6.12/haswell", "6.12/skylake")
-
 
 def check_each(machine, group, check):
     failures = []
@@ -45,15 +43,16 @@ def check_case(machine, figures, case, depth):
     return verdict
 
 
-@BOTH_DEPTHS
-@pytest.mark.parametrize("group", ["exits", "signals", "tasks", "calls", "frames", "mixed"])
+@pytest.mark.parametrize("group", [
+    pytest.param("exits", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
+    pytest.param("signals", marks=pytest.mark.on("6.12/haswell", "6.12/skylake", "7.3/skylake")),
+    "tasks", "calls", "frames", "mixed"])
 def test_cases(machine, figures, group):
     machine.load()
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
 
 
-@BOTH_DEPTHS
 def test_frame_pointers_are_never_worse_off(machine, figures):
     def without_junk(sample, last):
         end = sample.symbols.index(last) + 1 if last in sample.symbols else None
@@ -73,7 +72,6 @@ def test_frame_pointers_are_never_worse_off(machine, figures):
     check_each(machine, cases.GROUPS["frame_pointers"], check)
 
 
-@BOTH_DEPTHS
 @pytest.mark.model
 def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property):
     def chains_built():

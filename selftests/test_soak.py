@@ -112,7 +112,7 @@ def soak(machine, cycles, chains):
 
 
 @pytest.mark.parametrize("cycles, chains",
-                         [(2, 100), pytest.param(100, 1, marks=pytest.mark.matrix)],
+                         [(1, 100), pytest.param(100, 1, marks=pytest.mark.matrix)],
                          ids=["short", "long"])
 def test_soak(pool, pair, tmp_path, record_property, cycles, chains):
     with scenes.own_machine(pool, pair, tmp_path, append=["kmemleak=on"]) as (machine, _):

@@ -88,11 +88,12 @@ def arrange(tests: list[pytest.Item]) -> None:
             test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
         kept.append(test)
 
-    # Long queues start first, so that the workers end together. In each, the files that never
-    # load the module come first, so that the others can pass it on.
+    # The slow kernel and then the long queues start first, so that the workers end together. In
+    # each, the files that never load the module come first, so that the others can pass it on.
     loads = {path: ".load(" in path.read_text() for path in {test.path for test in kept}}
     sizes = Counter(map(_pair, kept))
-    tests[:] = sorted(kept, key=lambda test: (-sizes[_pair(test)], str(_pair(test)),
+    tests[:] = sorted(kept, key=lambda test: (not str(_pair(test)).startswith("debug"),
+                                              -sizes[_pair(test)], str(_pair(test)),
                                               loads[test.path]))
     seen: Counter[Pair | None] = Counter()
     for test in tests:
