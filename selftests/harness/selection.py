@@ -88,13 +88,18 @@ def arrange(tests: list[pytest.Item]) -> None:
             test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
         kept.append(test)
 
-    # The slow kernel and then the long queues start first, so that the workers end together. In
-    # each, the files that never load the module come first, so that the others can pass it on.
     loads = {path: ".load(" in path.read_text() for path in {test.path for test in kept}}
     sizes = Counter(map(_pair, kept))
-    tests[:] = sorted(kept, key=lambda test: (not str(_pair(test)).startswith("debug"),
-                                              -sizes[_pair(test)], str(_pair(test)),
-                                              loads[test.path]))
+
+    def turn(test: pytest.Item) -> tuple[bool, int, str, bool, bool]:
+        # The slow kernel and then the long queues start first, so that the workers end together.
+        # In each, the files that never load the module come first, so that the others can pass
+        # it on, and the tests that boot a guest of their own come last.
+        pair = _pair(test)
+        return (not str(pair).startswith("debug"), -sizes[pair], str(pair),
+                "machine" not in getattr(test, "fixturenames", ()), loads[test.path])
+
+    tests[:] = sorted(kept, key=turn)
     seen: Counter[Pair | None] = Counter()
     for test in tests:
         pair = _pair(test)
