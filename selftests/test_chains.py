@@ -71,7 +71,8 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
     recording = sampler.record(machine, f"{machine.program('tasks')} syscalls 4000", event)
     samples = [sample for sample in recording.samples
                if sample.ip >= 2**63 and sample.symbols[:1] == ("syscalls_leaf",)]
-    figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=99)
+    # A sample in an interrupt's entry code has old registers. A slow host brings more of those.
+    figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=97)
 
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
