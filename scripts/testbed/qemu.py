@@ -78,6 +78,13 @@ _HOOKS = {
         _before("void cpu_restore_state_from_tb(", "CF_USE_ICOUNT",
                 code="pmu_refund(cpu, insns_left);"),
     ],
+    # A block starts by testing the sign of a word, whose lower half the block before has just
+    # stored the budget in. Loading the whole word would stall the host until that store is done.
+    "include/exec/gen-icount.h": [
+        _before("void gen_tb_start(", "CF_NOIRQ) {",
+                code="tcg_gen_ld16s_i32(count, cpu_env, offsetof(ArchCPU, neg.icount_decr.u16.high)"
+                     " - offsetof(ArchCPU, env));"),
+    ],
     "target/i386/meson.build": [_before("subdir('tcg')", code="subdir('pmu')")],
     "target/i386/helper.h": [_before("(rdrand,", code='#include "target/i386/pmu/helpers.h"')],
     "target/i386/cpu.c": [
