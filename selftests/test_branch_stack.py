@@ -145,6 +145,7 @@ def test_hardware_events_get_the_repairs(machine, figures):
     assert sum(stale) <= 0.01 * 600
 
 
+@pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 def test_stitching_reaches_past_the_lbr(machine):
     machine.load()
     recording = perf.record(machine, "--call-graph lbr -e instructions:u -c 10007",
@@ -159,7 +160,10 @@ def test_stitching_reaches_past_the_lbr(machine):
         return sum(count for stack, count in stacks.items() if "main" in stack) / sum(
             stacks.values())
 
-    assert whole() == 0 and whole("--stitch-lbr") >= 0.95
+    assert whole() == 0
+    # Without positions in a ring, perf stitches nothing, as with the stock kernel.
+    stitched = whole("--stitch-lbr")
+    assert stitched == 0 if machine.has_architectural_lbr else stitched >= 0.95
 
 
 def test_all_cpus_agree_with_one_process(machine, figures):

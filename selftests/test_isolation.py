@@ -69,9 +69,10 @@ def test_no_kernel_address_after_a_rival_s(machine, figures):
 @BOTH_KINDS
 def test_the_registers_are_left_empty(machine):
     machine.load()
-    bases = (0x1500, 0x1600) if machine.cpu == "sapphirerapids" else (0x680, 0x6c0)
+    bases = (0x1500, 0x1600) if machine.has_architectural_lbr else (0x680, 0x6c0)
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
-    reads = " ".join(f"read {base + n}" for base in bases for n in range(32))
+    depth = machine.stats()["depth"]
+    reads = " ".join(f"read {base + n}" for base in bases for n in range(depth))
 
     def entries():
         return {int(word, 16) for word in machine.run(f"{probe} 1 {reads}").stdout.split()}

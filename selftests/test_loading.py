@@ -61,7 +61,7 @@ def test_every_kind_of_core_gives_whole_stacks(machine, figures):
         "6.1/haswell", "6.12/sapphirerapids", "7.3/skylake"))])
 def test_unloading_leaves_the_machine_as_it_was(machine, busy):
     def state():
-        arch = machine.cpu.startswith(("sapphirerapids", "alderlake"))
+        arch = machine.has_architectural_lbr
         msrs = (DEBUGCTL, ARCH_CTL, ARCH_DEPTH) if arch else (DEBUGCTL, SELECT)
         return ({hex(msr): machine.read_msr(msr) for msr in msrs}, files_left(machine),
                 machine.run("cat /sys/kernel/tracing/enabled_functions").stdout)

@@ -95,9 +95,9 @@ def test_beside_branch_sampling(machine):
 
 def test_no_kernel_address_for_a_user_event(machine):
     machine.load()
-    job = f"{machine.program('sources')} library 1000"
-    # Far branches, of which the system call leads into the kernel.
-    far = {"type": 4, "config": 0x40c4, "period": 7}
+    job = f"{machine.program('sources')} library 6000"
+    # Far branches, of which the system call leads into the kernel. Haswell's least period is 32.
+    far = {"type": 4, "config": 0x40c4, "period": 37}
     user, both = (
         [sample.branches[0] for sample in sampler.record(
             machine, job, sampler.event(**far, **SKID, exclude_kernel=exclude)).raw]

@@ -92,6 +92,11 @@ class Machine:
         return [int(value, 16) for value in output.split()]
 
     @property
+    def has_architectural_lbr(self) -> bool:
+        """Whether the LBR's entries shift, where a legacy LBR's form a ring."""
+        return not self.run("grep -qw arch_lbr /proc/cpuinfo", check=False).status
+
+    @property
     def module(self) -> Path:
         """lbr_callstack.ko for this kernel, built on first use."""
         return self._build_module()
