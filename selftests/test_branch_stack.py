@@ -145,7 +145,7 @@ def test_hardware_events_get_the_repairs(machine, figures):
     assert sum(stale) <= 0.01 * 600
 
 
-@pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
 def test_stitching_reaches_past_the_lbr(machine):
     machine.load()
     recording = perf.record(machine, "--call-graph lbr -e instructions:u -c 10007",
