@@ -22,6 +22,18 @@ def two_programs(machine):
             for home, side in zip(HOMES, ("left", "right"))]
 
 
+@pytest.mark.model
+@pytest.mark.on("6.12/skylake")
+def test_a_heap_stays_below_the_other_home(machine):
+    """Else a program's own junk would pass for the other's frames. The module is not loaded."""
+    storm = machine.program("storm", *linked_at(HOMES[0]))
+    command = f"sh -c 'for n in $(seq 20); do {storm} 1; done'"
+    # Here rbp leads the kernel's own walk to a pointer into the heap.
+    samples = sampler.record(machine, command, tracepoint("syscalls/sys_enter_clone3")).raw
+    heap = [sample.part(CONTEXT_USER)[1] for sample in samples]
+    assert HOMES[0].stop < max(heap) < HOMES[1].start
+
+
 def test_no_address_of_another_task(machine):
     machine.load()
     script = machine.new_file("script")

@@ -22,8 +22,9 @@ from .selection import Pair
 
 STATS = f"{PMUS}/cpu/lbr_callstack_stats"
 SWITCH = f"{PMUS}/cpu/lbr_callstack"
-# Two places for a program's code, so that an address shows whose it is.
-HOMES = range(0x51000000, 0x51400000), range(0x62000000, 0x62400000)
+# Two places for a program's code, so that an address shows whose it is. A heap starts up to 1 GB
+# above its program, and a frame-pointer walk may report pointers into it: the gap is wider.
+HOMES = range(0x11000000, 0x11400000), range(0x62000000, 0x62400000)
 KERNEL_CODE = range(0xffffffff80000000, 2**64)
 
 # What perf record -b -e instructions:u opens, and a callchain that nobody wants the user part of.
