@@ -3,12 +3,14 @@
 obj-m := lbr_callstack.o
 
 lbr_callstack-y := \
-	$(addprefix arch-x86-lbr/, detect.o entries.o owner.o pebs.o rivals.o) \
-	$(addprefix callstack/, after_call.o balance.o branch_stack.o cpu.o demand.o events.o \
-		helper.o main.o placing.o rule_set.o sample.o spaces.o splice.o stats.o \
-		sysfs.o tasks.o tracking.o) \
-	$(addprefix callstack/chain/, by_link.o by_record.o by_rule.o by_signal.o chain.o \
-		code.o evidence.o memory.o plain.o records.o stale.o)
+	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o) \
+	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
+	$(addprefix callstack/unwind/, chain.o evidence.o frame_pointer.o frame_rule.o \
+		lbr_match.o plain.o records.o signal_frame.o stale.o user_stack.o x86_insn.o) \
+	$(addprefix callstack/tables/, device.o device_rules.o rule_set.o) \
+	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
+	$(addprefix callstack/perf/, branch_stack.o demand.o events.o sample.o splice.o) \
+	$(addprefix callstack/, main.o sysfs.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)
 obj-$(if $(CONFIG_KUNIT),m) += kunit-tests/
@@ -18,7 +20,7 @@ endif
 have = $(if $(shell grep -s -m1 -E '$(2)' $(3)),-DHAVE_$(1))
 headers := $(srctree)/include
 
-subdir-ccflags-y := -I$(src)/include \
+subdir-ccflags-y := -I$(src)/include -I$(src)/callstack \
 	$(call have,SAVE_BRSTACK,perf_sample_save_brstack,$(headers)/linux/perf_event.h) \
 	$(call have,BR_STACK_CNTR,br_stack_cntr,$(headers)/linux/perf_event.h) \
 	$(call have,DEFER_CALLCHAIN,defer_callchain,$(headers)/uapi/linux/perf_event.h) \

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What rivals.c tells owner.c, always about the CPU it runs on. */
+/* What driver_hooks.c tells owner.c, always about the CPU it runs on. */
 #ifndef LBRCS_OWNER_H
 #define LBRCS_OWNER_H
 

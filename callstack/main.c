@@ -22,15 +22,15 @@
 
 #include <linux/module.h>
 
-#include "balance.h"
-#include "branch_stack.h"
-#include "cpu.h"
-#include "events.h"
-#include "helper.h"
-#include "placing.h"
-#include "sample.h"
-#include "splice.h"
+#include "lbr/context_switch.h"
+#include "lbr/fixups.h"
+#include "perf/branch_stack.h"
+#include "perf/events.h"
+#include "perf/sample.h"
+#include "perf/splice.h"
 #include "sysfs.h"
+#include "tables/device.h"
+#include "util/ftrace_hooks.h"
 
 /* What a table relies on comes before it. */
 static struct lbrcs_hook *const hook_tables[] = {

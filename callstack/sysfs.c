@@ -5,12 +5,12 @@
 #include <linux/kstrtox.h>
 #include <linux/sysfs.h>
 
-#include "cpu.h"
-#include "events.h"
-#include "helper.h"
-#include "rule_set.h"
-#include "stats.h"
+#include "lbr/context_switch.h"
+#include "perf/events.h"
 #include "sysfs.h"
+#include "tables/device.h"
+#include "tables/rule_set.h"
+#include "util/stats.h"
 
 static ssize_t lbr_callstack_show(struct device *dev, struct device_attribute *attr, char *buf)
 {

@@ -16,7 +16,7 @@
  *	a feature that the machine lacks is written.
  * @handler: it runs in its site's context, must not sleep, and gets no
  *	protection from recursion
- * @ops: for callstack/placing.c alone, in process context
+ * @ops: for callstack/util/ftrace_hooks.c alone, in process context
  *
  * Tables of hooks end with an empty entry.
  */

@@ -6,7 +6,7 @@
 #ifndef LBRCS_PROGRAM_H
 #define LBRCS_PROGRAM_H
 
-#include "../callstack/chain/walk.h"
+#include "../callstack/unwind/walk.h"
 
 /* What the program does besides plain calls and returns. */
 #define DOES_INDIRECT		BIT(0)	/* calls of all lengths, PLT stubs, retpolines */

@@ -4,7 +4,7 @@
 #include <kunit/test.h>
 #include <linux/prandom.h>
 
-#include "../callstack/rule_set.c"
+#include "../callstack/tables/rule_set.c"
 
 #define BASE	0x7f0000000000ULL
 #define PAGES	24

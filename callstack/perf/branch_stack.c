@@ -12,12 +12,12 @@
 #include <linux/perf_regs.h>
 #include <linux/sched/task_stack.h>
 
-#include "after_call.h"
 #include "branch_stack.h"
 #include "events.h"
 #include "lbr.h"
 #include "sample.h"
 #include "splice.h"
+#include "util/task_work.h"
 
 #define CALL_STACK_REQUEST	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK)
 /* It selects no kind of branch, so the driver would give empty stacks. */

@@ -13,9 +13,9 @@
 #include <linux/tracepoint.h>
 #include <linux/workqueue.h>
 
-#include "after_call.h"
 #include "demand.h"
-#include "tracking.h"
+#include "lbr/task_lifecycle.h"
+#include "util/task_work.h"
 
 /* Lets a tool close all its events before the tasks are looked at. */
 #define REVIEW_DELAY	msecs_to_jiffies(20)
@@ -43,7 +43,7 @@ struct demand {
 
 static struct demand watched, wide;
 
-/* Serialises the switch and all calls into tracking.c. */
+/* Serialises the switch and all calls into task_lifecycle.c. */
 static DEFINE_MUTEX(demand_lock);
 bool lbrcs_enabled __read_mostly;
 

@@ -9,8 +9,8 @@
 #include <linux/slab.h>
 #include <linux/spinlock.h>
 
-#include "stats.h"
 #include "tasks.h"
+#include "util/stats.h"
 
 #define BUCKETS		BIT(LBRCS_TASK_HASH_BITS)
 #define SWEEP_BUCKETS	(BUCKETS / 8)

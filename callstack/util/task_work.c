@@ -10,8 +10,8 @@
 #include <linux/wait.h>
 #include <linux/workqueue.h>
 
-#include "after_call.h"
 #include "compat.h"
+#include "task_work.h"
 
 /* Where the end of the call cannot be waited for, it is taken to come within this time. */
 #define CALL_TIME	msecs_to_jiffies(20)

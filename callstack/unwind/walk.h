@@ -12,7 +12,7 @@
 #include <linux/kernel.h>
 #include <linux/string.h>
 
-#include "../chain.h"
+#include "chain.h"
 
 /* The stack is copied in aligned pieces of this size, so that none spans two pages. */
 #define WINDOW		2048

@@ -13,9 +13,9 @@
 #include <linux/sched/task.h>
 #include <linux/slab.h>
 
-#include "helper.h"
-#include "spaces.h"
-#include "stats.h"
+#include "device.h"
+#include "device_rules.h"
+#include "util/stats.h"
 
 /* How long the helper has to answer before a CPU asks about the same page again. */
 #define ANSWER_TIME	(HZ / 10)

@@ -10,8 +10,8 @@
 #include <linux/slab.h>
 #include <linux/spinlock.h>
 
-#include "placing.h"
-#include "spaces.h"
+#include "device_rules.h"
+#include "util/ftrace_hooks.h"
 
 /* An answer is refused if there have been more new mappings than this since its ticket. */
 #define REMEMBERED	8

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* /dev/lbr_callstack, through which a helper supplies frame rules. */
-#ifndef LBRCS_HELPER_H
-#define LBRCS_HELPER_H
+#ifndef LBRCS_DEVICE_H
+#define LBRCS_DEVICE_H
 
 #include <linux/pid_namespace.h>
 
@@ -20,4 +20,4 @@ int lbrcs_helper_init(void);
 void lbrcs_helper_exit(void);
 void lbrcs_helper_report(u64 address, u64 sp, bool is32);
 
-#endif /* LBRCS_HELPER_H */
+#endif /* LBRCS_DEVICE_H */

@@ -9,11 +9,11 @@
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 
-#include "cpu.h"
-#include "events.h"
-#include "placing.h"
-#include "stats.h"
-#include "tracking.h"
+#include "context_switch.h"
+#include "perf/events.h"
+#include "task_lifecycle.h"
+#include "util/ftrace_hooks.h"
+#include "util/stats.h"
 
 /* Written by lbrcs_tracking_set(); the fork probe reads it without a lock. */
 static enum lbrcs_scope scope;

@@ -5,7 +5,7 @@
 
 #include <linux/percpu.h>
 
-#include "chain.h"
+#include "unwind/chain.h"
 
 enum lbrcs_stat {
 	/* One for each &enum lbrcs_source, twice, and one for each &enum lbrcs_end. */

@@ -8,8 +8,8 @@
 #include <linux/ptrace.h>
 #include <linux/sched/task_stack.h>
 
-#include "chain.h"
 #include "demand.h"
+#include "unwind/chain.h"
 
 /* What an event has interrupted, which says how good the saved user registers are. */
 enum lbrcs_phase {

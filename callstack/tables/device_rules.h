@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Ties frame rules to address spaces, and to the mappings that they describe. */
-#ifndef LBRCS_SPACES_H
-#define LBRCS_SPACES_H
+#ifndef LBRCS_DEVICE_RULES_H
+#define LBRCS_DEVICE_RULES_H
 
 #include <linux/mm_types.h>
 
@@ -17,4 +17,4 @@ int lbrcs_space_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket);
 int lbrcs_space_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
 		    const struct lbrcs_rule *rules, unsigned int nr);
 
-#endif /* LBRCS_SPACES_H */
+#endif /* LBRCS_DEVICE_RULES_H */

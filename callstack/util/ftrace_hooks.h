@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Places hooks and tracepoint probes. All of this is for process context, and may sleep. */
-#ifndef LBRCS_PLACING_H
-#define LBRCS_PLACING_H
+#ifndef LBRCS_FTRACE_HOOKS_H
+#define LBRCS_FTRACE_HOOKS_H
 
 #include <linux/tracepoint.h>
 
@@ -26,4 +26,4 @@ int lbrcs_probes_find(struct lbrcs_probe *probes);
 int lbrcs_probes_place(struct lbrcs_probe *probes);
 void lbrcs_probes_remove(struct lbrcs_probe *probes);
 
-#endif /* LBRCS_PLACING_H */
+#endif /* LBRCS_FTRACE_HOOKS_H */

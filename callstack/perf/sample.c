@@ -7,12 +7,12 @@
 #include <linux/uaccess.h>
 #include <asm/segment.h>
 
-#include "chain/walk.h"
-#include "cpu.h"
-#include "helper.h"
+#include "lbr/context_switch.h"
 #include "sample.h"
-#include "spaces.h"
-#include "stats.h"
+#include "tables/device.h"
+#include "tables/device_rules.h"
+#include "unwind/walk.h"
+#include "util/stats.h"
 
 /* The kernel allows no more pending uretprobes in a task. */
 #define MAX_URETPROBES	64

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Follows tasks through the scheduler, fork, exec and exit, while anybody wants chains. */
-#ifndef LBRCS_TRACKING_H
-#define LBRCS_TRACKING_H
+#ifndef LBRCS_TASK_LIFECYCLE_H
+#define LBRCS_TASK_LIFECYCLE_H
 
 #include <linux/sched.h>
 
@@ -17,4 +17,4 @@ void lbrcs_tracking_set(enum lbrcs_scope scope);
 void lbrcs_tracking_arm(struct task_struct *task);
 void lbrcs_tracking_review(void);
 
-#endif /* LBRCS_TRACKING_H */
+#endif /* LBRCS_TASK_LIFECYCLE_H */

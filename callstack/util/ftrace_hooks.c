@@ -4,7 +4,7 @@
 #include <linux/printk.h>
 #include <linux/string.h>
 
-#include "placing.h"
+#include "ftrace_hooks.h"
 
 static int find_sites(struct lbrcs_hook *hook)
 {

@@ -2,7 +2,7 @@
 /*
  * The common case, made quick: small 64-bit frames in which nothing but the
  * record's return address looks like code nearby. Anything else is left to
- * by_record.c, which would come to the same result for these.
+ * lbr_match.c, which would come to the same result for these.
  */
 
 #include "walk.h"

@@ -6,7 +6,7 @@
 #ifndef LBRCS_RULE_SET_H
 #define LBRCS_RULE_SET_H
 
-#include "chain.h"
+#include "unwind/chain.h"
 
 /* Where a set is expected, NULL is the empty one. */
 struct lbrcs_rules;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Keeps each CPU's LBR in step with the task that the CPU runs. */
-#ifndef LBRCS_CPU_H
-#define LBRCS_CPU_H
+#ifndef LBRCS_CONTEXT_SWITCH_H
+#define LBRCS_CONTEXT_SWITCH_H
 
 #include "hook.h"
 #include "lbr.h"
@@ -32,4 +32,4 @@ void lbrcs_cpu_push(u64 from);
 void lbrcs_cpu_edit(void (*edit)(struct lbrcs_records *records, u64 value), u64 value);
 bool lbrcs_cpu_repair(const struct lbrcs_records *seen, u32 stale);
 
-#endif /* LBRCS_CPU_H */
+#endif /* LBRCS_CONTEXT_SWITCH_H */

@@ -14,7 +14,7 @@
 #include <linux/percpu.h>
 #include <linux/smp.h>
 
-#include "cpu.h"
+#include "context_switch.h"
 
 /**
  * struct lbrcs_cpu - whose calls belong in one CPU's LBR

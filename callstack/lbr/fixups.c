@@ -11,9 +11,9 @@
 #include <linux/signal.h>
 #include <linux/uprobes.h>
 
-#include "balance.h"
-#include "chain.h"
-#include "cpu.h"
+#include "context_switch.h"
+#include "fixups.h"
+#include "unwind/chain.h"
 
 #define OP_CALL		0xe8
 
