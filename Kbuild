@@ -6,10 +6,12 @@ lbr_callstack-y := \
 	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o) \
 	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
 	$(addprefix callstack/unwind/, chain.o evidence.o frame_pointer.o frame_rule.o \
-		lbr_match.o plain.o records.o signal_frame.o stale.o user_stack.o x86_insn.o) \
+		lbr_match.o plain.o records.o signal_frame.o stack_scan.o stale.o user_stack.o \
+		x86_insn.o) \
 	$(addprefix callstack/tables/, device.o device_rules.o rule_set.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
-	$(addprefix callstack/perf/, branch_stack.o demand.o events.o sample.o splice.o) \
+	$(addprefix callstack/perf/, branch_stack.o demand.o event_info.o events.o \
+		sample.o splice.o) \
 	$(addprefix callstack/, main.o sysfs.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)

@@ -25,6 +25,7 @@
 #include "lbr/context_switch.h"
 #include "lbr/fixups.h"
 #include "perf/branch_stack.h"
+#include "perf/demand.h"
 #include "perf/events.h"
 #include "perf/sample.h"
 #include "perf/splice.h"
@@ -67,7 +68,7 @@ static int start_events(void)
 		perf_event_release_kernel(idle_event);
 		return PTR_ERR(backward);
 	}
-	lbrcs_events_init(backward);
+	lbrcs_event_info_init(backward);
 	lbrcs_branch_stack_init(idle_event, backward);
 	perf_event_release_kernel(backward);
 	return 0;

@@ -6,6 +6,7 @@
 #include <linux/sysfs.h>
 
 #include "lbr/context_switch.h"
+#include "perf/demand.h"
 #include "perf/events.h"
 #include "sysfs.h"
 #include "tables/device.h"
@@ -100,21 +101,21 @@ static struct attribute *stats_attrs[] = {
 	&dev_attr_tasks.attr,
 	&dev_attr_helper.attr,
 	&dev_attr_rules_bytes.attr,
-	COUNTER(chains_lbr, LBRCS_STAT_CHAINS + LBRCS_FROM_LBR),
-	COUNTER(chains_rules, LBRCS_STAT_CHAINS + LBRCS_FROM_RULES),
-	COUNTER(chains_fp, LBRCS_STAT_CHAINS + LBRCS_FROM_FP),
+	COUNTER(chains_lbr, LBRCS_STAT_CHAINS_LBR),
+	COUNTER(chains_rules, LBRCS_STAT_CHAINS_RULES),
+	COUNTER(chains_fp, LBRCS_STAT_CHAINS_FP),
 	COUNTER(chains_ip_only, LBRCS_STAT_IP_ONLY),
-	COUNTER(frames_lbr, LBRCS_STAT_FRAMES + LBRCS_FROM_LBR),
-	COUNTER(frames_rules, LBRCS_STAT_FRAMES + LBRCS_FROM_RULES),
-	COUNTER(frames_fp, LBRCS_STAT_FRAMES + LBRCS_FROM_FP),
-	COUNTER(frames_signal, LBRCS_STAT_FRAMES + LBRCS_FROM_SIGNAL),
-	COUNTER(end_root, LBRCS_STAT_END + LBRCS_END_ROOT),
-	COUNTER(end_depth, LBRCS_STAT_END + LBRCS_END_DEPTH),
-	COUNTER(end_exhausted, LBRCS_STAT_END + LBRCS_END_EXHAUSTED),
-	COUNTER(end_stale, LBRCS_STAT_END + LBRCS_END_STALE),
-	COUNTER(end_unreadable, LBRCS_STAT_END + LBRCS_END_UNREADABLE),
-	COUNTER(end_budget, LBRCS_STAT_END + LBRCS_END_BUDGET),
-	COUNTER(end_no_rule, LBRCS_STAT_END + LBRCS_END_NO_RULE),
+	COUNTER(frames_lbr, LBRCS_STAT_FRAMES_LBR),
+	COUNTER(frames_rules, LBRCS_STAT_FRAMES_RULES),
+	COUNTER(frames_fp, LBRCS_STAT_FRAMES_FP),
+	COUNTER(frames_signal, LBRCS_STAT_FRAMES_SIGNAL),
+	COUNTER(end_root, LBRCS_STAT_END_ROOT),
+	COUNTER(end_depth, LBRCS_STAT_END_DEPTH),
+	COUNTER(end_exhausted, LBRCS_STAT_END_EXHAUSTED),
+	COUNTER(end_stale, LBRCS_STAT_END_STALE),
+	COUNTER(end_unreadable, LBRCS_STAT_END_UNREADABLE),
+	COUNTER(end_budget, LBRCS_STAT_END_BUDGET),
+	COUNTER(end_no_rule, LBRCS_STAT_END_NO_RULE),
 	COUNTER(fallback_held, LBRCS_STAT_HELD),
 	COUNTER(fallback_unarmed, LBRCS_STAT_UNARMED),
 	COUNTER(fallback_task_limit, LBRCS_STAT_TASK_LIMIT),

@@ -9,6 +9,7 @@
 #include "../callstack/unwind/plain.c"
 #include "../callstack/unwind/records.c"
 #include "../callstack/unwind/signal_frame.c"
+#include "../callstack/unwind/stack_scan.c"
 #include "../callstack/unwind/stale.c"
 #include "../callstack/unwind/user_stack.c"
 #include "../callstack/unwind/x86_insn.c"

@@ -10,18 +10,19 @@
 #include <linux/sched/task_stack.h>
 
 #include "context_switch.h"
-#include "perf/events.h"
 #include "task_lifecycle.h"
 #include "util/ftrace_hooks.h"
 #include "util/stats.h"
 
 /* Written by lbrcs_tracking_set(); the fork probe reads it without a lock. */
 static enum lbrcs_scope scope;
+/* Set once, by lbrcs_tracking_init(). */
+static bool (*is_watched)(struct task_struct *task);
 
 /* Context: Under RCU. */
 static bool is_wanted(struct task_struct *task)
 {
-	return READ_ONCE(scope) == LBRCS_SCOPE_ALL || lbrcs_task_is_watched(task);
+	return READ_ONCE(scope) == LBRCS_SCOPE_ALL || is_watched(task);
 }
 
 /* Context: The scheduler, with IRQs off. */
@@ -80,8 +81,10 @@ static struct lbrcs_probe probes[] = {
 	{}
 };
 
-int lbrcs_tracking_init(void)
+/* @watched tells, under RCU, whether a task is in LBRCS_SCOPE_WATCHED. */
+int lbrcs_tracking_init(bool (*watched)(struct task_struct *task))
 {
+	is_watched = watched;
 	return lbrcs_probes_find(probes);
 }
 

@@ -13,7 +13,7 @@
 #include <linux/sched/task_stack.h>
 
 #include "branch_stack.h"
-#include "events.h"
+#include "demand.h"
 #include "lbr.h"
 #include "sample.h"
 #include "splice.h"

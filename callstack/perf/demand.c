@@ -193,7 +193,8 @@ static struct notifier_block reboot_notifier = { .notifier_call = on_reboot };
 int lbrcs_demand_init(void)
 {
 	next_retry = jiffies;
-	return lbrcs_tracking_init() ?: register_reboot_notifier(&reboot_notifier);
+	return lbrcs_tracking_init(lbrcs_task_is_watched) ?:
+	       register_reboot_notifier(&reboot_notifier);
 }
 
 /* Context: Process context, with the switch off for good and no hook left. */

@@ -5,13 +5,7 @@
 
 #include <linux/sched.h>
 
-enum lbrcs_asker {
-	LBRCS_ASKER_NOBODY,	/* a kernel-only event */
-	LBRCS_ASKER_KNOWN,	/* an event that has been counted */
-	LBRCS_ASKER_OLD_TASK,	/* a task's event that is older than the module */
-	LBRCS_ASKER_OLD_WIDE,	/* such an event on a CPU */
-	LBRCS_ASKER_BPF,
-};
+#include "event_info.h"
 
 /* The switch. Written under the lock in demand.c; read anywhere. */
 extern bool lbrcs_enabled;

@@ -6,65 +6,13 @@
 #include <linux/timekeeping.h>
 
 #include "branch_stack.h"
+#include "demand.h"
 #include "events.h"
 
-/* Events up to this ID may bear the marks of an earlier load. Set before any hook is placed. */
-static u64 last_old_id __read_mostly;
 /* Programs loaded from this time on are counted. Set once, by the first to be. */
 static u64 first_program_time;
 
 static atomic_t nr_rivals;
-
-/* Context: Process context, before the hooks are placed. */
-void lbrcs_events_init(const struct perf_event *newest)
-{
-	last_old_id = newest->id;
-}
-
-static bool wants_chains(const struct perf_event *event)
-{
-	const struct perf_event_attr *attr = &event->attr;
-
-	if (!attr->sample_period || attr->exclude_user ||
-	    (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY))
-		return false;
-	return (attr->sample_type & PERF_SAMPLE_CALLCHAIN && !attr->exclude_callchain_user) ||
-	       lbrcs_marks(event) & LBRCS_MARK_CALL_STACK;
-}
-
-static bool is_counted(const struct perf_event *event, unsigned int mark)
-{
-	return lbrcs_marks(event) & mark && (event->parent ?: event)->id > last_old_id;
-}
-
-/* Context: Any. */
-enum lbrcs_asker lbrcs_event_asker(const struct perf_event *event)
-{
-	if (likely(is_counted(event, LBRCS_MARK_DEMAND)))
-		return LBRCS_ASKER_KNOWN;
-	if (!wants_chains(event))
-		return LBRCS_ASKER_NOBODY;
-	return event->attach_state & PERF_ATTACH_TASK ? LBRCS_ASKER_OLD_TASK : LBRCS_ASKER_OLD_WIDE;
-}
-
-/* Whether one of @task's own events wants its chains. Context: Under RCU. */
-bool lbrcs_task_is_watched(struct task_struct *task)
-{
-	struct perf_event_context *context;
-	struct perf_event *event;
-	unsigned int n;
-
-	for (n = 0; n < COMPAT_PERF_CONTEXTS; n++) {
-		context = compat_perf_context(task, n);
-		if (!context)
-			continue;
-		list_for_each_entry_rcu(event, &context->event_list, event_entry) {
-			if (wants_chains(event))
-				return true;
-		}
-	}
-	return false;
-}
 
 /* Whether an event is open that takes the LBR whenever it runs. Context: Any. */
 bool lbrcs_events_want_lbr(void)
@@ -89,7 +37,7 @@ static LBRCS_HANDLER(on_event_alloc)
 		lbrcs_marks(event) |= LBRCS_MARK_RIVAL;
 		atomic_inc(&nr_rivals);
 	}
-	if (wants_chains(event)) {
+	if (lbrcs_event_wants_chains(event)) {
 		if (lbrcs_is_enabled())
 			compat_never_defer(event);
 		lbrcs_marks(event) |= LBRCS_MARK_DEMAND;
@@ -104,9 +52,9 @@ static LBRCS_HANDLER(on_event_free)
 
 	if (event->parent)
 		return;
-	if (is_counted(event, LBRCS_MARK_RIVAL))
+	if (lbrcs_event_is_counted(event, LBRCS_MARK_RIVAL))
 		atomic_dec(&nr_rivals);
-	if (is_counted(event, LBRCS_MARK_DEMAND))
+	if (lbrcs_event_is_counted(event, LBRCS_MARK_DEMAND))
 		lbrcs_demand_remove(!(event->attach_state & PERF_ATTACH_TASK));
 	lbrcs_branch_stack_detach(event);
 }

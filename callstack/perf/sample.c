@@ -238,6 +238,25 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->sample.is32);
 }
 
+static void count_chain(const struct lbrcs_chain *chain)
+{
+	unsigned int kind = LBRCS_STAT_IP_ONLY;
+	int source;
+
+	BUILD_BUG_ON(LBRCS_STAT_FRAMES_LBR + LBRCS_SOURCES != LBRCS_STAT_END_ROOT);
+	BUILD_BUG_ON(LBRCS_STAT_END_ROOT + LBRCS_ENDS != LBRCS_STAT_IP_ONLY);
+
+	/* The first source that gave a frame names the chain. */
+	for (source = LBRCS_SOURCES - 1; source >= 0; source--) {
+		if (!chain->frames[source])
+			continue;
+		lbrcs_count(LBRCS_STAT_FRAMES_LBR + source, chain->frames[source]);
+		kind = LBRCS_STAT_CHAINS_LBR + min_t(int, source, LBRCS_FROM_FP);
+	}
+	lbrcs_count(kind, 1);
+	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
+}
+
 /* Guests, and segments with a base, are left to the kernel. */
 static bool is_plain_user_code(struct pt_regs *regs)
 {
@@ -275,7 +294,7 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 		request->top = scratch->records.top;
 		build(scratch, armed, regs, request, chain);
 		if (!request->quiet)
-			lbrcs_count_chain(chain);
+			count_chain(chain);
 	} else if (!request->quiet && request->asker != LBRCS_ASKER_NOBODY) {
 		lbrcs_count(armed ? LBRCS_STAT_HELD : LBRCS_STAT_UNARMED, 1);
 	}

@@ -8,7 +8,7 @@
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
 
-#include "events.h"
+#include "demand.h"
 #include "sample.h"
 #include "splice.h"
 

@@ -15,35 +15,12 @@
 #define TINY_FUNCTION	512
 #define STUB		16
 
-/* Finds the next return address in [*@slot, @end) and in the range, and moves past it. */
-static bool next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,
-			struct call *call)
-{
-	u64 found;
-
-	while ((found = lbrcs_walk_find(w, *slot, end, low, span))) {
-		*slot = found + w->word;
-		if (lbrcs_code_call_before(w, lbrcs_walk_word(w, found), call) == SITE_CALL)
-			return true;
-	}
-	return false;
-}
-
-/* The same for those that a direct call from the binary of the current frame would leave. */
+/* Finds the next return address that a direct call from the binary at @pc could have left. */
 static bool next_local_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 pc, struct call *call)
 {
 	u64 low = pc > SAME_BINARY + LBRCS_PAGE_SIZE ? pc - SAME_BINARY : LBRCS_PAGE_SIZE;
 
-	return next_return(w, slot, end, low, pc + SAME_BINARY - low, call);
-}
-
-/* Whether a return address in the range lies between the current frame's start and @end. */
-bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
-{
-	u64 slot = w->at.sp;
-	struct call call;
-
-	return next_return(w, &slot, end, low, span, &call);
+	return lbrcs_next_return(w, slot, end, low, pc + SAME_BINARY - low, call);
 }
 
 /* The closest entry point below the current frame's address that a call below @end names. */

@@ -18,19 +18,6 @@ static const struct signal_layout {
 
 #define RESTORER_LENGTH	10
 
-/* Whether the 16 bytes at @text call sigreturn, and for which kind of frame. */
-bool lbrcs_signal_code(const u8 *text, bool is32, u32 *kind)
-{
-	if (!is32) {
-		*kind = LBRCS_SIGNAL_RT64;
-		return (text[0] == 0x48 && !memcmp(text, "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 9)) ||
-		       (text[0] == 0xb8 && !memcmp(text, "\xb8\x0f\0\0\0\x0f\x05", 7));
-	}
-	*kind = text[0] == 0xb8 ? LBRCS_SIGNAL_RT32 : LBRCS_SIGNAL_OLD32;
-	return !memcmp(text, "\xb8\xad\0\0\0\xcd\x80", 7) ||
-	       !memcmp(text, "\x58\xb8\x77\0\0\0\xcd\x80", 8);
-}
-
 static bool resume_interrupted(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind)
 {
 	const struct signal_layout *layout = &signal_layouts[kind];

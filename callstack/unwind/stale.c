@@ -6,26 +6,6 @@
 
 #include "walk.h"
 
-/* The first record that is not on the stack in its turn, if all before it are taken on trust. */
-unsigned int lbrcs_first_missing(struct lbrcs_walk *w)
-{
-	u64 slot = w->at.sp - w->word;
-	unsigned int n;
-
-	lbrcs_records_ready(w);
-	for (n = w->at.next; n < w->nr_calls; n++) {
-		if (is_padding(&w->calls[n]))
-			continue;
-		if (!w->calls[n].span)
-			return w->calls[n].ret > slot ? w->nr_calls : n;
-		slot = find_record(w, n, slot + w->word,
-				   reach(w, slot - w->at.sp + LBRCS_MAX_FRAME));
-		if (!slot)
-			break;
-	}
-	return n;
-}
-
 static bool is_repeated(const struct lbrcs_walk *w, unsigned int first, unsigned int index)
 {
 	while (first < index && w->calls[first].ret != w->calls[index].ret)

@@ -241,14 +241,14 @@ static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_sou
 	at->nr++;
 }
 
-/* memory.c */
+/* user_stack.c */
 unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
 bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
 void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
 
-/* code.c */
+/* x86_insn.c */
 void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
@@ -258,8 +258,12 @@ bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
 
-/* evidence.c */
+/* stack_scan.c */
+bool lbrcs_next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,
+		       struct call *call);
 bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
+
+/* evidence.c */
 u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor);
 u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
 bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
@@ -271,18 +275,18 @@ void lbrcs_records_ready(struct lbrcs_walk *w);
 void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
 bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot);
 void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
+unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
 
 /* stale.c */
-unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
 bool lbrcs_take_later_record(struct lbrcs_walk *w, u64 refused);
 
 /* plain.c */
 bool lbrcs_take_plain_frames(struct lbrcs_walk *w);
 
-/* by_record.c */
+/* lbr_match.c */
 bool lbrcs_step_by_record(struct lbrcs_walk *w);
 
-/* by_link.c */
+/* frame_pointer.c */
 struct link *lbrcs_link_load(struct lbrcs_walk *w);
 void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link);
 bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link);
@@ -291,13 +295,12 @@ bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct c
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 
-/* by_signal.c */
-bool lbrcs_signal_code(const u8 *text, bool is32, u32 *kind);
+/* signal_frame.c */
 bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);
 bool lbrcs_signal_at_edge(struct lbrcs_walk *w);
 bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
 
-/* by_rule.c */
+/* frame_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);
 
 /* The function that @call leads to, as far as the code tells; else 0. */

@@ -111,6 +111,19 @@ static bool is_exit(const struct lbrcs_walk *w, const u8 *text)
 			      !memcmp(text, "\x8d\x24\x9c", 3);
 }
 
+/* Whether the 16 bytes at @text call sigreturn, and for which kind of frame. */
+static bool calls_sigreturn(const u8 *text, bool is32, u32 *kind)
+{
+	if (!is32) {
+		*kind = LBRCS_SIGNAL_RT64;
+		return (text[0] == 0x48 && !memcmp(text, "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 9)) ||
+		       (text[0] == 0xb8 && !memcmp(text, "\xb8\x0f\0\0\0\x0f\x05", 7));
+	}
+	*kind = text[0] == 0xb8 ? LBRCS_SIGNAL_RT32 : LBRCS_SIGNAL_OLD32;
+	return !memcmp(text, "\xb8\xad\0\0\0\xcd\x80", 7) ||
+	       !memcmp(text, "\x58\xb8\x77\0\0\0\xcd\x80", 8);
+}
+
 /* Tells what @ret is, and decodes the call that ends there if there is one. */
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call)
 {
@@ -124,7 +137,7 @@ enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *cal
 		return SITE_NONE;
 	if (lbrcs_walk_read(w, w->text, ret - LONGEST_CALL, 24) < LONGEST_CALL)
 		return SITE_UNREADABLE;
-	if (lbrcs_signal_code(end, w->word == 4, &call->marker))
+	if (calls_sigreturn(end, w->word == 4, &call->marker))
 		return SITE_SIGNAL;
 
 	direct = end[-DIRECT_LENGTH] == OP_CALL;

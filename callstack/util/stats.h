@@ -5,14 +5,26 @@
 
 #include <linux/percpu.h>
 
-#include "unwind/chain.h"
-
 enum lbrcs_stat {
-	/* One for each &enum lbrcs_source, twice, and one for each &enum lbrcs_end. */
-	LBRCS_STAT_CHAINS,
-	LBRCS_STAT_FRAMES = LBRCS_STAT_CHAINS + LBRCS_SOURCES,
-	LBRCS_STAT_END = LBRCS_STAT_FRAMES + LBRCS_SOURCES,
-	LBRCS_STAT_IP_ONLY = LBRCS_STAT_END + LBRCS_ENDS,
+	/* These three runs are in the order of &enum lbrcs_source and &enum lbrcs_end. */
+	LBRCS_STAT_CHAINS_LBR,
+	LBRCS_STAT_CHAINS_RULES,
+	LBRCS_STAT_CHAINS_FP,
+
+	LBRCS_STAT_FRAMES_LBR,
+	LBRCS_STAT_FRAMES_RULES,
+	LBRCS_STAT_FRAMES_FP,
+	LBRCS_STAT_FRAMES_SIGNAL,
+
+	LBRCS_STAT_END_ROOT,
+	LBRCS_STAT_END_DEPTH,
+	LBRCS_STAT_END_EXHAUSTED,
+	LBRCS_STAT_END_STALE,
+	LBRCS_STAT_END_UNREADABLE,
+	LBRCS_STAT_END_BUDGET,
+	LBRCS_STAT_END_NO_RULE,
+
+	LBRCS_STAT_IP_ONLY,
 	LBRCS_STAT_HELD,
 	LBRCS_STAT_UNARMED,
 	LBRCS_STAT_TASK_LIMIT,
@@ -31,7 +43,6 @@ static __always_inline void lbrcs_count(unsigned int stat, unsigned long amount)
 	this_cpu_add(lbrcs_stats[stat], amount);
 }
 
-void lbrcs_count_chain(const struct lbrcs_chain *chain);
 unsigned long lbrcs_stat_read(unsigned int stat);
 
 #endif /* LBRCS_STATS_H */
