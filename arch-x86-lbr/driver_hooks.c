@@ -40,8 +40,8 @@ static unsigned long pmi_caller __read_mostly;
  * bpf_get_branch_snapshot() stops the LBR, reads it, and starts it again only
  * for the driver's own users. A hook on its entry would add branches to the
  * snapshot, so this one sits on the read. The only other caller is the
- * interrupt handler, which gives itself away by leaving the LBR on, and costs
- * no MSR access from then on.
+ * interrupt handler, which is recognised because it leaves the LBR on, and
+ * costs no MSR access from then on.
  *
  * Context: IRQs off, maybe NMI.
  */

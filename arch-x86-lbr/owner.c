@@ -135,8 +135,9 @@ static enum lbrcs_rival take(struct lbr_owner *lbr)
 		if (lbr->found.control & ARCH_LBR_CTL_LBREN)
 			return LBRCS_RIVAL_OTHER;
 		/*
-		 * When its last task comes back, the driver skips the restore.
-		 * A wiped legacy LBR makes it think again; this kind may not.
+		 * When its last task comes back, the driver skips the restore,
+		 * unless it finds the LBR cleared. It may not check that for
+		 * arch LBR, so save its entries.
 		 */
 		lbr->found.image.nr = 0;
 		if (!lbr->driver_stack_gone)
@@ -192,7 +193,7 @@ static void give_way(struct lbr_owner *lbr)
 	lbrcs_lbr_release();
 }
 
-/* Whether the entries are the whole story of the user code that ran since the restore. */
+/* Whether the LBR has recorded all the user code that ran since the restore. */
 static bool is_intact(const struct lbr_owner *lbr)
 {
 	return lbr->state == LBR_RECORDING && !READ_ONCE(lbr->evict) &&

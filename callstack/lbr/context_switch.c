@@ -43,7 +43,7 @@ static DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
 /* Set by lbrcs_cpus_init(). */
 static enum cpuhp_state hotplug_state;
 
-/* Against NMIs on this CPU, the compiler's order is all that it takes. */
+/* Only NMIs on this CPU read the flags concurrently, so compiler barriers are enough. */
 static __always_inline void set_flag(bool *flag, bool value)
 {
 	barrier();
@@ -228,7 +228,7 @@ const struct lbrcs_lbr_client lbrcs_cpu_client = {
 	.attention = on_lbr_attention,
 };
 
-/* Not every rival says when it is done. */
+/* Some users of the LBR stop without passing a hook, so try to take it once a jiffy. */
 static void retry_soon(struct lbrcs_cpu *cpu)
 {
 	if (time_in_range(jiffies, cpu->retried, cpu->retried))
@@ -337,7 +337,7 @@ static bool rewrite_without(const struct lbrcs_records *seen, u32 stale)
 	struct lbrcs_records now;
 	unsigned int n;
 
-	/* A sample that interrupted this one may have been quicker. */
+	/* A nested sample may have repaired the LBR already. */
 	if (!lbrcs_lbr_peek(&now) || now.nr != seen->nr ||
 	    memcmp(now.from, seen->from, now.nr * sizeof(now.from[0])))
 		return false;

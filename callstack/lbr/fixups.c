@@ -26,7 +26,7 @@ static enum lbrcs_marker frame_kind(const struct k_sigaction *action)
 	return action->sa.sa_flags & SA_SIGINFO ? LBRCS_SIGNAL_RT32 : LBRCS_SIGNAL_OLD32;
 }
 
-/* The handler returns without having been called. */
+/* A signal handler returns without having been called. Give that return a record to pop. */
 static LBRCS_HANDLER(on_signal)
 {
 	const struct ksignal *signal = lbrcs_ptr_arg(fregs, 1);

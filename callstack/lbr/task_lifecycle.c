@@ -61,7 +61,7 @@ static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct 
 	if (!armed)
 		return;
 	lbrcs_cpu_edit(forget_calls, 0);
-	/* Samples in the midst of exec have found the old calls on no stack. */
+	/* Samples during exec found the old records missing from the stack, which is no fault. */
 	WRITE_ONCE(armed->wary, 0);
 }
 

@@ -18,7 +18,7 @@
  * @records: its calls, whenever they are not in an LBR. Written with IRQs off
  *	by the CPU that runs the task, and by its parent before it first runs.
  * @held: somebody else has the LBR, so @records says nothing. Written likewise.
- * @wary: for how many more samples no record is taken on trust. Written by the
+ * @wary: for how many more samples each record is checked against the code. Written by the
  *	task's samples, which may nest: it is only a hint.
  * @rcu: to free it
  */

@@ -112,7 +112,7 @@ static void fill_skid(struct perf_event *event, struct perf_branch_stack *stack)
 		add_entry(stack, permitted(event, precise), permitted(event, unmodified));
 }
 
-/* What the driver is to see. */
+/* Takes the request for a branch stack off the attributes, so that the driver ignores it. */
 static void hide_request(struct perf_event *event)
 {
 	u64 type = event->attr.sample_type & ~PERF_SAMPLE_BRANCH_STACK;
@@ -123,7 +123,7 @@ static void hide_request(struct perf_event *event)
 	WRITE_ONCE(event->attr.branch_sample_type, 0);
 }
 
-/* What the user has asked for, as far as the format of a sample goes. */
+/* Puts it back, so that the kernel writes the sample in the format that the user asked for. */
 static void show_request(struct perf_event *event)
 {
 	u64 type = event->attr.sample_type | PERF_SAMPLE_BRANCH_STACK;
@@ -195,7 +195,7 @@ static void unpin(struct task_struct *unused)
 	module_put(THIS_MODULE);
 }
 
-/* The open may yet fail without a word, so this reference lasts as long as the system call. */
+/* perf_event_open() can fail without reaching our hooks, so this reference ends with the call. */
 static bool pin_during_open(void)
 {
 	if (!try_module_get(THIS_MODULE))

@@ -29,11 +29,11 @@ MODULE_PARM_DESC(idle_seconds,
 		 "How long an event older than the module keeps tasks armed after a sample (default: 10)");
 
 /**
- * struct demand - the wish for one scope
- * @users: the events and programs that have it
- * @asked: when one that is not among them last asked, in jiffies. Written by
- *	any sample, without protection: any of their values will do.
- * @lately: @asked counts. Set by samples, cleared under demand_lock.
+ * struct demand - the users of callchains, either per task or system-wide
+ * @users: how many events and programs have been counted
+ * @asked: when a user that is older than the module last asked for a chain, in
+ *	jiffies. Written by any sample, without protection: any of their values will do.
+ * @lately: @asked is within idle_seconds. Set by samples, cleared under demand_lock.
  */
 struct demand {
 	atomic_t users;
@@ -141,7 +141,7 @@ void lbrcs_demand_remove(bool is_wide)
 	review_soon();
 }
 
-/* Returns true if it had not asked lately. */
+/* Notes a request of a user older than the module. Returns true for the first in a while. */
 static bool note_old(struct demand *demand)
 {
 	if (time_after(jiffies, READ_ONCE(demand->asked)) || !READ_ONCE(demand->lately))

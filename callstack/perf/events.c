@@ -87,7 +87,7 @@ static LBRCS_HANDLER(on_program)
 }
 
 struct lbrcs_hook lbrcs_event_hooks[] = {
-	/* Freeing first: one that is missed would count an event for ever. */
+	/* The free hook goes first: an event whose free is missed would be counted for ever. */
 	LBRCS_HOOK(on_event_free, "security_perf_event_free"),
 	LBRCS_HOOK(on_event_alloc, "security_perf_event_alloc"),
 	LBRCS_HOOK(on_program,

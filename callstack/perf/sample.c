@@ -113,7 +113,7 @@ static unsigned int read_user_unprobed(const struct lbrcs_sample *sample, void *
 	return size;
 }
 
-/* In the handlers of a probe that is a call, the registers are as if it were not. */
+/* An optimized uprobe is a call to a trampoline. Its handlers get registers that hide the call. */
 static void hide_probe_call(struct scratch *scratch)
 {
 	const struct lbrcs_sample *sample = &scratch->sample;
@@ -128,7 +128,7 @@ static void hide_probe_call(struct scratch *scratch)
 		*from = lbrcs_marker(LBRCS_PADDING, 0);
 }
 
-/* Returns false in the trampoline, where the frame that it returns to is nowhere. */
+/* Returns false in the uretprobe trampoline, whose return address is not on the stack. */
 static bool allow_for_uprobes(struct scratch *scratch)
 {
 	struct lbrcs_sample *sample = &scratch->sample;
@@ -190,10 +190,10 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	scratch->may_read = false;
 
 	/* The child will use the stack, so vfork() keeps its return address in a register. */
-	sample->link = 0;
+	sample->ret_in_register = 0;
 	if (unlikely(regs->orig_ax == __NR_vfork) && !is32 && scratch->records.nr &&
 	    regs->di - scratch->records.from[0] < 16)
-		sample->link = regs->di;
+		sample->ret_in_register = regs->di;
 
 	if (lbrcs_helper_present()) {
 		sample->rule = find_rule;
@@ -201,7 +201,7 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	}
 }
 
-/* Returns false if the registers cannot be made to agree, as in the ways in for 32-bit code. */
+/* Returns false if the registers cannot be made to agree, as in the entry code for 32-bit tasks. */
 static bool allow_for_entry(struct lbrcs_sample *sample, const struct lbrcs_moment *moment)
 {
 	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
@@ -218,7 +218,7 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
 {
 	const unsigned int wary = READ_ONCE(armed->wary), max = chain->max;
-	/* Only registers that are certain are ground for a lasting change. */
+	/* Repair the LBR only if the saved user registers are known to be current. */
 	const bool settled = request->moment.phase == LBRCS_IN_USER || in_task();
 
 	describe(scratch, regs, current->mm);

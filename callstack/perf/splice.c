@@ -13,19 +13,20 @@
 #include "splice.h"
 
 /*
- * perf_callchain_user() is not told the event, so the hook on its caller leaves
- * word here, for its own CPU and context level. Without word, BPF is asking.
+ * perf_callchain_user() is not told the event, so the hook on perf_callchain()
+ * stores the request here, for its own CPU and context level. If none is
+ * stored, the caller is BPF.
  */
-struct asking {
+struct pending_request {
 	struct lbrcs_request request;
 	bool valid;
 };
 
-static DEFINE_PER_CPU(struct asking[PERF_NR_CONTEXTS], asking);
+static DEFINE_PER_CPU(struct pending_request[PERF_NR_CONTEXTS], pending);
 
-static struct asking *asking_here(void)
+static struct pending_request *this_pending(void)
 {
-	return this_cpu_ptr(&asking[interrupt_context_level()]);
+	return this_cpu_ptr(&pending[interrupt_context_level()]);
 }
 
 /* Context: Any, with preemption off. */
@@ -33,7 +34,7 @@ static LBRCS_HANDLER(on_callchain)
 {
 	const struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
 	struct pt_regs *regs = lbrcs_ptr_arg(fregs, 1);
-	struct asking *here = asking_here();
+	struct pending_request *here = this_pending();
 
 	here->valid = !event->attr.exclude_callchain_user && current->mm &&
 		      lbrcs_event_is_current(event);
@@ -44,13 +45,13 @@ static LBRCS_HANDLER(on_callchain)
 /* The moment of this context level's last callchain. Any context, with preemption off. */
 struct lbrcs_moment lbrcs_splice_moment(void)
 {
-	return asking_here()->request.moment;
+	return this_pending()->request.moment;
 }
 
 static void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)
 {
 	struct lbrcs_request request = { .asker = LBRCS_ASKER_BPF };
-	struct asking *here = asking_here();
+	struct pending_request *here = this_pending();
 	struct lbrcs_chain chain;
 
 	if (here->valid)

@@ -14,7 +14,7 @@ static void start(struct lbrcs_walk *w)
 {
 	const struct lbrcs_sample *sample = w->sample;
 	struct position *at = &w->at;
-	u64 ret = sample->link;
+	u64 ret = sample->ret_in_register;
 	struct call call;
 
 	*at = (struct position){ .pc = sample->ip, .bp = sample->bp, .nr = 1, .interrupted = true };

@@ -75,7 +75,7 @@ struct lbrcs_row {
  * @sp: likewise
  * @bp: likewise
  * @dx: likewise
- * @link: the return address if it is known to be in no stack slot, else 0
+ * @ret_in_register: the return address if it is known to be in no stack slot, else 0
  * @at_entry: @ip seems to be the first instruction of a function
  * @is32: the code is 32-bit
  * @careful: recent samples had stale records, so take none on trust
@@ -93,7 +93,7 @@ struct lbrcs_row {
  */
 struct lbrcs_sample {
 	u64 ip, sp, bp, dx;
-	u64 link;
+	u64 ret_in_register;
 	bool at_entry;
 	bool is32;
 	bool careful;

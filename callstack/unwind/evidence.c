@@ -145,7 +145,7 @@ static void survey(struct lbrcs_walk *w)
 /* The closest known entry point below the current frame's address, or 0. */
 u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 {
-	struct link *link = lbrcs_link_load(w);
+	struct fp_frame *link = lbrcs_link_load(w);
 	u64 pc = inside(w), closest = 0;
 	int n;
 
@@ -195,7 +195,7 @@ u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 /* The frame pointer leads past @slot to a call that fits the current frame better. */
 static u64 better_link(struct lbrcs_walk *w, const struct call *call, u64 slot)
 {
-	struct link *link = lbrcs_link_load(w);
+	struct fp_frame *link = lbrcs_link_load(w);
 	u64 pc = inside(w), entry;
 
 	if (!link || link->bp < slot)
@@ -257,7 +257,7 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	/* Another fiber may be in the same function. */
 	if (lbrcs_record_vouched(w, index, floor))
 		return near || !on_other_stack(w, slot, floor);
-	/* Nothing tells where it went. It will do if nothing else has a claim. */
+	/* Call target unknown: accept the slot if no closer call fits. */
 	if (!near || callee_of(w, call) || pc - closest_in_gap(w, slot, call) < SMALL_FUNCTION)
 		return false;
 	return (pc - floor >= TINY_FUNCTION ||

@@ -19,7 +19,7 @@
 /* How much of a frame is searched for calls that the link would skip. */
 #define GAP_SEARCH	(16 * 1024)
 
-static bool read_link(struct lbrcs_walk *w, u64 bp, struct link *link)
+static bool read_link(struct lbrcs_walk *w, u64 bp, struct fp_frame *link)
 {
 	link->decoded = false;
 	link->call.ret = bp & (w->word - 1) ? 0 : lbrcs_walk_word(w, bp + w->word);
@@ -29,7 +29,7 @@ static bool read_link(struct lbrcs_walk *w, u64 bp, struct link *link)
 }
 
 /* The link that the frame pointer leads to, if it is above the frame and holds an address. */
-struct link *lbrcs_link_load(struct lbrcs_walk *w)
+struct fp_frame *lbrcs_link_load(struct lbrcs_walk *w)
 {
 	if (!bp_is_above(w, w->at.bp))
 		return NULL;
@@ -38,21 +38,21 @@ struct link *lbrcs_link_load(struct lbrcs_walk *w)
 	return is_user(w->link.call.ret) ? &w->link : NULL;
 }
 
-void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link)
+void lbrcs_link_decode(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	if (!link->decoded)
 		link->site = lbrcs_code_call_before(w, link->call.ret, &link->call);
 	link->decoded = true;
 }
 
-bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link)
+bool lbrcs_link_plausible(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	lbrcs_link_decode(w, link);
 	return may_be_return(w, link->site, link->call.ret);
 }
 
 /* The function that the link's call went to, if that keeps a frame pointer; else 0. */
-static u64 owner_of(struct lbrcs_walk *w, const struct link *link)
+static u64 owner_of(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	u64 entry = callee_of(w, &link->call);
 
@@ -60,10 +60,10 @@ static u64 owner_of(struct lbrcs_walk *w, const struct link *link)
 }
 
 /* Whether enough links further out are each those of the function that the last returns to. */
-static bool in_run(struct lbrcs_walk *w, const struct link *link)
+static bool in_run(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	unsigned int n, run = min_t(unsigned int, w->at.fp_run, RUN - 1);
-	struct link inner = *link, outer;
+	struct fp_frame inner = *link, outer;
 
 	for (n = 0; n < LOOKAHEAD && inner.next != inner.bp; n++, inner = outer) {
 		if (!read_link(w, inner.next, &outer) || !lbrcs_link_plausible(w, &outer))
@@ -80,13 +80,13 @@ static bool in_run(struct lbrcs_walk *w, const struct link *link)
 	return false;
 }
 
-static u64 gap_end(const struct lbrcs_walk *w, const struct link *link)
+static u64 gap_end(const struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	return min(link->bp, w->at.sp + GAP_SEARCH);
 }
 
 /* The frame is in the function that made the link, and not in one that this has called. */
-static bool is_own(struct lbrcs_walk *w, const struct link *link)
+static bool is_own(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	u64 pc = inside(w), entry = owner_of(w, link);
 
@@ -94,14 +94,14 @@ static bool is_own(struct lbrcs_walk *w, const struct link *link)
 	       !lbrcs_gap_has_return(w, gap_end(w, link), entry, pc - entry) && may_search(w);
 }
 
-static bool skips_nothing(struct lbrcs_walk *w, const struct link *link)
+static bool skips_nothing(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	return link->bp - w->at.sp <= GAP_SEARCH &&
 	       !lbrcs_gap_has_return(w, link->bp, LBRCS_PAGE_SIZE, 1ULL << 56) && may_search(w);
 }
 
 /* The last frame may have been found by a dead copy, and this link be its own or its callee's. */
-static bool may_repeat(struct lbrcs_walk *w, const struct link *link)
+static bool may_repeat(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	const struct position *at = &w->at;
 	u64 bp = link->bp;
@@ -119,14 +119,14 @@ static bool may_repeat(struct lbrcs_walk *w, const struct link *link)
 }
 
 /* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
-static bool looks_pushed(const struct lbrcs_walk *w, const struct link *link)
+static bool looks_pushed(const struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	return link->site == SITE_OTHER && link->next > link->bp &&
 	       is_near(link->call.ret, w->at.pc, SAME_BINARY);
 }
 
 /* Whether the link, which lies above the frame, is the next that the program has made. */
-bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
+bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	if (may_repeat(w, link))
 		return false;
@@ -140,7 +140,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link)
 }
 
 /* Whether a runtime has made the link without a call, under a frame that @call has made. */
-bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct call *call)
+bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct fp_frame *link, const struct call *call)
 {
 	u64 bp = link->bp, next = link->next;
 	unsigned int n;
@@ -156,7 +156,7 @@ bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct c
 	return false;
 }
 
-bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link)
+bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	struct position *at = &w->at;
 	u64 sp = link->bp + 2 * w->word;
@@ -175,7 +175,7 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link)
 }
 
 /* With nothing to contradict it, a link that no call lies under will do as well. */
-static bool is_good_enough(struct lbrcs_walk *w, struct link *link)
+static bool is_good_enough(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	if (lbrcs_link_sound(w, link))
 		return true;
@@ -191,7 +191,7 @@ static bool follow_saved(struct lbrcs_walk *w, bool contested)
 {
 	struct position *at = &w->at;
 	unsigned int age, n;
-	struct link link;
+	struct fp_frame link;
 
 	for (age = 1; age <= RECENT_SLOTS && age < at->nr; age++) {
 		u64 slot = at->slots[(at->nr - age) % RECENT_SLOTS];
@@ -230,14 +230,14 @@ static bool leave_epilogue(struct lbrcs_walk *w)
 }
 
 /* Against a record that is in doubt, nothing less than a run of links will do. */
-static bool beats_record(struct lbrcs_walk *w, struct link *link)
+static bool beats_record(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	return lbrcs_link_sound(w, link) && (link->site == SITE_EXIT || in_run(w, link));
 }
 
 bool lbrcs_step_by_link(struct lbrcs_walk *w)
 {
-	struct link *link = lbrcs_link_load(w), far;
+	struct fp_frame *link = lbrcs_link_load(w), far;
 	struct position *at = &w->at;
 	const bool contested = at->next < w->nr_calls && !at->fp_run;
 

@@ -11,8 +11,8 @@
 #include "walk.h"
 
 #define MAX_COPIES	4
-/* So many frames in a row, each in code that has rules, are no accident. */
-#define PROOF		16
+/* Accept a guessed SP once this many frames unwind from it. */
+#define MIN_CONSISTENT_FRAMES	16
 /* How many registers a function may push below its return address. */
 #define MAX_PUSHED	6
 
@@ -133,7 +133,8 @@ static bool try_from(struct lbrcs_walk *w, u64 sp, u64 bp, struct trial *trial)
 			trial->disputed = true;
 			goto undo;
 		}
-		if (at->root || (at->nr >= w->chain->max && at->nr >= start.nr + PROOF))
+		if (at->root ||
+		    (at->nr >= w->chain->max && at->nr >= start.nr + MIN_CONSISTENT_FRAMES))
 			return true;
 	}
 	trial->open |= !is_useful(rule_here(w));

@@ -7,7 +7,7 @@
  * Chooses between the first copy of a return address, at @slot, and a later
  * one in the link. If this function has a link, the first is a dead one.
  */
-static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct link *link)
+static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct fp_frame *link)
 {
 	const struct call *call = &w->calls[w->at.next];
 	const bool last = w->at.next + 1 == w->nr_calls;
@@ -33,7 +33,7 @@ static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct link *link)
 /* The next record is not the frame's. Its return address is at @refused, or nowhere. */
 static bool distrust(struct lbrcs_walk *w, u64 refused)
 {
-	struct link *link = lbrcs_link_load(w);
+	struct fp_frame *link = lbrcs_link_load(w);
 
 	if (!may_search(w))
 		return false;
@@ -49,7 +49,7 @@ static bool distrust(struct lbrcs_walk *w, u64 refused)
 }
 
 /* Whether the frame's function has made a link. Whatever that holds is then its caller. */
-static bool link_decides(struct lbrcs_walk *w, struct link *link)
+static bool link_decides(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	const struct position *at = &w->at;
 	u64 entry;
@@ -71,7 +71,7 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
 	const struct call *call;
-	struct link *link;
+	struct fp_frame *link;
 	u64 slot, end;
 
 	lbrcs_records_ready(w);

@@ -41,7 +41,7 @@ static enum word_kind classify(struct lbrcs_walk *w, u64 word, u64 from, u64 pc,
 /* Whether the frame pointer may lead to a return address. */
 static bool link_interferes(struct lbrcs_walk *w, u64 sp, u64 bp)
 {
-	struct link *link;
+	struct fp_frame *link;
 
 	w->at.sp = sp;
 	w->at.bp = bp;

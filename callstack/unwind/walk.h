@@ -60,14 +60,14 @@ enum site {
 };
 
 /**
- * struct link - a frame-pointer link
+ * struct fp_frame - a frame-pointer link
  * @bp: where it is, or 0 if there is nothing to read there
  * @next: the frame pointer saved in it
  * @call: its return address; the rest is valid once @decoded
  * @site: what that follows, once @decoded
  * @decoded: the code at the return address has been looked at
  */
-struct link {
+struct fp_frame {
 	u64 bp;
 	u64 next;
 	struct call call;
@@ -148,7 +148,7 @@ struct lbrcs_walk {
 	int nr_entries;
 	u64 rule_barrier;
 	u64 window_base;
-	struct link link;
+	struct fp_frame link;
 	struct call calls[LBRCS_MAX_RECORDS];
 	u64 entries[MAX_ENTRIES];
 	union {
@@ -287,12 +287,12 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w);
 bool lbrcs_step_by_record(struct lbrcs_walk *w);
 
 /* frame_pointer.c */
-struct link *lbrcs_link_load(struct lbrcs_walk *w);
-void lbrcs_link_decode(struct lbrcs_walk *w, struct link *link);
-bool lbrcs_link_plausible(struct lbrcs_walk *w, struct link *link);
-bool lbrcs_link_sound(struct lbrcs_walk *w, struct link *link);
-bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct link *link, const struct call *call);
-bool lbrcs_link_follow(struct lbrcs_walk *w, const struct link *link);
+struct fp_frame *lbrcs_link_load(struct lbrcs_walk *w);
+void lbrcs_link_decode(struct lbrcs_walk *w, struct fp_frame *link);
+bool lbrcs_link_plausible(struct lbrcs_walk *w, struct fp_frame *link);
+bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
+bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct fp_frame *link, const struct call *call);
+bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 
 /* signal_frame.c */

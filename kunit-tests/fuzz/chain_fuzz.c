@@ -46,8 +46,9 @@ static u64 shaped(const struct damage *damage)
 static void inflict(const struct damage *damage)
 {
 	struct lbrcs_sample *sample = &program.sample;
-	u64 *registers[] = { &sample->ip, &sample->sp, &sample->bp, &sample->dx, &sample->link,
-			     &sample->thread_stack, sample->main_stack, sample->main_stack + 1 };
+	u64 *registers[] = { &sample->ip, &sample->sp, &sample->bp, &sample->dx,
+			     &sample->ret_in_register, &sample->thread_stack, sample->main_stack,
+			     sample->main_stack + 1 };
 	u64 value = shaped(damage), at = sample->sp - PROGRAM_STACKS + 4 * damage->where;
 	unsigned int record = damage->where % LBRCS_MAX_RECORDS, copies;
 
