@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* One row of an unwind table: where a frame's caller is, at one address. */
+#ifndef LBRCS_ROW_H
+#define LBRCS_ROW_H
+
+#include <linux/types.h>
+
+/* DWARF's numbers for x86-64. A 32-bit register has the number of the one that contains it. */
+enum lbrcs_reg {
+	LBRCS_AX, LBRCS_DX, LBRCS_CX, LBRCS_BX, LBRCS_SI, LBRCS_DI, LBRCS_BP, LBRCS_SP,
+	LBRCS_R8, LBRCS_R9, LBRCS_R10, LBRCS_R11, LBRCS_R12, LBRCS_R13, LBRCS_R14, LBRCS_R15,
+	LBRCS_REGS,
+	LBRCS_NO_REG = LBRCS_REGS
+};
+
+/* How the CFA is found. It is the caller's stack pointer. */
+enum lbrcs_row_kind {
+	LBRCS_ROW_NONE,		/* not known */
+	LBRCS_ROW_REG,		/* base + offset */
+	LBRCS_ROW_DEREF,	/* *(base + offset + index * word size) + addend */
+	LBRCS_ROW_ROOT,		/* there is no caller */
+};
+
+/* The registers that a function keeps for its caller, besides the stack pointer. */
+#define LBRCS_SAVED_REGS	6
+
+/* The place of @reg in &lbrcs_row.saved, or -1 if a call need not preserve it. */
+static inline int lbrcs_saved_index(enum lbrcs_reg reg, bool is32)
+{
+	if (reg == LBRCS_BP || reg == LBRCS_BX)
+		return reg == LBRCS_BX;
+	if (is32)
+		return reg == LBRCS_SI || reg == LBRCS_DI ? 2 + (int)reg - LBRCS_SI : -1;
+	return reg >= LBRCS_R12 && reg <= LBRCS_R15 ? 2 + (int)reg - LBRCS_R12 : -1;
+}
+
+/* Where the caller's value of a register is: one of these, plus a number up to the mask. */
+#define LBRCS_SAVED_UNCHANGED	0x0000	/* still in the register */
+#define LBRCS_SAVED_BELOW_CFA	0x2000	/* so many words below the CFA */
+#define LBRCS_SAVED_BELOW_BP	0x4000	/* so many words below the frame's own %rbp */
+#define LBRCS_SAVED_ABOVE_SP	0x6000	/* so many words above the frame's own %rsp */
+#define LBRCS_SAVED_IN_REG	0x8000	/* in that &enum lbrcs_reg */
+#define LBRCS_SAVED_UNKNOWN	0xe000
+#define LBRCS_SAVED_MASK	0x1fff
+
+/**
+ * struct lbrcs_row - where a frame's caller is
+ * @offset: see &enum lbrcs_row_kind
+ * @addend: likewise
+ * @kind: an &enum lbrcs_row_kind. Other fields count only for those that have a CFA.
+ * @base: an &enum lbrcs_reg
+ * @index: an &enum lbrcs_reg, or %LBRCS_NO_REG
+ * @ret: the &enum lbrcs_reg that holds the return address, or %LBRCS_NO_REG if
+ *	that is the word below the CFA
+ * @saved: LBRCS_SAVED_*, by lbrcs_saved_index()
+ */
+struct lbrcs_row {
+	s32 offset;
+	s32 addend;
+	u8 kind;
+	u8 base;
+	u8 index;
+	u8 ret;
+	u16 saved[LBRCS_SAVED_REGS];
+};
+
+#endif /* LBRCS_ROW_H */
