@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs selftests/programs/bench_workload.c under the stock perf, in each call-graph mode."""
+"""Runs scripts/programs/bench_workload.c under the stock perf, in each call-graph mode."""
 
 import json
 import statistics

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Builds the programs in selftests/programs/ on the host, when a test asks for one."""
+"""Builds the programs in scripts/programs/ on the host, when a test asks for one."""
 
 from pathlib import Path
 
 from testbed import TOP, apt, cache
 from testbed.process import run
 
-SOURCES = TOP / "selftests/programs"
+SOURCES = TOP / "scripts/programs"
 FRAME_POINTERS = ("-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer")
 
 _COMPILERS = {".c": "gcc", ".cc": "g++"}

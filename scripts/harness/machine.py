@@ -73,7 +73,7 @@ class Machine:
         self.defer(f"echo {shlex.quote(before)} >{path}")
 
     def program(self, name: str, *flags: str) -> Path:
-        """One of selftests/programs/, by default optimised and without frame pointers."""
+        """One of scripts/programs/, by default optimised and without frame pointers."""
         return programs.build(self._runner.shared, name, *flags)
 
     def new_file(self, name: str) -> Path:
