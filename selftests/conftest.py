@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import selection
 import testbed
-from harness import selection
-from harness.figures import Figures
+from figures import Figures
 from harness.machine import Machine
 from harness.pool import Pool
 from testbed import TOP, kernels

@@ -6,7 +6,7 @@ import pytest
 from harness import judge, perf, programs, sampler, syscalls
 from harness.recording import CONTEXT_KERNEL, CONTEXT_MAX, CONTEXT_USER
 from harness.sampler import Branch
-from harness.selection import MAIN_PAIRS
+from harness.pairs import MAIN_PAIRS
 
 WORK = judge.path("work", "main")
 

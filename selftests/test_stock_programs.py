@@ -5,7 +5,7 @@ import pytest
 
 from harness import jobs, judge, perf, sampler
 from harness.sampler import Branch
-from harness.selection import MAIN_PAIRS
+from harness.pairs import MAIN_PAIRS
 
 pytestmark = pytest.mark.model
 

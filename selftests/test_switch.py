@@ -7,7 +7,7 @@ import pytest
 
 from harness import judge, sampler, syscalls
 from harness.machine import PMUS
-from harness.selection import MAIN_PAIRS
+from harness.pairs import MAIN_PAIRS
 
 NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness import judge, perf, sampler
 from harness.recording import Recording
-from harness.selection import MAIN_PAIRS
+from harness.pairs import MAIN_PAIRS
 
 INSTRUCTIONS = f"-g -e instructions:u -c {perf.PERIOD}"
 

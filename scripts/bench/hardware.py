@@ -12,7 +12,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.pairs import HARDWARE
 from testbed import TOP, TestbedError, apt, say
+
+from . import machines, workloads
+from .manual import Table
 
 MODULE = TOP / "lbr_callstack.ko"
 REPORT = TOP / "results/hardware-report.txt"
@@ -89,12 +93,6 @@ def run_tests(selection: str | None, write: Callable[[str], None]) -> bool:
 
 
 def benchmark(quick: bool) -> str:
-    # These need pytest, which has been installed by now.
-    from harness.selection import HARDWARE
-
-    from . import machines, workloads
-    from .manual import Table
-
     plan = (workloads.Plan("time", [20], [2], switches=2000, samples=50, period=500_009) if quick
             else workloads.Plan("time", [4, 20, 100], [2, 1000], switches=200_000, samples=1000,
                                 period=500_009))

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.machine import Machine
+from harness.pairs import Pair
 from harness.pool import Pool
-from harness.selection import Pair
 from testbed import kernels
 
 Result = TypeVar("Result")

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What the end-to-end tests are written with; see Documentation/testing.rst."""
+"""What the end-to-end tests and the benchmarks are written with; see Documentation/testing.rst."""

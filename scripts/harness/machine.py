@@ -13,17 +13,22 @@ from testbed import apt
 from testbed.runner import TIMEOUT, Job, Result, Runner
 
 from . import programs
-from .selection import Pair
+from .pairs import Pair
 
 PMUS = "/sys/bus/event_source/devices"
 MODULE = "/sys/module/lbr_callstack"
 UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
 
 # The files of lbr_callstack_stats/ that are not counts.
-_STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes"}
-# Like the module after loading, if this prints what it printed then.
+_STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes", "tables", "tables_bytes",
+          "tables_pending"}
+# Like the module after loading, if this prints what it printed then. It leaves out the tables,
+# which outlast their last user by idle_seconds.
 _CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/cpu*/lbr_*_stats && "
               "cd $1 && grep -H '' armed holder tasks helper rules_bytes")
+# Turns the switch off and drops the tables, so that the next test has to read its files anew.
+_PUT_ASIDE = (f"set -- {PMUS}/cpu*/lbr_callstack; echo 0 >$1; cd {MODULE}/parameters; "
+              "[ ! -e tables ] || { echo 0 >tables && echo 1 >tables; }")
 
 
 class Machine:
@@ -70,7 +75,14 @@ class Machine:
     def set(self, path: str, value: object) -> None:
         """Change a file of /proc or /sys until the test ends."""
         before = self.run(f"cat {path} && echo {value} >{path}").stdout.strip()
-        self.defer(f"echo {shlex.quote(before)} >{path}")
+        self.defer(f"[ ! -e {path} ] || echo {shlex.quote(before)} >{path}")
+
+    def set_parameter(self, name: str, value: object) -> None:
+        """Change a parameter of the loaded module until the test ends.
+
+        Unlike load("name=value"), this lets tests pass the module on.
+        """
+        self.set(f"{MODULE}/parameters/{name}", value)
 
     def program(self, name: str, *flags: str) -> Path:
         """One of scripts/programs/, by default optimised and without frame pointers."""
@@ -142,6 +154,6 @@ class Machine:
             return
         condition = self._runner.run(_CONDITION, check=False).stdout
         if condition == self._as_loaded and "armed:0\nholder:none" in condition:
-            self._runner.run(f"set -- {PMUS}/cpu*/lbr_callstack; echo 0 >$1")
+            self._runner.run(_PUT_ASIDE)
         else:
             self._runner.run(UNLOAD)

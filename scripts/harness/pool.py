@@ -10,7 +10,7 @@ from testbed.runner import Runner
 
 from .local import Local
 from .machine import UNLOAD
-from .selection import HARDWARE, Pair
+from .pairs import HARDWARE, Pair
 
 
 class Pool:

@@ -15,10 +15,10 @@ from testbed.guest import FIXED_LAYOUT, Guest
 from . import judge, sampler
 from .judge import Verdict
 from .machine import PMUS, Machine
+from .pairs import Pair
 from .pool import Pool
 from .recording import CONTEXT_USER, RawSample, Recording, Sample
 from .sampler import Branch
-from .selection import Pair
 
 STATS = f"{PMUS}/cpu/lbr_callstack_stats"
 SWITCH = f"{PMUS}/cpu/lbr_callstack"

@@ -3,31 +3,17 @@
 
 from collections import Counter
 from itertools import product
-from typing import NamedTuple
 
 import pytest
 
+from harness.pairs import HARDWARE, MATRIX_CPUS, Pair
 from testbed import kernels
 from testbed.guest import DEFAULT_CPU
 
-MATRIX_CPUS = ("haswell", "skylake", "sapphirerapids")
-# Each of Debian's kernels and each of those CPUs, in few boots.
-MAIN_PAIRS = ("6.1/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")
 # Each costs a boot and differs little from another, so a plain run leaves them to the matrix.
 MINOR_CPUS = ("ivybridge", "goldmont", "tremont", "sapphirerapids,lbr=absent")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
-
-
-class Pair(NamedTuple):
-    kernel: str
-    cpu: str
-
-    def __str__(self) -> str:
-        return f"{self.kernel}/{self.cpu}"
-
-
-HARDWARE = Pair("running", "hardware")
 
 
 def _marked(test: pytest.Item, marker: str) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from .judge import Verdict
-from .selection import HARDWARE, Pair
+from harness.judge import Verdict
+from harness.pairs import HARDWARE, Pair
 
 
 class Figures:
