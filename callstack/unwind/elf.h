@@ -8,7 +8,12 @@
 
 #include "cfi.h"
 
-#define LBRCS_MAX_SEGMENTS	32
+/* A file that is past one of these limits is refused before memory is taken for that part. */
+#define LBRCS_MAX_SEGMENTS		32
+#define LBRCS_MAX_PROGRAM_HEADERS	256
+#define LBRCS_MAX_SECTIONS		4096
+#define LBRCS_MAX_CFI_BYTES		(128 << 20)	/* in each of the two sections */
+#define LBRCS_MAX_FDES			(4 << 20)	/* likewise */
 
 /* A PT_LOAD segment's bytes in the file, and their ELF virtual address. */
 struct lbrcs_segment {
@@ -46,6 +51,9 @@ struct lbrcs_elf {
  * lbrcs_elf_read() - copy and index a file's CFI
  * @source: the file
  * @elf: set to the result
+ *
+ * A .debug_frame that is damaged, or that there is no memory for, is left out
+ * if the file has a good .eh_frame.
  *
  * Context: Any in which @source's functions may be called.
  * Return: 0; -ENODATA if the file is not x86 ELF or has no CFI; -ENOEXEC if it

@@ -2,9 +2,9 @@
 #ifndef LBRCS_FUZZ_KERNEL_H
 #define LBRCS_FUZZ_KERNEL_H
 
+#include <linux/compiler.h>
+
 #define noinline
-#define likely(x)		(x)
-#define unlikely(x)		(x)
 #define upper_32_bits(x)	((u32)((x) >> 32))
 #define BIT(n)			(1UL << (n))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))

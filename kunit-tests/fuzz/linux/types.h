@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* This folder has the little of the kernel's headers that the chain builder uses. */
+/* This folder has the little of the kernel's headers that callstack/unwind/ uses. */
 #ifndef LBRCS_FUZZ_TYPES_H
 #define LBRCS_FUZZ_TYPES_H
 
@@ -12,6 +12,8 @@
 #define u32	__u32
 #define u64	__u64
 #define s8	__s8
+#define s16	__s16
 #define s32	__s32
+#define s64	__s64
 
 #endif

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Finds the FDE that covers an address, and has its row computed. */
+#include "cfi.h"
+#include "cfi_program.h"
+
+/* The last entry of the index that starts at or before @address, or NULL. */
+static const struct lbrcs_cfi_entry *search(const struct lbrcs_cfi_section *section, u64 address)
+{
+	const struct lbrcs_cfi_entry *entry = section->index;
+	s64 key = address - section->code_base;
+	u32 nr = section->nr;
+
+	if (!nr || key < entry->start)
+		return NULL;
+	while (nr > 1) {
+		u32 half = nr / 2;
+
+		if (entry[half].start <= key)
+			entry += half;
+		nr -= half;
+	}
+	return entry;
+}
+
+static bool find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
+		     u64 address, struct lbrcs_fde *fde, unsigned int *work)
+{
+	const struct lbrcs_cfi_entry *entry = search(section, address);
+
+	if (!entry || !lbrcs_cfi_fde(cfi, section, section->fde_base + entry->fde, fde))
+		return false;
+	*work += fde->decoded;
+	return address - fde->start < fde->size;
+}
+
+unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, struct lbrcs_row *row,
+			    u64 *function)
+{
+	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
+	unsigned int work = 0;
+	struct lbrcs_fde fde;
+
+	*row = (struct lbrcs_row){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
+	*function = 0;
+
+	if (!find_fde(cfi, section, address, &fde, &work)) {
+		section = &cfi->debug_frame;
+		if (!find_fde(cfi, section, address, &fde, &work))
+			return work;
+	}
+	*function = fde.start;
+
+	/* The walk knows the kernel's signal frames without CFI. */
+	if (fde.signal)
+		return work;
+	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, LBRCS_CFI_MAX_WORK - work,
+				    row);
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Recognises DWARF's registers, and the few DWARF expressions that real CFI has. */
+#ifndef LBRCS_CFI_EXPR_H
+#define LBRCS_CFI_EXPR_H
+
+#include "cfi_cursor.h"
+#include "row.h"
+
+/* The register that DWARF calls @number, or %LBRCS_NO_REG if it is no general register. */
+static inline enum lbrcs_reg cfi_register(u64 number, bool is32)
+{
+	static const u8 from_i386[] = {
+		LBRCS_AX, LBRCS_CX, LBRCS_DX, LBRCS_BX, LBRCS_SP, LBRCS_BP, LBRCS_SI, LBRCS_DI,
+	};
+
+	if (is32)
+		return number < sizeof(from_i386) ? from_i386[number] : LBRCS_NO_REG;
+	return number < LBRCS_REGS ? number : LBRCS_NO_REG;
+}
+
+static inline unsigned int cfi_word_shift(bool is32)
+{
+	return is32 ? 2 : 3;
+}
+
+/* @place, an LBRCS_SAVED_*, at a distance of @bytes, if a row can hold that. */
+static inline u16 cfi_saved_at(u16 place, u64 bytes, bool is32)
+{
+	unsigned int shift = cfi_word_shift(is32);
+
+	return bytes & ~((u64)LBRCS_SAVED_MASK << shift) ? LBRCS_SAVED_UNKNOWN :
+							   place | bytes >> shift;
+}
+
+void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_row *row);
+u16 lbrcs_cfi_saved_expression(struct cfi_cursor c, bool is32);
+
+#endif /* LBRCS_CFI_EXPR_H */

@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * CFI describes a table with a row for each address and a column for each
+ * register. Its instructions each change a cell or move on to a later address.
+ * None jumps, so the work is bounded by the number of bytes.
+ */
+#include <linux/kernel.h>
+
+#include "cfi_expr.h"
+#include "cfi_program.h"
+
+enum {
+	DW_CFA_NOP			= 0x00,
+	DW_CFA_SET_LOC			= 0x01,
+	DW_CFA_ADVANCE_LOC1		= 0x02,
+	DW_CFA_ADVANCE_LOC2		= 0x03,
+	DW_CFA_ADVANCE_LOC4		= 0x04,
+	DW_CFA_OFFSET_EXTENDED		= 0x05,
+	DW_CFA_RESTORE_EXTENDED		= 0x06,
+	DW_CFA_UNDEFINED		= 0x07,
+	DW_CFA_SAME_VALUE		= 0x08,
+	DW_CFA_REGISTER			= 0x09,
+	DW_CFA_REMEMBER_STATE		= 0x0a,
+	DW_CFA_RESTORE_STATE		= 0x0b,
+	DW_CFA_DEF_CFA			= 0x0c,
+	DW_CFA_DEF_CFA_REGISTER		= 0x0d,
+	DW_CFA_DEF_CFA_OFFSET		= 0x0e,
+	DW_CFA_DEF_CFA_EXPRESSION	= 0x0f,
+	DW_CFA_EXPRESSION		= 0x10,
+	DW_CFA_OFFSET_EXTENDED_SF	= 0x11,
+	DW_CFA_DEF_CFA_SF		= 0x12,
+	DW_CFA_DEF_CFA_OFFSET_SF	= 0x13,
+	DW_CFA_VAL_OFFSET		= 0x14,
+	DW_CFA_VAL_OFFSET_SF		= 0x15,
+	DW_CFA_VAL_EXPRESSION		= 0x16,
+	DW_CFA_GNU_ARGS_SIZE		= 0x2e,
+	/* These three have their first operand in the low six bits. */
+	DW_CFA_ADVANCE_LOC		= 0x40,
+	DW_CFA_OFFSET			= 0x80,
+	DW_CFA_RESTORE			= 0xc0,
+};
+
+#define OPERAND_MASK	0x3f
+
+/* How deep DW_CFA_remember_state may nest. Compilers use one level. */
+#define MAX_REMEMBERED	4
+
+/* The columns that are kept: those of &lbrcs_row.saved, and then these. */
+enum { COLUMN_SP = LBRCS_SAVED_REGS, COLUMN_RET, COLUMN_IGNORED, COLUMNS };
+
+/* A cell holds an LBRCS_SAVED_*, or one of these, which a row gives as unknown. */
+#define CELL_UNDEFINED	(LBRCS_SAVED_UNKNOWN | 1)
+#define CELL_IS_CFA	(LBRCS_SAVED_UNKNOWN | 2)
+
+/* Of @cfa, only the fields that describe the CFA are in use. */
+struct rules {
+	struct lbrcs_row cfa;
+	u16 cells[COLUMNS];
+	bool cfa_is_expression;
+};
+
+/**
+ * struct machine - the state of one run
+ * @section: where the instructions are
+ * @fde: whose they are
+ * @address: the address whose row is wanted
+ * @location: the address that the instructions have come to
+ * @budget: how many more bytes may be decoded
+ * @depth: how many of @remembered are in use
+ * @is32: the file is 32-bit
+ * @now: the rules at @location
+ * @initial: the cells as the CIE left them
+ * @remembered: the stack of DW_CFA_remember_state
+ */
+struct machine {
+	const struct lbrcs_cfi_section *section;
+	const struct lbrcs_fde *fde;
+	u64 address;
+	u64 location;
+	unsigned int budget;
+	unsigned int depth;
+	bool is32;
+	struct rules now;
+	u16 initial[COLUMNS];
+	struct rules remembered[MAX_REMEMBERED];
+};
+
+static __always_inline unsigned int column_of(const struct machine *m, u64 number)
+{
+	enum lbrcs_reg reg = cfi_register(number, m->is32);
+	int index = lbrcs_saved_index(reg, m->is32);
+
+	if (number == m->fde->ret_column)
+		return COLUMN_RET;
+	if (index >= 0)
+		return index;
+	return reg == LBRCS_SP ? COLUMN_SP : COLUMN_IGNORED;
+}
+
+static __always_inline u16 at_offset(const struct machine *m, u64 factored)
+{
+	return cfi_saved_at(LBRCS_SAVED_BELOW_CFA, -(factored * m->fde->data_align), m->is32);
+}
+
+/* An instruction that names a register and gives it a new rule. */
+static void set_cell(struct machine *m, struct cfi_cursor *c, u8 op)
+{
+	unsigned int column = column_of(m, cfi_uleb(c));
+	u16 cell = LBRCS_SAVED_UNKNOWN;
+	enum lbrcs_reg reg;
+
+	switch (op) {
+	case DW_CFA_OFFSET_EXTENDED:
+	case DW_CFA_OFFSET_EXTENDED_SF:
+		cell = at_offset(m, cfi_leb(c, op == DW_CFA_OFFSET_EXTENDED_SF));
+		break;
+	case DW_CFA_RESTORE_EXTENDED:
+		cell = m->initial[column];
+		break;
+	case DW_CFA_UNDEFINED:
+		cell = CELL_UNDEFINED;
+		break;
+	case DW_CFA_SAME_VALUE:
+		if (column != COLUMN_SP)
+			cell = LBRCS_SAVED_UNCHANGED;
+		break;
+	case DW_CFA_REGISTER:
+		reg = cfi_register(cfi_uleb(c), m->is32);
+		if (reg != LBRCS_NO_REG)
+			cell = LBRCS_SAVED_IN_REG | reg;
+		break;
+	case DW_CFA_EXPRESSION:
+		cell = lbrcs_cfi_saved_expression(cfi_block(c), m->is32);
+		break;
+	case DW_CFA_VAL_OFFSET:
+	case DW_CFA_VAL_OFFSET_SF:
+		if (!cfi_uleb(c))
+			cell = CELL_IS_CFA;
+		break;
+	case DW_CFA_VAL_EXPRESSION:
+		cfi_block(c);
+		break;
+	}
+	m->now.cells[column] = cell;
+}
+
+static void set_cfa_register(struct machine *m, u64 number)
+{
+	m->now.cfa.base = cfi_register(number, m->is32);
+	/* DWARF allows half of a CFA to be changed only if it is "register + offset". */
+	if (m->now.cfa_is_expression)
+		m->now.cfa.kind = LBRCS_ROW_NONE;
+}
+
+static void set_cfa_offset(struct machine *m, u64 offset)
+{
+	m->now.cfa.offset = offset;
+	m->now.cfa.kind = cfi_fits_s32(offset) && !m->now.cfa_is_expression ? LBRCS_ROW_REG :
+									      LBRCS_ROW_NONE;
+}
+
+/* Any instruction that has a whole byte for its opcode. */
+static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
+{
+	const struct lbrcs_fde *fde = m->fde;
+
+	switch (op) {
+	case DW_CFA_NOP:
+		break;
+	case DW_CFA_GNU_ARGS_SIZE:
+		cfi_uleb(c);
+		break;
+	case DW_CFA_SET_LOC:
+		m->location = lbrcs_cfi_pointer(c, fde->encoding, cfi_place(m->section, c),
+						m->is32);
+		break;
+	case DW_CFA_ADVANCE_LOC1:
+		m->location += cfi_byte(c) * fde->code_align;
+		break;
+	case DW_CFA_ADVANCE_LOC2:
+		m->location += cfi_fixed(c, 2) * fde->code_align;
+		break;
+	case DW_CFA_ADVANCE_LOC4:
+		m->location += cfi_fixed(c, 4) * fde->code_align;
+		break;
+	case DW_CFA_REMEMBER_STATE:
+		if (m->depth < MAX_REMEMBERED)
+			m->remembered[m->depth++] = m->now;
+		else
+			cfi_fail(c);
+		break;
+	case DW_CFA_RESTORE_STATE:
+		if (m->depth)
+			m->now = m->remembered[--m->depth];
+		else
+			cfi_fail(c);
+		break;
+	case DW_CFA_DEF_CFA:
+	case DW_CFA_DEF_CFA_SF:
+		m->now.cfa_is_expression = false;
+		set_cfa_register(m, cfi_uleb(c));
+		set_cfa_offset(m, op == DW_CFA_DEF_CFA ? cfi_uleb(c) :
+							 cfi_sleb(c) * fde->data_align);
+		break;
+	case DW_CFA_DEF_CFA_REGISTER:
+		set_cfa_register(m, cfi_uleb(c));
+		break;
+	case DW_CFA_DEF_CFA_OFFSET:
+		set_cfa_offset(m, cfi_uleb(c));
+		break;
+	case DW_CFA_DEF_CFA_OFFSET_SF:
+		set_cfa_offset(m, cfi_sleb(c) * fde->data_align);
+		break;
+	case DW_CFA_DEF_CFA_EXPRESSION:
+		m->now.cfa_is_expression = true;
+		lbrcs_cfi_cfa_expression(cfi_block(c), m->address, m->is32, &m->now.cfa);
+		break;
+	case DW_CFA_OFFSET_EXTENDED ... DW_CFA_REGISTER:
+	case DW_CFA_EXPRESSION:
+	case DW_CFA_OFFSET_EXTENDED_SF:
+	case DW_CFA_VAL_OFFSET ... DW_CFA_VAL_EXPRESSION:
+		set_cell(m, c, op);
+		break;
+	default:
+		cfi_fail(c);
+	}
+}
+
+/* Returns false if @program is damaged, or if the budget ends before the row is complete. */
+static bool run(struct machine *m, const struct cfi_cursor *program)
+{
+	struct cfi_cursor c = cfi_cursor(program->at, min_t(size_t, cfi_left(program), m->budget));
+
+	while (cfi_left(&c) && m->location <= m->address) {
+		u8 op = cfi_byte(&c), operand = op & OPERAND_MASK;
+		unsigned int column;
+
+		if (op < DW_CFA_ADVANCE_LOC) {
+			step(m, &c, op);
+		} else if (op < DW_CFA_OFFSET) {
+			m->location += operand * m->fde->code_align;
+		} else {
+			column = column_of(m, operand);
+			m->now.cells[column] = op < DW_CFA_RESTORE ? at_offset(m, cfi_uleb(&c)) :
+								     m->initial[column];
+		}
+	}
+	m->budget -= c.at - program->at;
+	return !c.failed && (m->location > m->address || c.at == program->end);
+}
+
+static u16 place_of(u16 cell)
+{
+	return cell & ~LBRCS_SAVED_MASK;
+}
+
+/* Leaves @row alone if it cannot hold @rules. */
+static void make_row(const struct rules *rules, struct lbrcs_row *row)
+{
+	u16 ret = rules->cells[COLUMN_RET], sp = rules->cells[COLUMN_SP];
+	/* In longjmp() the CFA is the jmp_buf, and a register has the caller's stack pointer. */
+	bool sp_in_register = place_of(sp) == LBRCS_SAVED_IN_REG;
+	bool ret_in_register = place_of(ret) == LBRCS_SAVED_IN_REG;
+	unsigned int i;
+
+	if (ret == CELL_UNDEFINED) {
+		row->kind = LBRCS_ROW_ROOT;
+		return;
+	}
+	if (!ret_in_register && (sp_in_register || ret != (LBRCS_SAVED_BELOW_CFA | 1)))
+		return;
+
+	if (sp_in_register) {
+		row->kind = LBRCS_ROW_REG;
+		row->base = sp & LBRCS_SAVED_MASK;
+	} else {
+		if ((sp != LBRCS_SAVED_UNCHANGED && sp != CELL_IS_CFA) ||
+		    rules->cfa.kind == LBRCS_ROW_NONE || rules->cfa.base == LBRCS_NO_REG)
+			return;
+		row->kind = rules->cfa.kind;
+		row->base = rules->cfa.base;
+		row->offset = rules->cfa.offset;
+		if (row->kind == LBRCS_ROW_DEREF) {
+			row->index = rules->cfa.index;
+			row->addend = rules->cfa.addend;
+		}
+	}
+	if (ret_in_register)
+		row->ret = ret & LBRCS_SAVED_MASK;
+
+	for (i = 0; i < LBRCS_SAVED_REGS; i++) {
+		u16 cell = rules->cells[i];
+
+		if (cell > LBRCS_SAVED_UNKNOWN ||
+		    (sp_in_register && place_of(cell) == LBRCS_SAVED_BELOW_CFA))
+			cell = LBRCS_SAVED_UNKNOWN;
+		row->saved[i] = cell;
+	}
+}
+
+/**
+ * lbrcs_cfi_run() - compute one row of an FDE
+ * @section: the section that holds the FDE
+ * @fde: the FDE
+ * @is32: the file is 32-bit
+ * @address: an address that the FDE covers
+ * @budget: how many bytes may be decoded
+ * @row: an empty row, which is filled in if the rule is understood
+ *
+ * Return: how many bytes were decoded.
+ */
+unsigned int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
+			   bool is32, u64 address, unsigned int budget, struct lbrcs_row *row)
+{
+	struct machine m;
+
+	/* An initializer would clear all of m.remembered, for each look-up. */
+	m.section = section;
+	m.fde = fde;
+	m.address = address;
+	m.location = fde->start;
+	m.budget = budget;
+	m.depth = 0;
+	m.is32 = is32;
+	m.now = (struct rules){ .cfa.base = LBRCS_NO_REG };
+	memset(m.initial, 0, sizeof(m.initial));
+
+	if (run(&m, &fde->initial)) {
+		memcpy(m.initial, m.now.cells, sizeof(m.initial));
+		if (run(&m, &fde->program))
+			make_row(&m.now, row);
+	}
+	return budget - m.budget;
+}
