@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import layers
 from testbed import TOP, apt, cache, kernels, module
 from testbed.process import run
 
@@ -128,6 +129,63 @@ def test_checker(checker, applies, name, fault, report, tmp_path):
     files = list(filter(applies, project_files()))
     assert files
     if found := checker(files):
+        pytest.fail(found, pytrace=False)
+
+
+def module_order(top, files):
+    return layers.faults([*layers.includes(top, files), *layers.references(top, files)],
+                         layers.MODULE_RANKS)
+
+
+def python_order(top, files):
+    return layers.faults([*layers.imports(top, files)], layers.PYTHON_RANKS)
+
+
+# Each checker, a faulty tree, and what must be said about it.
+DISORDERS = {
+    "include-upwards": (module_order, {"callstack/util/a.c": '#include "perf/b.h"\n',
+                                       "callstack/perf/b.h": ""}, "b.h, which is not below"),
+    "call-upwards": (module_order, {"arch-x86-lbr/a.c": "void b(void); void a(void) { b(); }",
+                                    "callstack/b.c": "void b(void) {}"}, "b.c, which is not below"),
+    "unknown-room": (module_order, {"callstack/new/a.c": '#include "b.h"\n', "include/b.h": ""},
+                     "callstack/new/ has no place"),
+    "include-circle": (module_order, {"callstack/a.c": '#include "b.h"\n', "callstack/a.h": "",
+                                      "callstack/b.h": '#include "a.h"\n'}, "a circle"),
+    "symbol-circle": (module_order, {
+        "callstack/a.c": "int count; void b(void); void a(void) { b(); }",
+        "callstack/b.c": "extern int count; void b(void) { count++; }"}, "a circle"),
+    "import-upwards": (python_order, {"scripts/testbed/a.py": "from harness import b",
+                                      "scripts/harness/b.py": ""}, "b.py, which is not below"),
+    "import-sideways": (python_order, {"scripts/bench/a.py": "import b", "selftests/b.py": ""},
+                        "b.py, which is not below"),
+    "import-circle": (python_order, {"scripts/harness/a.py": "from . import b",
+                                     "scripts/harness/b.py": "from .a import c"}, "a circle"),
+}
+
+
+@pytest.mark.parametrize("checker, tree, report", DISORDERS.values(), ids=DISORDERS)
+def test_order_checker_finds(checker, tree, report, tmp_path):
+    for name, text in tree.items():
+        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    for file in tmp_path.rglob("*.c"):
+        run("gcc", f"-I{tmp_path}/include", f"-I{tmp_path}/callstack", "-c", file,
+            "-o", file.with_suffix(".o"))
+    assert report in checker(tmp_path, [*map(Path, tree)])
+
+
+def test_order_of_the_module():
+    kernel = kernels.get(kernels.DEFAULT)
+    files = [file for file in project_files()
+             if is_kernel_c(file) and file.parts[0] != "kunit-tests"]
+    with module.workspace(f"module-{kernel.name}") as copy:
+        kernel.make(copy, "-s", "modules")
+        if found := module_order(copy, files):
+            pytest.fail(found, pytrace=False)
+
+
+def test_order_of_the_python_packages():
+    if found := python_order(TOP, list(filter(is_python, project_files()))):
         pytest.fail(found, pytrace=False)
 
 
