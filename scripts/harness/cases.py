@@ -25,6 +25,7 @@ from .recording import Frame, Recording, Sample
 from .sampler import Branch
 
 ROUNDS = 30_000  # of about 1,000 instructions
+MUSL_START = "libc_start_main_stage2"
 _TRACING = "/sys/kernel/tracing"
 _GENERATED, _GENERATED_SPACING = range(0x10000000, 0x10001000), 256
 
@@ -39,7 +40,8 @@ class Case:
     stacks: Sequence[Stack] = ()  # the call graph, as far as it is needed
     twin: bool = False  # the judge is a DWARF twin, which only the PMU model can give
     through: str | None = None  # a chain that gets this far is complete
-    complete: float = 0  # percent, with 32 records
+    complete: float = 0  # percent, without tables
+    records: int = 16  # how many the LBR must hold for that
     landing: str | None = None  # it calls after_* or work_*, and every such call must show
     variant: str = ""  # tells apart the cases of one scenario
     flags: Sequence[str] = ()
@@ -59,14 +61,14 @@ class Case:
         return "type" not in self.event
 
 
-def _levels(*functions: str, callers: Sequence[str] = ()) -> list[Stack]:
+def levels(*functions: str, callers: Sequence[str] = ()) -> list[Stack]:
     """The stacks of a sample in any of `functions`, each of which is called by the next."""
     return [stack(*functions[level:], *callers) for level in range(len(functions))]
 
 
 def _under(name: str, *callers: str) -> list[Stack]:
     """The same for DEFINE_PATH(name) and its `callers`, which main() leads to."""
-    return [*path(name, *callers, "main"), *_levels(*callers, "main")]
+    return [*path(name, *callers, "main"), *levels(*callers, "main")]
 
 
 def _doomed(*callers: str) -> list[Stack]:
@@ -89,12 +91,12 @@ def _signals(scenario: str, nested: bool) -> list[Stack]:
 def _timer() -> list[Stack]:
     # The timer may even expire within the call that sets it.
     plain = [*_under("work", "signal_timer"),
-             *_levels("setitimer", "set_timer", callers=("signal_timer", "main"))]
+             *levels("setitimer", "set_timer", callers=("signal_timer", "main"))]
     return plain + _in_handler("first", "timer_handler", plain)
 
 
 def _edges(*callers: str) -> list[Stack]:
-    return _levels("empty_handler", "__restore_rt", "send", "signal_edges", *callers, "main")
+    return levels("empty_handler", "__restore_rt", "send", "signal_edges", *callers, "main")
 
 
 def _family(*callers: str) -> list[Stack]:
@@ -142,7 +144,7 @@ _NESTED = Case("nested signals", "flow_signals", "signal_nested", _signals("sign
 _FIBERS = Case("fibers on adjacent stacks", "flow_fibers", "fibers_on_heap", _fibers(),
                landing="shared_wait", leaf=_in_fiber)
 _PROLOGUES = Case("prologues and epilogues", "flow_frames", "prologues",
-                  _levels("shell_leaf", "shell_inner", "shell_outer", "prologues", "main")
+                  levels("shell_leaf", "shell_inner", "shell_outer", "prologues", "main")
                   + [stack("shell_leaf", "shell_outer", "prologues", "main")],
                   twin=True, complete=95, rounds=ROUNDS // 10, event={"period": 10_007})
 STORM = Case("after 10,000 signals", "flow_signals", "signal_storm",
@@ -208,7 +210,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              _family("vforker", *_DEEP[:3], "vfork_children"), complete=95),
         Case("new threads", "flow_tasks", "new_threads",
              _under("parent", "spawner", *_DEEP[:3], "new_threads") + path("child", "thread"),
-             complete=95),
+             complete=95, records=32),
         Case("``exec``", "flow_tasks", "exec_self", _under("child", "exec_self"), complete=95,
              flags=["-no-pie"]),
         _FIBERS,
@@ -226,7 +228,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              flags=["-fno-builtin", "-Wl,-z,lazy"], environment="LD_BIND_NOT=1",
              rounds=ROUNDS // 10, event={"period": 10_007}),
         Case("the vDSO", "flow_calls", "vdso_calls",
-             [true for frames in (1, 2) for true in _levels(
+             [true for frames in (1, 2) for true in levels(
                  *["[vdso]"] * frames, "clock_gettime", "clock_reader", "vdso_calls", "main")],
              complete=95, rounds=ROUNDS // 10, event={"period": 10_007}),
         Case("retpolines", "flow_calls", "retpolines", _under("work", "thunk_caller", "retpolines"),
@@ -237,8 +239,8 @@ GROUPS: dict[str, Sequence[Case]] = {
              flags=["-mindirect-branch=thunk", "-mfunction-return=thunk"]),
         ZERO_LENGTH,
         Case("calls of 2 to 15 bytes", "flow_calls", "call_lengths",
-             _levels("length_end", *(f"length_{n}" for n in range(15, 1, -1)), "call_lengths",
-                     "main"), complete=95),
+             levels("length_end", *(f"length_{n}" for n in range(15, 1, -1)), "call_lengths",
+                    "main"), complete=95, records=32),
         Case("under uretprobes", "flow_calls", "return_probes",
              _under("work", "probed_inner", "probed_outer", "return_probes"), complete=95,
              return_probes=["probed_inner", "probed_outer"]),
@@ -250,11 +252,11 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("``alloca``", "flow_frames", "alloca_frames",
              _under("work", "grow_inner", "grow_middle", "grow_outer", "alloca_frames"),
              complete=95),
-        Case("recursion", "flow_frames", "recursion", twin=True, complete=95),
+        Case("recursion", "flow_frames", "recursion", twin=True, complete=95, records=32),
         Case("ten frames of 16 KB, untouched", "flow_frames", "large_frames",
-             _large("large_frames"), complete=95),
+             _large("large_frames"), complete=95, records=32),
         Case("ten frames of 16 KB, used before", "flow_frames", "large_used_frames",
-             _large("large_used_frames"), complete=95),
+             _large("large_used_frames"), complete=95, records=32),
     ],
     "mixed": [
         Case("50 frame pointers, asleep in libc", "flow_mixed", "sleep_in_libc",
@@ -281,6 +283,9 @@ GROUPS: dict[str, Sequence[Case]] = {
         _with_frame_pointers(_DEAD),
         _with_frame_pointers(_NESTED),
         _with_frame_pointers(_FIBERS, "__start_context"),
+        _with_frame_pointers(Case(
+            "return addresses pushed by hand", "flow_generated", "pushed_returns",
+            _under("work", *(f"generated_{n}" for n in range(3)), "pushed_returns"))),
         Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
              rounds=2 * ROUNDS),
     ],
@@ -323,6 +328,8 @@ def _named(frame: Frame) -> Frame:
         name = f"generated_{_GENERATED.index(frame.address) // _GENERATED_SPACING}"
     elif frame.file == "[vdso]":
         name = frame.file
+    elif "musl" in frame.file and frame.symbol == "[unknown]":
+        name = MUSL_START  # the one function on these stacks that the library does not export
     else:
         name = re.sub(r"^_+(?=.*(sleep|clock_gettime|setitimer)$)|\.abi0$", "", frame.symbol)
     return dataclasses.replace(frame, symbol=name)
@@ -400,6 +407,12 @@ def verdict_since_landing(case: Case, samples: Sequence[Sample]) -> Verdict:
     return judge.against_graph(
         [sample for sample in _by_leaf(case, samples, "fp") if sample.symbols[0] in leaves],
         stacks, case.landing)
+
+
+def cut_after(samples: Iterable[Sample], last: str | None) -> list[Sample]:
+    """The samples without any frames beyond the function `last`."""
+    return [dataclasses.replace(sample, frames=sample.frames[:sample.symbols.index(last) + 1])
+            if last in sample.symbols else sample for sample in samples]
 
 
 def second_half(samples: Sequence[Sample]) -> Sequence[Sample]:

@@ -8,7 +8,10 @@ from testbed.process import run
 
 SOURCES = TOP / "scripts/programs"
 FRAME_POINTERS = ("-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer")
+MUSL = "-specs=/usr/lib/x86_64-linux-musl/musl-gcc.specs"
 
+# The package that a flag needs.
+_PACKAGES = {"-m32": "gcc-multilib", MUSL: "musl-tools"}
 _COMPILERS = {".c": "gcc", ".cc": "g++"}
 _FLAGS = ("-O2", "-fomit-frame-pointer", "-Wall", "-Wextra", "-Werror", "-pthread")
 
@@ -25,6 +28,6 @@ def build(shared: Path, name: str, *flags: str) -> Path:
         run("env", f"GOCACHE={cache.ROOT}/go", "/usr/bin/go", "build", *flags, "-o", program,
             source)
     else:
-        apt.install("build-essential", *(["gcc-multilib"] if "-m32" in flags else []))
+        apt.install("build-essential", *(_PACKAGES[flag] for flag in flags if flag in _PACKAGES))
         run(_COMPILERS[source.suffix], *_FLAGS, "-o", program, source, *flags)
     return program

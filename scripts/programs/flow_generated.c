@@ -2,7 +2,7 @@
 /* Code that is made at run time, and made anew with other frames at the same addresses. */
 #include <sys/mman.h>
 
-#include "flow.h"
+#include "flow_depth.h"
 
 /* harness/cases.py names the functions by these. */
 #define BASE		((unsigned char *)0x10000000)
@@ -11,13 +11,23 @@
 
 #define VERSIONS	10
 
-DEFINE_PATH(work)
-
 static unsigned char *emit(unsigned char *at, const char *opcode, long operand, size_t size)
 {
 	at = (unsigned char *)stpcpy((char *)at, opcode);
 	memcpy(at, &operand, size);
 	return at + size;
+}
+
+static unsigned char *emit_burn(unsigned char *at, long turns)
+{
+	at = emit(at, "\xb9", turns, 4);			/* mov $turns, %ecx */
+	return emit(at, "\xff\xc9\x75\xfc", 0, 0);		/* 1: dec %ecx; jnz 1b */
+}
+
+static void map_code(int protection)
+{
+	check(mmap(BASE, 4096, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+		   -1, 0) == BASE, "mmap");
 }
 
 /* Function 0 calls work_outer() through a register, and each other one calls the one before. */
@@ -35,8 +45,7 @@ static void generate(int number)
 		at = emit(at, "\x48\xb8", (long)work_outer, 8);	/* mov $work_outer, %rax */
 		at = emit(at, "\xff\xd0", 0, 0);		/* call *%rax */
 	}
-	at = emit(at, "\xb9", 150, 4);				/* mov $150, %ecx */
-	at = emit(at, "\xff\xc9\x75\xfc", 0, 0);		/* 1: dec %ecx; jnz 1b */
+	at = emit_burn(at, 150);
 	at = emit(at, "\x48\x81\xc4", frame, 4);		/* add $frame, %rsp */
 	emit(at, "\xc3", 0, 0);					/* ret */
 }
@@ -45,8 +54,7 @@ static FRAME void generated_code(long rounds)
 {
 	void (*outermost)(long rounds) = (void *)&BASE[(FUNCTIONS - 1) * SPACING];
 
-	check(mmap(BASE, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
-		   -1, 0) == BASE, "mmap");
+	map_code(PROT_NONE);
 	for (int version = 0; version < VERSIONS; version++) {
 		check(!mprotect(BASE, 4096, PROT_READ | PROT_WRITE), "mprotect");
 		for (int n = 0; n < FUNCTIONS; n++)
@@ -57,4 +65,73 @@ static FRAME void generated_code(long rounds)
 	}
 }
 
-DEFINE_MAIN(SCENARIO(generated_code))
+/* The versions differ in nothing but the frame's size, so they have the same return address. */
+static void generate_version(long frame)
+{
+	unsigned char *at = emit(BASE, "\x48\x81\xec", frame, 4);	/* sub $frame, %rsp */
+
+	at = emit_burn(at, 150);
+	at = emit(at, "\x48\xb8", (long)inward, 8);		/* mov $inward, %rax */
+	at = emit(at, "\xff\xd0", 0, 0);			/* call *%rax */
+	at = emit(at, "\x48\x81\xc4", frame, 4);		/* add $frame, %rsp */
+	emit(at, "\xc3", 0, 0);					/* ret */
+}
+
+/* The last version runs for two thirds of the time. */
+static FRAME void run_versions(long rounds, int writing, int running)
+{
+	static void (*const code)(long size) = (void *)BASE;
+	static const long frames[] = { 24, 136, 72, 200 };
+
+	map_code(running);
+	for (int n = 0; n < 4; n++) {
+		check(writing == running || !mprotect(BASE, 4096, writing), "mprotect");
+		generate_version(frames[n]);
+		check(writing == running || !mprotect(BASE, 4096, running), "mprotect");
+		run(&code, 1, n < 3 ? rounds / 9 : rounds * 2 / 3);
+	}
+	burn(1);
+}
+
+static FRAME void replaced_code(long rounds)
+{
+	run_versions(rounds, PROT_READ | PROT_WRITE, PROT_READ | PROT_EXEC);
+	burn(1);
+}
+
+/* No system call tells the kernel of the change. */
+static FRAME void overwritten_code(long rounds)
+{
+	const int all = PROT_READ | PROT_WRITE | PROT_EXEC;
+
+	run_versions(rounds, all, all);
+	burn(1);
+}
+
+/* Like an interpreter, it has a frame pointer, and pushes a return address by hand. */
+static void generate_interpreter(int number)
+{
+	unsigned char *at = BASE + number * SPACING, *resume = at + SPACING / 2;
+	long callee = number ? (long)(at - SPACING) : (long)work_outer;
+
+	memset(at, 0xcc, SPACING);				/* int3 */
+	at = emit(at, "\x55\x48\x89\xe5", 0, 0);		/* push %rbp; mov %rsp, %rbp */
+	at = emit(at, "\x68", (long)resume, 4);			/* push $resume */
+	at = emit(at, "\x48\xb8", callee, 8);			/* mov $callee, %rax */
+	emit(at, "\xff\xe0", 0, 0);				/* jmp *%rax */
+	emit(emit_burn(resume, 150), "\x5d\xc3", 0, 0);		/* pop %rbp; ret */
+}
+
+static FRAME void pushed_returns(long rounds)
+{
+	void (*outermost)(long rounds) = (void *)&BASE[(FUNCTIONS - 1) * SPACING];
+
+	map_code(PROT_READ | PROT_WRITE | PROT_EXEC);
+	for (int n = 0; n < FUNCTIONS; n++)
+		generate_interpreter(n);
+	for (; rounds > 0; rounds -= 2)
+		outermost(1);
+}
+
+DEFINE_MAIN(SCENARIO(generated_code), SCENARIO(replaced_code), SCENARIO(overwritten_code),
+	    SCENARIO(pushed_returns))

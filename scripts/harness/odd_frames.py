@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Frames whose CFI is unusual, wrong or missing, each in the modes of programs/flow_depth.h."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from .cases import MUSL_START, Case
+from .judge import Stack, stack
+from .programs import MUSL
+
+MODES = ("shallow", "deep", "under")
+CALLEE = "inward"  # what each unusual frame calls
+
+
+class Unrecorded(Enum):
+    """What tells a frame's size once its record has been pushed out of the LBR."""
+
+    TABLE = auto()
+    EARLIER_RECORD = auto()
+    NOTHING = auto()
+    WRONG_TABLE = auto()
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    program: str
+    scenario: str
+    frames: Sequence[Stack]  # each way from repeat() to CALLEE, innermost first
+    unrecorded: Unrecorded = Unrecorded.TABLE
+    variant: str = ""
+    flags: Sequence[str] = ()
+    callers: Stack = ()  # between the scenario and run()
+    through: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.scenario + self.variant
+
+    def case(self, mode: str) -> Case:
+        def ladder(name: str, rungs: int) -> list[str]:
+            return [f"{name}_{rung:0{len(str(rungs))}}" for rung in range(rungs)]
+
+        outer = ["repeat", *ladder("upper", 40) * (mode == "under"), "run", *self.callers,
+                 self.scenario]
+        start = ("main", MUSL_START, "_start") if MUSL in self.flags else stack("main")
+        inner = ["work_leaf", "work_inner", "work_middle", "work_outer",
+                 *ladder("lower", 40) * (mode == "deep"), CALLEE]
+        branches = [ladder("litter", 5), *([*inner, *frames] for frames in self.frames)]
+        stacks = {(*[*branch, *outer][level:], *start)
+                  for branch in branches for level in range(len(branch) + len(outer))}
+        return Case(f"{self.title}, {mode}", self.program, self.scenario, sorted(stacks),
+                    through=self.through, landing=CALLEE, variant=f"{self.variant}_{mode}",
+                    flags=self.flags, environment=f"MODE={mode}")
+
+
+_BSEARCH = [("compare", "bsearch", "searcher")]
+
+KINDS = [
+    Kind("wrong CFI", "flow_cfi", "wrong_cfi",
+         [(f"miscounted_{size}",) for size in range(16, 129, 16)], Unrecorded.WRONG_TABLE),
+    Kind("GCC's realigned frame", "flow_cfi", "realigned", [("realigner",)]),
+    Kind("CFA saved in the frame", "flow_cfi", "cfa_in_frame", [("cfa_saver",)]),
+    Kind("CFA in ``rbx``", "flow_cfi", "cfa_in_rbx", [("rbx_framer",)]),
+    Kind("call on another stack", "flow_cfi", "other_stack", [("stack_switcher",)]),
+    Kind("no CFI", "flow_cfi", "no_cfi", [("bare",)], Unrecorded.EARLIER_RECORD),
+    Kind("no CFI, size varies", "flow_cfi", "no_cfi_varying", [("bare_varying",)],
+         Unrecorded.NOTHING),
+    Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.EARLIER_RECORD, "_static",
+         [MUSL, "-static"]),
+    # Its _start need not be found.
+    Kind("dynamic musl", "flow_musl", "musl", _BSEARCH, Unrecorded.EARLIER_RECORD, "_dynamic",
+         [MUSL], through=MUSL_START),
+    Kind("code replaced with ``mprotect``", "flow_generated", "replaced_code", [("generated_0",)],
+         Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
+    Kind("code overwritten in place", "flow_generated", "overwritten_code", [("generated_0",)],
+         Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
+]

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Frames whose CFI is unusual, wrong or missing. flow_depth.h puts each in a stack. */
+#include "flow_depth.h"
+
+odd_frame miscounted_16, miscounted_32, miscounted_48, miscounted_64, miscounted_80, miscounted_96,
+	miscounted_112, miscounted_128, cfa_saver, rbx_framer, stack_switcher, bare, bare_varying;
+
+#define DEFINE_ASM(name, body)							\
+	asm(".pushsection .text; .type " #name ", @function\n"			\
+	    #name ": " body "\n"						\
+	    ".size " #name ", . - " #name "; .popsection")
+
+/* About a tenth of the samples fall in the unusual frame itself. */
+#define WORK	"mov $100, %ecx; 1: dec %ecx; jnz 1b\n"	\
+		"call inward\n"				\
+		"mov $25, %ecx; 1: dec %ecx; jnz 1b\n"
+
+#define ENTER(reg)	".cfi_startproc; push %" #reg "\n"			\
+			".cfi_def_cfa_offset 16; .cfi_offset %" #reg ", -16\n"
+#define RETURN(reg)	".cfi_def_cfa %rsp, 16; pop %" #reg "\n"		\
+			".cfi_def_cfa_offset 8; .cfi_restore %" #reg "; ret; .cfi_endproc"
+
+/* The CFI leaves out the room that is made for locals. */
+#define DEFINE_MISCOUNTED(size)							\
+	DEFINE_ASM(miscounted_##size, ENTER(r12)				\
+		   "sub $" #size ", %rsp\n" WORK "add $" #size ", %rsp\n" RETURN(r12))
+
+DEFINE_MISCOUNTED(16);
+DEFINE_MISCOUNTED(32);
+DEFINE_MISCOUNTED(48);
+DEFINE_MISCOUNTED(64);
+DEFINE_MISCOUNTED(80);
+DEFINE_MISCOUNTED(96);
+DEFINE_MISCOUNTED(112);
+DEFINE_MISCOUNTED(128);
+
+/* For these two locals together, GCC aligns the stack and copies the return address. */
+static FRAME void realigner(long size)
+{
+	_Alignas(64) char aligned[64];
+	char varying[size];
+
+	keep(aligned);
+	keep(varying);
+	burn(100);
+	inward();
+	burn(25);
+}
+
+/* As in cryptographic assembly. The escape says that the CFA is *(%rsp + 40) + 16. */
+DEFINE_ASM(cfa_saver, ENTER(rbp)
+	   "mov %rsp, %rax; .cfi_def_cfa_register %rax\n"
+	   "sub $96, %rsp; and $-64, %rsp; mov %rax, 40(%rsp)\n"
+	   ".cfi_escape 0x0f, 5, 0x77, 40, 0x06, 0x23, 16\n"
+	   "mov %rdi, %rbp\n" WORK "mov 40(%rsp), %rsp\n" RETURN(rbp));
+
+/* As in the dynamic linker's resolver. */
+DEFINE_ASM(rbx_framer, ENTER(rbx)
+	   "mov %rsp, %rbx; .cfi_def_cfa_register %rbx\n"
+	   "sub %rdi, %rsp; and $-64, %rsp\n" WORK "mov %rbx, %rsp\n" RETURN(rbx));
+
+asm(".lcomm spare_stack, 65536");
+
+DEFINE_ASM(stack_switcher, ENTER(rbp)
+	   "mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"
+	   "lea spare_stack + 65536(%rip), %rax; and $-16, %rax; mov %rax, %rsp\n"
+	   WORK "mov %rbp, %rsp\n" RETURN(rbp));
+
+DEFINE_ASM(bare,
+	   "push %r12; push %rbp; push %rbx; sub $80, %rsp; mov %rdi, %rbp\n"
+	   WORK "add $80, %rsp; pop %rbx; pop %rbp; pop %r12; ret");
+
+DEFINE_ASM(bare_varying,
+	   "push %r12; mov %rsp, %r12; sub %rdi, %rsp\n" WORK "mov %r12, %rsp; pop %r12; ret");
+
+DEFINE_SCENARIO(wrong_cfi, miscounted_16, miscounted_32, miscounted_48, miscounted_64,
+		miscounted_80, miscounted_96, miscounted_112, miscounted_128)
+DEFINE_SCENARIO(realigned, realigner)
+DEFINE_SCENARIO(cfa_in_frame, cfa_saver)
+DEFINE_SCENARIO(cfa_in_rbx, rbx_framer)
+DEFINE_SCENARIO(other_stack, stack_switcher)
+DEFINE_SCENARIO(no_cfi, bare)
+DEFINE_SCENARIO(no_cfi_varying, bare_varying)
+
+DEFINE_MAIN(SCENARIO(wrong_cfi), SCENARIO(realigned), SCENARIO(cfa_in_frame), SCENARIO(cfa_in_rbx),
+	    SCENARIO(other_stack), SCENARIO(no_cfi), SCENARIO(no_cfi_varying))

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One frame with unusual, wrong or missing CFI neither ends a chain nor misleads it.
+
+harness/odd_frames.py lists the frames. Every figure is for a whole run unless it says otherwise.
+"""
+
+import pytest
+
+from harness import cases
+from harness.odd_frames import CALLEE, KINDS, MODES, Unrecorded
+
+MAX_WRONG = 0.1
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_odd_frame(machine, figures, kind, mode):
+    machine.load()
+    case = kind.case(mode)
+    samples = cases.record(machine, case)
+    whole = figures("whole run", cases.verdict(case, samples))
+
+    if mode != "deep" or kind.unrecorded is Unrecorded.TABLE:
+        whole.require(complete=99, wrong=MAX_WRONG)
+    else:
+        # Whatever becomes of the frame, the calls below it have tables.
+        cases.verdict_since_landing(case, cases.cut_after(samples, CALLEE)).require(
+            complete=99, wrong=MAX_WRONG)
+        if kind.unrecorded is not Unrecorded.WRONG_TABLE:
+            whole.require(callers=1, wrong=MAX_WRONG)
+        if kind.unrecorded is Unrecorded.EARLIER_RECORD:
+            late = figures("second half", cases.verdict(case, cases.second_half(samples)))
+            late.require(complete=90, wrong=MAX_WRONG)
+
+    if kind.unrecorded is Unrecorded.WRONG_TABLE:
+        assert machine.stats()["rules_contradicted"] > 0
+    elif kind.unrecorded is Unrecorded.TABLE:
+        assert machine.stats()["rules_contradicted"] == 0
