@@ -5,10 +5,13 @@ obj-m := lbr_callstack.o
 lbr_callstack-y := \
 	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o) \
 	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
-	$(addprefix callstack/unwind/, chain.o evidence.o frame_pointer.o frame_rule.o \
-		lbr_match.o plain.o records.o signal_frame.o stack_scan.o stale.o user_stack.o \
-		x86_insn.o) \
-	$(addprefix callstack/tables/, device.o device_rules.o rule_set.o) \
+	$(addprefix callstack/unwind/, cfa.o cfi.o cfi_entry.o cfi_expr.o cfi_program.o \
+		chain.o elf.o elf_headers.o elf_index.o evidence.o frame_pointer.o frame_rule.o \
+		frame_size.o lbr_match.o plain.o records.o signal_frame.o stack_scan.o stale.o \
+		trial.o user_stack.o x86_insn.o) \
+	$(addprefix callstack/tables/, address_space.o background.o device.o \
+		device_rules.o exec_maps.o lifecycle.o loader.o mm_hooks.o quota.o read_table.o \
+		rule_cache.o rule_set.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, branch_stack.o demand.o event_info.o events.o \
 		sample.o splice.o) \
@@ -29,7 +32,9 @@ subdir-ccflags-y := -I$(src)/include -I$(src)/callstack \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \
 	$(call have,STRUCT_SYSCORE,^struct syscore \{,$(headers)/linux/syscore_ops.h) \
 	$(call have,CPUID_API,void cpuid\b,$(srctree)/arch/x86/include/asm/cpuid/api.h) \
-	$(call have,TASK_WORK_ADD,\stask_work_add\s,$(objtree)/Module.symvers)
+	$(call have,INODE_GET_MTIME,inode_get_mtime,$(headers)/linux/fs.h) \
+	$(call have,INODE_MTIME_HIDDEN,__i_mtime;,$(headers)/linux/fs.h) \
+	$(call have,I_MTIME_SEC,i_mtime_sec;,$(headers)/linux/fs.h)
 
 ccflags-y := -D'pr_fmt(fmt)=KBUILD_MODNAME ": " fmt'
 # A tracer with callchains on these very functions would only trace itself.

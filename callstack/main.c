@@ -15,7 +15,11 @@
  * - Through deferred work, which only the above and other such work can queue.
  *   lbrcs_demand_exit() and lbrcs_cpus_exit() wait for all of it, and for the
  *   tracepoints, and then remove the notifiers.
- * - Through RCU callbacks, for which lbrcs_tasks_exit() waits.
+ *   Task work holds a reference until it starts. If it then waits for a table,
+ *   turning the switch off releases it.
+ * - Through the threads that read files. Turning the switch off kills them, and
+ *   lbrcs_tables_exit() waits for them. One that no signal ends takes a reference.
+ * - Through RCU callbacks, for which lbrcs_tables_exit() and lbrcs_tasks_exit() wait.
  *
  * Events that stay open keep only marks in a field that the kernel ignores.
  */
@@ -31,6 +35,7 @@
 #include "perf/splice.h"
 #include "sysfs.h"
 #include "tables/device.h"
+#include "tables/lifecycle.h"
 #include "util/ftrace_hooks.h"
 
 /* What a table relies on comes before it. */
@@ -81,8 +86,10 @@ static void stop_events(void)
 
 static void remove_hooks(unsigned int nr_tables)
 {
-	while (nr_tables--)
+	while (nr_tables--) {
 		lbrcs_hooks_remove(hook_tables[nr_tables]);
+		lbrcs_hooks_forget(hook_tables[nr_tables]);
+	}
 }
 
 static int start_hooks(void)
@@ -91,8 +98,9 @@ static int start_hooks(void)
 	int err;
 
 	for (n = 0; n < ARRAY_SIZE(hook_tables); n++) {
-		err = lbrcs_hooks_place(hook_tables[n]);
+		err = lbrcs_hooks_find(hook_tables[n]) ?: lbrcs_hooks_place(hook_tables[n]);
 		if (err) {
+			lbrcs_hooks_forget(hook_tables[n]);
 			remove_hooks(n);
 			return err;
 		}
@@ -120,6 +128,7 @@ static const struct part {
 	{ lbrcs_sample_init, lbrcs_sample_exit },
 	{ start_events, stop_events },
 	{ lbrcs_cpus_init, lbrcs_cpus_exit },
+	{ lbrcs_tables_init, lbrcs_tables_exit },
 	{ lbrcs_demand_init, lbrcs_demand_exit },
 	{ start_hooks, stop_hooks },
 	{ start_sysfs, lbrcs_sysfs_exit },

@@ -9,7 +9,9 @@
 #include "perf/demand.h"
 #include "perf/events.h"
 #include "sysfs.h"
+#include "tables/background.h"
 #include "tables/device.h"
+#include "tables/quota.h"
 #include "tables/rule_set.h"
 #include "util/stats.h"
 
@@ -79,6 +81,24 @@ static ssize_t rules_bytes_show(struct device *dev, struct device_attribute *att
 }
 static DEVICE_ATTR_RO(rules_bytes);
 
+static ssize_t tables_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%u\n", lbrcs_tables_count());
+}
+static DEVICE_ATTR_RO(tables);
+
+static ssize_t tables_bytes_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%lu\n", lbrcs_quota_used());
+}
+static DEVICE_ATTR_RO(tables_bytes);
+
+static ssize_t tables_pending_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%u\n", lbrcs_background_pending());
+}
+static DEVICE_ATTR_RO(tables_pending);
+
 struct counter_attribute {
 	struct device_attribute attr;
 	unsigned int stat;
@@ -101,6 +121,9 @@ static struct attribute *stats_attrs[] = {
 	&dev_attr_tasks.attr,
 	&dev_attr_helper.attr,
 	&dev_attr_rules_bytes.attr,
+	&dev_attr_tables.attr,
+	&dev_attr_tables_bytes.attr,
+	&dev_attr_tables_pending.attr,
 	COUNTER(chains_lbr, LBRCS_STAT_CHAINS_LBR),
 	COUNTER(chains_rules, LBRCS_STAT_CHAINS_RULES),
 	COUNTER(chains_fp, LBRCS_STAT_CHAINS_FP),
@@ -124,6 +147,13 @@ static struct attribute *stats_attrs[] = {
 	COUNTER(rules_misses, LBRCS_STAT_RULES_MISSES),
 	COUNTER(rules_pages, LBRCS_STAT_RULES_PAGES),
 	COUNTER(rules_refused, LBRCS_STAT_RULES_REFUSED),
+	COUNTER(tables_loaded, LBRCS_STAT_TABLES_LOADED),
+	COUNTER(tables_damaged, LBRCS_STAT_TABLES_DAMAGED),
+	COUNTER(tables_unreadable, LBRCS_STAT_TABLES_UNREADABLE),
+	COUNTER(tables_refused, LBRCS_STAT_TABLES_REFUSED),
+	COUNTER(tables_evicted, LBRCS_STAT_TABLES_EVICTED),
+	COUNTER(cache_misses, LBRCS_STAT_CACHE_MISSES),
+	COUNTER(rules_contradicted, LBRCS_STAT_RULES_CONTRADICTED),
 	NULL
 };
 

@@ -7,11 +7,12 @@
 #ifndef LBRCS_COMPAT_H
 #define LBRCS_COMPAT_H
 
+#include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
 #include <linux/syscore_ops.h>
-#include <linux/task_work.h>
+#include <linux/uaccess.h>
 #include <linux/uprobes.h>
 #include <asm/msr.h>
 #include <asm/prctl.h>
@@ -132,13 +133,27 @@ static inline bool compat_has_shadow_stack(void)
 #endif
 }
 
-/* Debian's kernels export task_work_add(); not all others do. */
-static inline int compat_task_work_add(struct callback_head *work)
+/* An inode's times have accessors, and have been split into two fields. Can go with 6.1. */
+#ifndef HAVE_INODE_GET_MTIME
+#define inode_get_ctime(inode)	((inode)->i_ctime)
+#define inode_get_mtime(inode)	((inode)->i_mtime)
+#endif
+
+/* The mtime of an inode that may have been freed. Any context. */
+static inline bool compat_mtime_nofault(const struct inode *inode, struct timespec64 *mtime)
 {
-#ifdef HAVE_TASK_WORK_ADD
-	return task_work_add(current, work, TWA_RESUME);
+#ifdef HAVE_I_MTIME_SEC
+	u32 nsec;
+
+	if (get_kernel_nofault(mtime->tv_sec, &inode->i_mtime_sec) ||
+	    get_kernel_nofault(nsec, &inode->i_mtime_nsec))
+		return false;
+	mtime->tv_nsec = nsec;
+	return true;
+#elif defined(HAVE_INODE_MTIME_HIDDEN)
+	return !get_kernel_nofault(*mtime, &inode->__i_mtime);
 #else
-	return -EOPNOTSUPP;
+	return !get_kernel_nofault(*mtime, &inode->i_mtime);
 #endif
 }
 

@@ -168,9 +168,11 @@ static void look_alikes_meet_the_budget(struct kunit *test)
 	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
 }
 
-static const struct lbrcs_row *no_rule(const struct lbrcs_sample *sample, u64 address)
+static struct lbrcs_frame_rule *no_rule(const struct lbrcs_sample *sample, u64 address, int *budget)
 {
-	return NULL;
+	static struct lbrcs_frame_rule rule = { .requested = true };
+
+	return &rule;
 }
 
 static void only_a_short_chain_asks_for_rules(struct kunit *test)
@@ -178,6 +180,7 @@ static void only_a_short_chain_asks_for_rules(struct kunit *test)
 	struct program *p = run_until_deep(test, 0, 10);
 
 	p->sample.rule = no_rule;
+	p->sample.has_rules = true;
 	program_build_chain(p, PROGRAM_MAX_CHAIN);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, p->nr_true);
 	KUNIT_EXPECT_EQ(test, p->chain.miss, 0);

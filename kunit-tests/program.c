@@ -328,28 +328,58 @@ static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
 	return program_of(sample)->targets[index];
 }
 
-static const struct lbrcs_row *find_rule(const struct lbrcs_sample *sample, u64 address)
+static u64 read_reg(const struct lbrcs_sample *sample, enum lbrcs_reg reg)
 {
-	struct program *p = program_of(sample);
+	return 0;
+}
+
+static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rule *rule)
+{
 	const u64 index = (address - TEXT) / FUNCTION_SIZE;
 	const u64 offset = (address - TEXT) % FUNCTION_SIZE;
 	const struct sim_function *function;
+	struct lbrcs_row *row = &rule->row;
 
-	if (address - PROGRAM_CODE >= PROGRAM_CODE_SIZE ||
-	    (p->traits & HAS_RULE_GAPS && index % 16 == 15))
-		return NULL;
-	p->row = (struct lbrcs_row){ .base = index ? LBRCS_BASE_NONE : LBRCS_BASE_ROOT };
-	if (!index || index >= PROGRAM_FUNCTIONS)
-		return &p->row;
+	*rule = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
+	rule->code = address - PROGRAM_CODE < TABLE - PROGRAM_CODE ? LBRCS_CODE_FILE :
+								     LBRCS_CODE_NONE;
+	rule->requested = p->traits & HAS_RULE_GAPS && index % 16 == 15;
+	if (index >= PROGRAM_FUNCTIONS || rule->requested || !(p->traits & HAS_RULES))
+		return;
 
 	function = &p->functions[index];
-	p->row = (struct lbrcs_row){ .base = LBRCS_BASE_SP, .cfa_offset = p->word };
-	if (offset >= BODY && offset < RETURN) {
-		p->row.base = function->keeps_fp ? LBRCS_BASE_BP : LBRCS_BASE_SP;
-		p->row.cfa_offset += function->keeps_fp ? p->word : function->size;
-		p->row.bp_slot = function->uses_bp ? 2 : LBRCS_BP_UNCHANGED;
+	rule->into_function = offset;
+	*row = (struct lbrcs_row){ .kind = index ? LBRCS_ROW_REG : LBRCS_ROW_ROOT, .base = LBRCS_SP,
+				   .offset = p->word, .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
+	if (offset < BODY || offset >= RETURN)
+		return;
+	row->base = function->keeps_fp ? LBRCS_BP : LBRCS_SP;
+	row->offset += function->keeps_fp ? p->word : function->size;
+	row->saved[0] = function->uses_bp ? LBRCS_SAVED_BELOW_CFA + 2 : LBRCS_SAVED_UNCHANGED;
+	/* As in assembly whose CFI leaves out a change of the stack pointer. */
+	if (p->traits & HAS_WRONG_RULES && index % 16 == 7 && !function->keeps_fp)
+		row->offset -= round_down(function->size / 2, 16);
+}
+
+static struct lbrcs_frame_rule *find_rule(const struct lbrcs_sample *sample, u64 address,
+					  int *budget)
+{
+	struct program *p = program_of(sample);
+	struct sim_slot *slot = &p->cache[address % PROGRAM_CACHE];
+
+	if (slot->address != address) {
+		*slot = (struct sim_slot){ .address = address };
+		describe_code(p, address, &slot->rule);
 	}
-	return &p->row;
+	return &slot->rule;
+}
+
+static struct lbrcs_frame_size *find_size(const struct lbrcs_sample *sample, u64 address,
+					  bool create)
+{
+	struct program *p = program_of(sample);
+
+	return address - PROGRAM_CODE < PROGRAM_CACHE ? &p->sizes[address - PROGRAM_CODE] : NULL;
 }
 
 void program_start(struct program *p, unsigned int traits, u64 seed)
@@ -388,12 +418,16 @@ void program_observe(struct program *p)
 		.ip = frame->pc, .sp = frame->sp, .bp = frame->bp,
 		.is32 = p->word == 4,
 		.careful = p->wary,
+		.settled = true,
+		.has_rules = p->traits & HAS_RULES,
 		.main_stack = { MAIN_STACK, MAIN_TOP },
 		.code = { PROGRAM_CODE, TABLE },
 		.records = &p->lbr,
 		.read = read_memory,
 		.target = read_target,
-		.rule = p->traits & HAS_RULES ? find_rule : NULL,
+		.reg = read_reg,
+		.rule = find_rule,
+		.size = p->traits & HAS_RULES ? find_size : NULL,
 	};
 	if (frame->built && p->fiber->nr > 1 && !program_random(p, 8)) {
 		p->sample.ip = entry(frame->function) + RETURN;
@@ -448,6 +482,7 @@ void program_run(struct program *p, unsigned int samples, struct verdict *verdic
 		while (n < p->chain.nr && n < p->nr_true && p->ips[n] == p->truth[n])
 			n++;
 		verdict->samples++;
+		verdict->contradicted += p->chain.contradicted;
 		verdict->wrong += n < p->chain.nr;
 		/* A fiber's stack starts with an address that no call has left. */
 		verdict->complete += n == p->chain.nr && n >= p->nr_true - (p->fiber != p->fibers);

@@ -24,12 +24,16 @@
 #define HAS_RULES		BIT(10)
 #define HAS_32_BITS		BIT(11)
 #define HAS_SHALLOW_LBR		BIT(12)
-#define HAS_RULE_GAPS		BIT(13)	/* some have not come yet */
+#define HAS_RULE_GAPS		BIT(13)	/* a sixteenth of the functions have none */
+#define HAS_WRONG_RULES		BIT(14)	/* or a wrong one */
 
 #define PROGRAM_CODE		0x400000
 #define PROGRAM_CODE_SIZE	(32 * 1024)
 #define PROGRAM_STACKS		0x70000000
 #define PROGRAM_STACKS_SIZE	(1024 * 1024)
+
+/* Covers the functions. */
+#define PROGRAM_CACHE		(18 * 1024)
 
 #define PROGRAM_FUNCTIONS	64
 #define PROGRAM_SITES		8
@@ -67,7 +71,11 @@ struct program {
 	struct sim_fiber fibers[PROGRAM_FIBERS], *fiber;
 	struct lbrcs_records lbr;
 	u64 targets[LBRCS_MAX_RECORDS];
-	struct lbrcs_row row;
+	struct sim_slot {
+		u64 address;
+		struct lbrcs_frame_rule rule;
+	} cache[PROGRAM_CACHE];
+	struct lbrcs_frame_size sizes[PROGRAM_CACHE];
 	/* A page of the stacks that cannot be read, or 0. */
 	u64 hole;
 	unsigned long bytes_read;
@@ -88,9 +96,10 @@ struct program {
  * @wrong: not a prefix of it
  * @invented: wrong by more than frames that are left out
  * @callers: right callers, all chains together
+ * @contradicted: rules that were taken to be wrong
  */
 struct verdict {
-	unsigned int samples, complete, wrong, invented, callers;
+	unsigned int samples, complete, wrong, invented, callers, contradicted;
 };
 
 unsigned int program_random(struct program *p, unsigned int below);

@@ -26,14 +26,14 @@ static struct lbrcs_rules *with_page(struct lbrcs_rules *set, unsigned int page,
 static void expect_pages(struct kunit *test, const struct lbrcs_rules *set, const u32 *tags)
 {
 	static const u16 offsets[] = { 0, 99, 100, LBRCS_PAGE_SIZE - 1 };
-	const struct lbrcs_row *row;
+	struct lbrcs_row row;
 	unsigned int page, n;
 
 	for (page = 0; page < PAGES; page++) {
 		for (n = 0; n < ARRAY_SIZE(offsets); n++) {
-			row = lbrcs_rules_find(set, BASE + page * LBRCS_PAGE_SIZE + offsets[n]);
-			KUNIT_ASSERT_EQ(test, row ? row->cfa_offset : 0,
-					tags[page] ? 4 * (tags[page] + n) : 0);
+			row.offset = 0;
+			lbrcs_rules_find(set, BASE + page * LBRCS_PAGE_SIZE + offsets[n], &row);
+			KUNIT_ASSERT_EQ(test, row.offset, tags[page] ? 4 * (tags[page] + n) : 0);
 		}
 	}
 }

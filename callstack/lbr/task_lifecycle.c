@@ -10,6 +10,8 @@
 #include <linux/sched/task_stack.h>
 
 #include "context_switch.h"
+#include "tables/address_space.h"
+#include "tables/lifecycle.h"
 #include "task_lifecycle.h"
 #include "util/ftrace_hooks.h"
 #include "util/stats.h"
@@ -45,6 +47,8 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 		lbrcs_cpu_calls(&armed->records, &parent_armed);
 		preempt_enable();
 	}
+	if (armed)
+		lbrcs_tables_fork(child);
 	rcu_read_unlock();
 }
 
@@ -53,16 +57,20 @@ static void forget_calls(struct lbrcs_records *records, u64 unused)
 	records->nr = 0;
 }
 
-/* Context: The task, with preemption off. */
+/* Context: The task. Must not sleep. */
 static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct linux_binprm *bprm)
 {
-	struct lbrcs_task *armed = lbrcs_task_find(task);
+	struct lbrcs_task *armed;
 
-	if (!armed)
-		return;
-	lbrcs_cpu_edit(forget_calls, 0);
-	/* Samples during exec found the old records missing from the stack, which is no fault. */
-	WRITE_ONCE(armed->wary, 0);
+	rcu_read_lock();
+	armed = lbrcs_task_find(task);
+	if (armed) {
+		lbrcs_cpu_edit(forget_calls, 0);
+		/* Samples during exec missed the old records on the stack, which is no fault. */
+		WRITE_ONCE(armed->wary, 0);
+		lbrcs_tables_exec();
+	}
+	rcu_read_unlock();
 }
 
 /* Context: An RCU callback. */
@@ -88,17 +96,20 @@ int lbrcs_tracking_init(bool (*watched)(struct task_struct *task))
 	return lbrcs_probes_find(probes);
 }
 
+/* Also drops the address spaces that no armed task uses any longer. */
 static void arm_wanted(void)
 {
 	struct task_struct *process, *task;
 
+	lbrcs_spaces_review_begin();
 	rcu_read_lock();
 	for_each_process_thread(process, task) {
-		if (!lbrcs_task_find(task) && is_wanted(task))
-			lbrcs_task_add(task);
+		if (lbrcs_task_find(task) || (is_wanted(task) && lbrcs_task_add(task)))
+			lbrcs_tables_watch(task);
 	}
 	rcu_read_unlock();
 	lbrcs_cpus_catch_up();
+	lbrcs_spaces_review_end();
 }
 
 static void stop(void)
@@ -127,10 +138,8 @@ void lbrcs_tracking_set(enum lbrcs_scope new)
 
 	if (new == LBRCS_SCOPE_NONE)
 		stop();
-	else if (new == LBRCS_SCOPE_ALL)
-		arm_wanted();
-	else if (old == LBRCS_SCOPE_ALL)
-		lbrcs_tasks_sweep(is_wanted, lbrcs_cpus_catch_up);
+	else if (new == LBRCS_SCOPE_ALL || old == LBRCS_SCOPE_ALL)
+		lbrcs_tracking_review();
 }
 
 /* Arms one task, on which an event has been opened, without a look at all the others. */

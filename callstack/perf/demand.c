@@ -15,6 +15,8 @@
 
 #include "demand.h"
 #include "lbr/task_lifecycle.h"
+#include "tables/lifecycle.h"
+#include "tables/table.h"
 #include "util/task_work.h"
 
 /* Lets a tool close all its events before the tasks are looked at. */
@@ -26,7 +28,7 @@
 static unsigned int idle_seconds = 10;
 module_param(idle_seconds, uint, 0644);
 MODULE_PARM_DESC(idle_seconds,
-		 "How long an event older than the module keeps tasks armed after a sample (default: 10)");
+		 "How long unused tables are kept, and tasks armed for an event older than the module (default: 10)");
 
 /**
  * struct demand - the users of callchains, either per task or system-wide
@@ -43,29 +45,60 @@ struct demand {
 
 static struct demand watched, wide;
 
-/* Serialises the switch and all calls into task_lifecycle.c. */
+/* Serialises the switch, and the calls that start and stop tracking and tables. */
 static DEFINE_MUTEX(demand_lock);
 bool lbrcs_enabled __read_mostly;
+
+/* The parameter, and whether address spaces are being followed. Written under demand_lock. */
+static bool tables = true;
+static bool following;
 
 /* When an unarmed task may next cause a review. Written like &demand.asked. */
 static unsigned long next_retry;
 
 static void review(struct work_struct *work);
 static void expire(struct work_struct *work);
+static void release_tables(struct work_struct *work);
+static DECLARE_DELAYED_WORK(release_work, release_tables);
 static DECLARE_DELAYED_WORK(review_work, review);
 static DECLARE_DELAYED_WORK(expiry_work, expire);
 
+static unsigned long idle_time(void)
+{
+	return clamp(READ_ONCE(idle_seconds), 1U, MAX_IDLE_SECONDS) * HZ;
+}
+
 static bool is_present(struct demand *demand)
 {
-	unsigned long idle = clamp(READ_ONCE(idle_seconds), 1U, MAX_IDLE_SECONDS) * HZ;
-
-	if (READ_ONCE(demand->lately) && time_after(jiffies, READ_ONCE(demand->asked) + idle))
+	if (READ_ONCE(demand->lately) &&
+	    time_after(jiffies, READ_ONCE(demand->asked) + idle_time()))
 		WRITE_ONCE(demand->lately, false);
 	if (READ_ONCE(demand->lately)) {
 		schedule_delayed_work(&expiry_work, HZ);
 		return true;
 	}
 	return atomic_read(&demand->users);
+}
+
+static void follow_spaces(bool follow)
+{
+	if (follow == following)
+		return;
+	if (follow) {
+		following = !lbrcs_tables_start(tables);
+		return;
+	}
+	following = false;
+	lbrcs_tables_stop();
+	mod_delayed_work(system_unbound_wq, &release_work, idle_time());
+}
+
+static void release_tables(struct work_struct *work)
+{
+	mutex_lock(&demand_lock);
+	if (!following)
+		lbrcs_tables_release();
+	mutex_unlock(&demand_lock);
 }
 
 static void update_scope(void)
@@ -77,6 +110,7 @@ static void update_scope(void)
 		scope = LBRCS_SCOPE_WATCHED;
 	if (lbrcs_enabled && is_present(&wide))
 		scope = LBRCS_SCOPE_ALL;
+	follow_spaces(scope != LBRCS_SCOPE_NONE);
 	lbrcs_tracking_set(scope);
 }
 
@@ -87,6 +121,8 @@ static void update(struct task_struct *task)
 	if (task)
 		lbrcs_tracking_arm(task);
 	mutex_unlock(&demand_lock);
+	if (task)
+		lbrcs_tables_attach(task);
 }
 
 static void expire(struct work_struct *work)
@@ -124,6 +160,34 @@ void lbrcs_demand_switch(bool on)
 	mutex_unlock(&demand_lock);
 }
 
+/* Context: Process context, also before the module has started and after it has stopped. */
+static int set_tables(const char *text, const struct kernel_param *param)
+{
+	bool on;
+	int err = kstrtobool(text ?: "1", &on);
+
+	mutex_lock(&demand_lock);
+	if (!err && on != tables) {
+		WRITE_ONCE(tables, on);
+		follow_spaces(false);
+		lbrcs_tables_flush();
+		if (lbrcs_enabled) {
+			update_scope();
+			lbrcs_tracking_review();
+		}
+	}
+	mutex_unlock(&demand_lock);
+	return err;
+}
+
+static const struct kernel_param_ops tables_ops = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set_tables,
+	.get = param_get_bool,
+};
+module_param_cb(tables, &tables_ops, &tables, 0644);
+MODULE_PARM_DESC(tables, "Read the unwind tables of the files that are profiled (default: Y)");
+
 /* Counts a user of the chains of @task, or of all. Context: Process context; does not sleep. */
 void lbrcs_demand_add(struct task_struct *task)
 {
@@ -155,7 +219,7 @@ static bool note_old(struct demand *demand)
 /**
  * lbrcs_demand_seen() - somebody has asked for the current task's chain
  * @asker: who
- * @armed: whether the task was armed
+ * @armed: whether the task was armed, and its address space known
  *
  * Context: Any, with the switch on.
  */
@@ -201,9 +265,11 @@ int lbrcs_demand_init(void)
 void lbrcs_demand_exit(void)
 {
 	unregister_reboot_notifier(&reboot_notifier);
-	lbrcs_after_call_drain();
+	tracepoint_synchronize_unregister();
+	cancel_delayed_work_sync(&release_work);
+	release_tables(NULL);
+	lbrcs_task_work_drain();
 	irq_work_sync(&review_kick);
 	cancel_delayed_work_sync(&review_work);
 	cancel_delayed_work_sync(&expiry_work);
-	tracepoint_synchronize_unregister();
 }

@@ -4,6 +4,7 @@
 #include <linux/mm.h>
 #include <linux/percpu.h>
 #include <linux/sched/signal.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <asm/segment.h>
 
@@ -11,6 +12,8 @@
 #include "sample.h"
 #include "tables/device.h"
 #include "tables/device_rules.h"
+#include "tables/rule_cache.h"
+#include "tables/vma_scan.h"
 #include "unwind/walk.h"
 #include "util/stats.h"
 
@@ -22,7 +25,8 @@
 /**
  * struct scratch - room for one chain
  * @sample: the builder's input
- * @rules: the process's rules, or NULL
+ * @regs: the user registers, or NULL if only those in @sample are current
+ * @lookup: the source of rules
  * @may_read: user memory has been read once, so the page tables are the task's
  * @in_use: against an exception that asks for a chain while one is being built
  * @records: the task's calls
@@ -32,7 +36,8 @@
  */
 struct scratch {
 	struct lbrcs_sample sample;
-	const struct lbrcs_rules *rules;
+	const struct pt_regs *regs;
+	struct lbrcs_lookup lookup;
 	bool may_read;
 	bool in_use;
 	struct lbrcs_records records;
@@ -44,19 +49,32 @@ struct scratches {
 	struct scratch level[PERF_NR_CONTEXTS];
 };
 
-static struct scratches __percpu *scratches __read_mostly;
-
-/* Context: Process context. */
-int lbrcs_sample_init(void)
-{
-	scratches = alloc_percpu(struct scratches);
-	return scratches ? 0 : -ENOMEM;
-}
+/* Not from the per-CPU allocator, whose limit they are close to. */
+static DEFINE_PER_CPU(struct scratches *, scratches);
 
 /* Context: Process context, once no hook is left. */
 void lbrcs_sample_exit(void)
 {
-	free_percpu(scratches);
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		kvfree(per_cpu(scratches, cpu));
+}
+
+/* Context: Process context. */
+int lbrcs_sample_init(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		per_cpu(scratches, cpu) = kvzalloc_node(sizeof(struct scratches), GFP_KERNEL,
+							cpu_to_node(cpu));
+		if (!per_cpu(scratches, cpu)) {
+			lbrcs_sample_exit();
+			return -ENOMEM;
+		}
+	}
+	return 0;
 }
 
 static struct scratch *scratch_of(const struct lbrcs_sample *sample)
@@ -157,9 +175,42 @@ static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
 	return lbrcs_cpu_target(index);
 }
 
-static const struct lbrcs_row *find_rule(const struct lbrcs_sample *sample, u64 address)
+static u64 read_reg(const struct lbrcs_sample *sample, enum lbrcs_reg reg)
 {
-	return lbrcs_rules_find(scratch_of(sample)->rules, address);
+#define AT(name) offsetof(struct pt_regs, name)
+	static const u8 offsets[LBRCS_REGS] = {
+		AT(ax), AT(dx), AT(cx), AT(bx), AT(si), AT(di), AT(bp), AT(sp),
+		AT(r8), AT(r9), AT(r10), AT(r11), AT(r12), AT(r13), AT(r14), AT(r15),
+	};
+#undef AT
+	const void *regs = scratch_of(sample)->regs;
+	u64 value = regs ? *(const u64 *)(regs + offsets[reg]) : 0;
+
+	return sample->is32 ? (u32)value : value;
+}
+
+static struct lbrcs_frame_rule *find_rule(const struct lbrcs_sample *sample, u64 address,
+					  int *budget)
+{
+	return lbrcs_lookup_rule(&scratch_of(sample)->lookup, sample, address, budget);
+}
+
+static struct lbrcs_frame_size *find_size(const struct lbrcs_sample *sample, u64 address,
+					  bool create)
+{
+	return lbrcs_lookup_size(&scratch_of(sample)->lookup, address, create);
+}
+
+static void describe_rules(struct scratch *scratch, const struct mm_struct *mm)
+{
+	const bool tables = READ_ONCE(lbrcs_tables_in_use), device = lbrcs_helper_present();
+	struct lbrcs_sample *sample = &scratch->sample;
+
+	scratch->lookup.has_device = device;
+	scratch->lookup.device_rules = device ? lbrcs_rules_of(mm) : NULL;
+	sample->has_rules = tables || device;
+	sample->rule = find_rule;
+	sample->size = tables ? find_size : NULL;
 }
 
 static void describe(struct scratch *scratch, struct pt_regs *regs, const struct mm_struct *mm)
@@ -186,7 +237,8 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	sample->records = &scratch->records;
 	sample->read = read_user;
 	sample->target = read_target;
-	sample->rule = NULL;
+	sample->reg = read_reg;
+	scratch->regs = regs;
 	scratch->may_read = false;
 
 	/* The child will use the stack, so vfork() keeps its return address in a register. */
@@ -194,16 +246,13 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	if (unlikely(regs->orig_ax == __NR_vfork) && !is32 && scratch->records.nr &&
 	    regs->di - scratch->records.from[0] < 16)
 		sample->ret_in_register = regs->di;
-
-	if (lbrcs_helper_present()) {
-		sample->rule = find_rule;
-		scratch->rules = lbrcs_rules_of(mm);
-	}
 }
 
 /* Returns false if the registers cannot be made to agree, as in the entry code for 32-bit tasks. */
-static bool allow_for_entry(struct lbrcs_sample *sample, const struct lbrcs_moment *moment)
+static bool allow_for_entry(struct scratch *scratch, const struct lbrcs_moment *moment)
 {
+	struct lbrcs_sample *sample = &scratch->sample;
+
 	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
 	if (likely(moment->phase != LBRCS_IN_SYSCALL_ENTRY))
 		return true;
@@ -211,6 +260,7 @@ static bool allow_for_entry(struct lbrcs_sample *sample, const struct lbrcs_mome
 		return false;
 	sample->ip = moment->ip;
 	sample->bp = moment->bp;
+	scratch->regs = NULL;
 	return true;
 }
 
@@ -222,9 +272,11 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	const bool settled = request->moment.phase == LBRCS_IN_USER || in_task();
 
 	describe(scratch, regs, current->mm);
+	describe_rules(scratch, current->mm);
 	scratch->sample.careful = wary;
+	scratch->sample.settled = settled;
 	pagefault_disable();
-	if (!allow_for_entry(&scratch->sample, &request->moment) || !allow_for_uprobes(scratch))
+	if (!allow_for_entry(scratch, &request->moment) || !allow_for_uprobes(scratch))
 		chain->max = 1;
 	lbrcs_chain_build(&scratch->walk, &scratch->sample, chain);
 	pagefault_enable();
@@ -234,6 +286,8 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
+	if (unlikely(chain->contradicted))
+		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->contradicted);
 	if (chain->miss)
 		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->sample.is32);
 }
@@ -276,10 +330,11 @@ static bool is_plain_user_code(struct pt_regs *regs)
 bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
-	struct scratches *levels = this_cpu_ptr(scratches);
+	struct scratches *levels = this_cpu_read(scratches);
 	struct scratch *scratch = &levels->level[interrupt_context_level()];
 	struct lbrcs_task *armed;
 	enum lbrcs_calls calls;
+	bool known;
 
 	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
 		return false;
@@ -287,8 +342,10 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 	barrier();
 
 	calls = lbrcs_cpu_calls(&scratch->records, &armed);
-	if (unlikely(request->asker != LBRCS_ASKER_KNOWN || !armed))
-		lbrcs_demand_seen(request->asker, armed);
+	lbrcs_lookup_begin(&scratch->lookup);
+	known = armed && scratch->lookup.space;
+	if (unlikely(request->asker != LBRCS_ASKER_KNOWN || !known))
+		lbrcs_demand_seen(request->asker, known);
 
 	if (likely(calls >= LBRCS_CALLS_SAVED)) {
 		request->top = scratch->records.top;
@@ -299,7 +356,7 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 		lbrcs_count(armed ? LBRCS_STAT_HELD : LBRCS_STAT_UNARMED, 1);
 	}
 
-	barrier();
+	lbrcs_lookup_end(&scratch->lookup);
 	WRITE_ONCE(scratch->in_use, false);
 	return calls >= LBRCS_CALLS_SAVED;
 }

@@ -15,6 +15,7 @@
 
 #include "device.h"
 #include "device_rules.h"
+#include "mm_hooks.h"
 #include "util/stats.h"
 
 /* How long the helper has to answer before a CPU asks about the same page again. */
@@ -159,7 +160,7 @@ static int begin(struct file *file, struct lbrcs_ticket __user *argument)
 	mm = get_mm(file, &ticket);
 	if (IS_ERR(mm))
 		return PTR_ERR(mm);
-	err = lbrcs_space_begin(mm, &ticket);
+	err = lbrcs_device_rules_begin(mm, &ticket);
 	mmput(mm);
 	if (!err && copy_to_user(argument, &ticket, sizeof(ticket)))
 		return -EFAULT;
@@ -177,7 +178,7 @@ static int add_checked(struct file *file, const struct lbrcs_answer *answer,
 	mm = get_mm(file, &answer->ticket);
 	if (IS_ERR(mm))
 		return PTR_ERR(mm);
-	err = lbrcs_space_add(mm, &answer->ticket, rules, answer->nr_rules);
+	err = lbrcs_device_rules_add(mm, &answer->ticket, rules, answer->nr_rules);
 	mmput(mm);
 	if (!err)
 		lbrcs_count(LBRCS_STAT_RULES_PAGES, pages);
@@ -221,6 +222,18 @@ static long helper_ioctl(struct file *file, unsigned int command, unsigned long 
 	}
 }
 
+static int start_following(void)
+{
+	int err = lbrcs_mm_hooks_get();
+
+	if (err)
+		return err;
+	err = lbrcs_device_rules_start();
+	if (err)
+		lbrcs_mm_hooks_put();
+	return err;
+}
+
 static int helper_open(struct inode *inode, struct file *file)
 {
 	int err;
@@ -228,7 +241,7 @@ static int helper_open(struct inode *inode, struct file *file)
 	if (!capable(CAP_SYS_ADMIN))
 		return -EPERM;
 	mutex_lock(&helper_lock);
-	err = lbrcs_helper_present() ? -EBUSY : lbrcs_spaces_start();
+	err = lbrcs_helper_present() ? -EBUSY : start_following();
 	if (!err) {
 		file->private_data = get_pid_ns(task_active_pid_ns(current));
 		rcu_assign_pointer(lbrcs_helper_ns, file->private_data);
@@ -245,7 +258,8 @@ static int helper_release(struct inode *inode, struct file *file)
 	mutex_lock(&helper_lock);
 	RCU_INIT_POINTER(lbrcs_helper_ns, NULL);
 	synchronize_rcu();
-	lbrcs_spaces_stop();
+	lbrcs_device_rules_stop();
+	lbrcs_mm_hooks_put();
 	/* They would mean other threads to a helper in another namespace. */
 	while (collect(&miss, &last))
 		;

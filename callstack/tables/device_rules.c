@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Ties frame rules to address spaces. A new executable mapping drops the rules
- * that it overlaps while the mmap lock still keeps its code from running.
- * The hooks are in place only while there is a helper.
+ * Ties the device's rules to address spaces, armed or not. A new executable mapping
+ * drops the rules that it overlaps while the mmap lock still keeps its code from running.
  */
 
 #include <linux/hashtable.h>
@@ -114,14 +113,15 @@ static bool has_space(const struct mm_struct *mm)
 	return found;
 }
 
-static void note_mapping(const struct vm_area_struct *vma, u64 start, u64 end)
+/* A new executable mapping. Context: Process context, under the mmap lock. Does not sleep. */
+void lbrcs_device_rules_mapped(const struct mm_struct *mm, u64 start, u64 end)
 {
 	struct space *space;
 
-	if (!(vma->vm_flags & VM_EXEC) || !has_space(vma->vm_mm))
+	if (!has_space(mm))
 		return;
 	spin_lock(&spaces_lock);
-	space = find_space(vma->vm_mm);
+	space = find_space(mm);
 	if (space) {
 		space->mapped[space->generation++ % REMEMBERED] = (struct range){ start, end - 1 };
 		set_rules(space, lbrcs_rules_without(rules_locked(space), start, end));
@@ -129,26 +129,9 @@ static void note_mapping(const struct vm_area_struct *vma, u64 start, u64 end)
 	spin_unlock(&spaces_lock);
 }
 
-/* mmap() and mprotect(). Context: Process context, under the mmap lock. Must not sleep. */
-static LBRCS_HANDLER(on_mapping)
+/* The last user of @mm is going. Context: Process context. Does not sleep. */
+void lbrcs_device_rules_exit_mm(const struct mm_struct *mm)
 {
-	const struct vm_area_struct *vma = lbrcs_ptr_arg(fregs, 0);
-
-	note_mapping(vma, vma->vm_start, vma->vm_end);
-}
-
-/* mremap(). Context: as above. */
-static LBRCS_HANDLER(on_mapping_moved)
-{
-	const struct vm_area_struct **vma = lbrcs_ptr_arg(fregs, 0);
-
-	note_mapping(*vma, lbrcs_arg(fregs, 1), lbrcs_arg(fregs, 1) + lbrcs_arg(fregs, 2));
-}
-
-/* Context: Process context. Must not sleep. */
-static LBRCS_HANDLER(on_last_user)
-{
-	const struct mm_struct *mm = lbrcs_ptr_arg(fregs, 0);
 	struct space *space;
 
 	if (!has_space(mm))
@@ -175,32 +158,18 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 	spin_unlock(&spaces_lock);
 }
 
-static struct lbrcs_hook hooks[] = {
-	LBRCS_HOOK(on_last_user, "exit_mmap"),
-	LBRCS_HOOK(on_mapping, "perf_event_mmap"),
-	LBRCS_HOOK(on_mapping_moved, "copy_vma"),
-	{}
-};
-
 static struct lbrcs_probe probes[] = {
 	{ "sched_process_fork", on_fork },
 	{}
 };
 
-int lbrcs_spaces_start(void)
+int lbrcs_device_rules_start(void)
 {
-	int err = lbrcs_probes_find(probes) ?: lbrcs_hooks_place(hooks);
-
-	if (err)
-		return err;
-	err = lbrcs_probes_place(probes);
-	if (err)
-		lbrcs_hooks_remove(hooks);
-	return err;
+	return lbrcs_probes_find(probes) ?: lbrcs_probes_place(probes);
 }
 
 /* Frees every rule. */
-void lbrcs_spaces_stop(void)
+void lbrcs_device_rules_stop(void)
 {
 	struct hlist_node *next;
 	struct space *space;
@@ -214,12 +183,11 @@ void lbrcs_spaces_stop(void)
 			remove_space(space);
 		spin_unlock(&spaces_lock);
 	}
-	lbrcs_hooks_remove(hooks);
 	rcu_barrier();
 }
 
 /* Fills in the rest of @ticket. */
-int lbrcs_space_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket)
+int lbrcs_device_rules_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket)
 {
 	struct space *space;
 
@@ -287,8 +255,8 @@ static int try_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
 }
 
 /* @rules have passed lbrcs_rules_check(). */
-int lbrcs_space_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
-		    const struct lbrcs_rule *rules, unsigned int nr)
+int lbrcs_device_rules_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
+			   const struct lbrcs_rule *rules, unsigned int nr)
 {
 	int err = try_add(mm, ticket, rules, nr);
 

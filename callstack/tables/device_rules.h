@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Ties frame rules to address spaces, and to the mappings that they describe. */
+/* Ties the device's rules to address spaces, and to the mappings that they describe. */
 #ifndef LBRCS_DEVICE_RULES_H
 #define LBRCS_DEVICE_RULES_H
 
@@ -10,11 +10,15 @@
 /* Any context, with preemption off. */
 const struct lbrcs_rules *lbrcs_rules_of(const struct mm_struct *mm);
 
+/* Process context; these do not sleep. They must be called from start to stop. */
+void lbrcs_device_rules_mapped(const struct mm_struct *mm, u64 start, u64 end);
+void lbrcs_device_rules_exit_mm(const struct mm_struct *mm);
+
 /* Process context; may sleep. The last two only between start and stop, with @mm in use. */
-int lbrcs_spaces_start(void);
-void lbrcs_spaces_stop(void);
-int lbrcs_space_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket);
-int lbrcs_space_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
-		    const struct lbrcs_rule *rules, unsigned int nr);
+int lbrcs_device_rules_start(void);
+void lbrcs_device_rules_stop(void);
+int lbrcs_device_rules_begin(struct mm_struct *mm, struct lbrcs_ticket *ticket);
+int lbrcs_device_rules_add(struct mm_struct *mm, const struct lbrcs_ticket *ticket,
+			   const struct lbrcs_rule *rules, unsigned int nr);
 
 #endif /* LBRCS_DEVICE_RULES_H */

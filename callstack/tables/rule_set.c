@@ -17,11 +17,19 @@ MODULE_PARM_DESC(max_rules_kb, "The most memory for frame rules, in KiB (default
 /* What has been allocated and not yet freed. */
 static atomic_long_t bytes_used;
 
+/* A &struct lbrcs_rule whose start is an offset into its page. */
+struct page_row {
+	u16 start;
+	u8 base;
+	u8 bp_slot;
+	u32 cfa_offset;
+};
+
 /* Constant but for @users, which counts sets. The first row starts with the page. */
 struct page_rules {
 	refcount_t users;
 	unsigned int nr;
-	struct lbrcs_row rows[];
+	struct page_row rows[];
 };
 
 /* Constant once published, but for @users. Its pages are let go when it is freed. */
@@ -97,14 +105,33 @@ static unsigned int first_after(const struct lbrcs_rules *set, u64 address)
 	return low;
 }
 
-/* The rule for @address, or NULL if its page has none. Valid until the end of the RCU section. */
-const struct lbrcs_row *lbrcs_rules_find(const struct lbrcs_rules *set, u64 address)
+static struct lbrcs_row expand(const struct page_row *from)
+{
+	struct lbrcs_row row = {
+		.offset = from->cfa_offset,
+		.kind = LBRCS_ROW_REG,
+		.base = from->base == LBRCS_BASE_BP ? LBRCS_BP : LBRCS_SP,
+		.index = LBRCS_NO_REG,
+		.ret = LBRCS_NO_REG,
+	};
+
+	if (from->base == LBRCS_BASE_NONE || from->base == LBRCS_BASE_ROOT)
+		row.kind = from->base == LBRCS_BASE_ROOT ? LBRCS_ROW_ROOT : LBRCS_ROW_NONE;
+	memset16(row.saved, LBRCS_SAVED_UNKNOWN, LBRCS_SAVED_REGS);
+	if (from->bp_slot != LBRCS_BP_UNKNOWN)
+		row.saved[0] = from->bp_slot ? LBRCS_SAVED_BELOW_CFA + from->bp_slot :
+					       LBRCS_SAVED_UNCHANGED;
+	return row;
+}
+
+/* Sets @row to the rule for @address. Returns false if its page has none. */
+bool lbrcs_rules_find(const struct lbrcs_rules *set, u64 address, struct lbrcs_row *row)
 {
 	unsigned int index = first_after(set, address), low = 0, high;
 	const struct page_rules *page;
 
 	if (!set || index == set->nr || set->entries[index].address != page_of(address))
-		return NULL;
+		return false;
 	page = set->entries[index].page;
 	for (high = page->nr; high - low > 1;) {
 		unsigned int middle = (low + high) / 2;
@@ -114,7 +141,8 @@ const struct lbrcs_row *lbrcs_rules_find(const struct lbrcs_rules *set, u64 addr
 		else
 			high = middle;
 	}
-	return &page->rows[low];
+	*row = expand(&page->rows[low]);
+	return true;
 }
 
 struct lbrcs_rules *lbrcs_rules_get(struct lbrcs_rules *set)
@@ -227,7 +255,7 @@ static int add_page(struct lbrcs_rules *set, const struct lbrcs_rule *rules, uns
 	refcount_set(&page->users, 1);
 	page->nr = rows;
 	for (n = 0; n < rows; n++)
-		page->rows[n] = (struct lbrcs_row){
+		page->rows[n] = (struct page_row){
 			.start = rules[n].start % LBRCS_PAGE_SIZE,
 			.base = rules[n].base,
 			.bp_slot = rules[n].bp_slot,

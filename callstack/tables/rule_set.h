@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The frame rules of one address space. A set never changes, so a parent and
- * its forked children share one, and an NMI can read it under RCU.
+ * The rules that the device has given for one address space. A set never changes,
+ * so a parent and its forked children share one, and an NMI can read it under RCU.
  */
 #ifndef LBRCS_RULE_SET_H
 #define LBRCS_RULE_SET_H
 
-#include "unwind/chain.h"
+#include "uapi/lbr_callstack.h"
+#include "unwind/row.h"
 
 /* Where a set is expected, NULL is the empty one. */
 struct lbrcs_rules;
 
 /* Any context. */
-const struct lbrcs_row *lbrcs_rules_find(const struct lbrcs_rules *set, u64 address);
+bool lbrcs_rules_find(const struct lbrcs_rules *set, u64 address, struct lbrcs_row *row);
 unsigned long lbrcs_rules_bytes(void);
 bool lbrcs_rules_charge(unsigned long bytes);
 void lbrcs_rules_uncharge(unsigned long bytes);

@@ -41,15 +41,35 @@ static bool at_root(struct lbrcs_walk *w)
 	return at->stack_end - at->sp < THREAD_DATA && lbrcs_code_ends_thread(w, at->pc);
 }
 
+/* The only return address left on the main stack, at its very top, is the entry point's. */
+static bool step_to_entry_point(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	struct call call;
+	u64 sp = at->sp;
+
+	if (at->stack_end != w->sample->main_stack[1] || at->stack_end - sp > NEAR_FRAME ||
+	    !lbrcs_next_return(w, &sp, at->stack_end, LBRCS_PAGE_SIZE, 1ULL << 56, &call) ||
+	    at->stack_end - sp > ENTRY_FRAME(w) || at->interrupted)
+		return false;
+	lbrcs_walk_past(w, sp - w->word);
+	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);
+	return true;
+}
+
+/* Asks the sources in the order of their strength. */
 static bool step_out(struct lbrcs_walk *w)
 {
 	if (w->at.interrupted && lbrcs_signal_at_edge(w))
 		return true;
-	if (w->sample->rule && lbrcs_step_by_rule(w))
+	if (w->sample->has_rules ? lbrcs_step_by_rule(w) : lbrcs_take_plain_frames(w))
 		return true;
-	if (!w->sample->rule && lbrcs_take_plain_frames(w))
+	if (lbrcs_step_by_record(w))
 		return true;
-	return lbrcs_step_by_record(w) || (!w->doubt && lbrcs_step_by_link(w));
+	if (w->doubt)
+		return false;
+	return lbrcs_step_by_link(w) || lbrcs_step_by_size(w) || lbrcs_step_by_any_link(w) ||
+	       step_to_entry_point(w);
 }
 
 static enum lbrcs_end walk(struct lbrcs_walk *w)
@@ -102,6 +122,7 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	w->link.call.ret = 0;
 	chain->ips[0] = sample->ip;
 	chain->irregular = false;
+	chain->contradicted = 0;
 	chain->miss = 0;
 	w->nr_calls = min_t(unsigned int, sample->records->nr, LBRCS_MAX_RECORDS);
 	w->first_decoded = w->nr_calls;
@@ -119,6 +140,7 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 		chain->end = walk(w);
 	}
 
+	lbrcs_sizes_learn(w);
 	chain->nr = min(w->at.nr, chain->max);
 	chain->nr_confirmed = w->at.nr_confirmed;
 	memcpy(chain->frames, w->at.frames, sizeof(chain->frames));

@@ -10,6 +10,7 @@
 #include <linux/types.h>
 
 #include "records.h"
+#include "row.h"
 #include "uapi/lbr_callstack.h"
 
 /* The farthest that a return address is looked for above the last one. */
@@ -61,12 +62,54 @@ enum lbrcs_end {
 	LBRCS_ENDS
 };
 
-/* A &struct lbrcs_rule whose start is an offset into its page. */
-struct lbrcs_row {
-	u16 start;
-	u8 base;
-	u8 bp_slot;
-	u32 cfa_offset;
+/* What kind of mapping holds an address. */
+enum lbrcs_code {
+	LBRCS_CODE_UNKNOWN,	/* the mappings have not been listed */
+	LBRCS_CODE_NONE,	/* no executable one */
+	LBRCS_CODE_FILE,
+	LBRCS_CODE_GENERATED,
+};
+
+#define LBRCS_NO_FUNCTION	0xffffffff
+
+/**
+ * struct lbrcs_frame_rule - what is known of an address in the code
+ * @row: where the caller of a frame at this address is
+ * @into_function: how far the address is into its FDE, or %LBRCS_NO_FUNCTION
+ * @code: an &enum lbrcs_code
+ * @requested: it has no row, and /dev/lbr_callstack may be asked for one
+ * @checked: a record has named the caller that @row gave. Set by the walk.
+ * @follows_call: the address is the last byte of a call. Set by the walk.
+ */
+struct lbrcs_frame_rule {
+	struct lbrcs_row row;
+	u32 into_function;
+	u8 code;
+	bool requested;
+	bool checked;
+	bool follows_call;
+};
+
+/**
+ * struct lbrcs_frame_size - what the LBR has shown of the frame at an address
+ * @ret: the return address that it last had
+ * @entry: the start of its function, or 0
+ * @bytes: its size, return address included; 0 if not known
+ * @fingerprint: of its code at the time
+ * @repeated: it has had that size twice
+ * @varies: it has had another too
+ * @contradicted: its rule is wrong
+ *
+ * Starts as zeroes, and is written by the walk.
+ */
+struct lbrcs_frame_size {
+	u64 ret;
+	u64 entry;
+	u32 bytes;
+	u32 fingerprint;
+	bool repeated;
+	bool varies;
+	bool contradicted;
 };
 
 /**
@@ -80,6 +123,8 @@ struct lbrcs_row {
  * @is32: the code is 32-bit
  * @careful: recent samples had stale records, so take none on trust
  * @outdated: the registers may be older than the records
+ * @settled: they are known to be current, so the sample may teach the caches
+ * @has_rules: there may be rows, from tables or from the device
  * @main_stack: where the process's first stack lies: its lowest address, and
  *	the stack pointer it started with
  * @thread_stack: an address just above the thread's own stack, or 0
@@ -88,8 +133,11 @@ struct lbrcs_row {
  * @records: the calls that the LBR believes to be pending
  * @read: copies user memory, and returns how many bytes it could
  * @target: where the call in a record went. A hint: it may be anything.
- * @rule: the rule for an address, or NULL if its page has none yet. NULL
- *	itself when there is no helper.
+ * @reg: any other user register, or 0 if it is not known
+ * @rule: what is known of an address; valid until the next call. The work for
+ *	it is taken from *budget.
+ * @size: the remembered size of the frame at an address, or NULL; valid until
+ *	the next call. NULL itself if none are kept.
  */
 struct lbrcs_sample {
 	u64 ip, sp, bp, dx;
@@ -98,6 +146,8 @@ struct lbrcs_sample {
 	bool is32;
 	bool careful;
 	bool outdated;
+	bool settled;
+	bool has_rules;
 	u64 main_stack[2];
 	u64 thread_stack;
 	u64 code[2];
@@ -106,7 +156,11 @@ struct lbrcs_sample {
 	unsigned int (*read)(const struct lbrcs_sample *sample, void *to, u64 from,
 			     unsigned int size);
 	u64 (*target)(const struct lbrcs_sample *sample, unsigned int index);
-	const struct lbrcs_row *(*rule)(const struct lbrcs_sample *sample, u64 address);
+	u64 (*reg)(const struct lbrcs_sample *sample, enum lbrcs_reg reg);
+	struct lbrcs_frame_rule *(*rule)(const struct lbrcs_sample *sample, u64 address,
+					 int *budget);
+	struct lbrcs_frame_size *(*size)(const struct lbrcs_sample *sample, u64 address,
+					 bool create);
 };
 
 /**
@@ -120,7 +174,8 @@ struct lbrcs_sample {
  * @end: why there are no more
  * @stale: bit n says that record n is of a call that will never return
  * @irregular: the records and the stack disagreed
- * @miss: an address that had no rule, or 0
+ * @contradicted: how many rules a record has shown to be wrong
+ * @miss: an address whose rule is to be requested, or 0
  * @miss_sp: the stack pointer of that frame
  */
 struct lbrcs_chain {
@@ -133,6 +188,7 @@ struct lbrcs_chain {
 	enum lbrcs_end end;
 	u32 stale;
 	bool irregular;
+	unsigned int contradicted;
 	u64 miss;
 	u64 miss_sp;
 };

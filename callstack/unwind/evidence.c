@@ -94,7 +94,7 @@ static bool on_other_stack(struct lbrcs_walk *w, u64 slot, u64 floor)
 }
 
 /* Where the call of record @index went. If its code does not tell, the LBR has a hint. */
-static u64 record_entry(struct lbrcs_walk *w, unsigned int index)
+u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index)
 {
 	u64 entry = w->calls[index].entry ?: w->sample->target(w->sample, index);
 
@@ -128,7 +128,7 @@ static void survey(struct lbrcs_walk *w)
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
 		if (w->calls[n].span &&
 		    (n == w->first_decoded || w->calls[n].ret != w->calls[n - 1].ret))
-			add_entry(w, record_entry(w, n));
+			add_entry(w, lbrcs_record_entry(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */
 	while (w->nr_entries < MAX_ENTRIES && next_local_return(w, &slot, end, inside(w), &call))
@@ -185,7 +185,7 @@ u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 
 	if (pc - entry < STUB && entry >= floor)
 		return entry;
-	entry = record_entry(w, index);
+	entry = lbrcs_record_entry(w, index);
 	/* Searching the code is dear, so it is done for the likeliest record alone. */
 	if (index == w->at.next)
 		return lbrcs_entry_leads_here(w, entry, floor);

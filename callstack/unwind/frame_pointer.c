@@ -254,3 +254,42 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 
 	return !at->fp_run && follow_saved(w, contested);
 }
+
+/* Reads the link at @bp, if that is no lower than @floor and returns into an executable mapping. */
+static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame *link)
+{
+	return bp >= floor && read_link(w, bp, link) &&
+	       rule_at(w, link->call.ret - 1)->code >= LBRCS_CODE_FILE;
+}
+
+/*
+ * In a file's code, a lone link with a return address below it is taken to be
+ * an outer function's: nothing suggests that the program keeps frame pointers.
+ */
+static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
+{
+	struct fp_frame outer = *link;
+	unsigned int n = 0;
+
+	if (w->at.fp_run || rule_at(w, inside(w))->code == LBRCS_CODE_GENERATED)
+		return false;
+	while (n < RUN && read_rising(w, outer.next, outer.bp + 2 * w->word, &outer))
+		n++;
+	return n < RUN && !skips_nothing(w, link);
+}
+
+/*
+ * The last resort, which makes a chain no shorter than the kernel's own walk
+ * would. No call need precede the return address, as interpreters push theirs
+ * by hand.
+ */
+bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
+{
+	struct fp_frame link;
+
+	if (!read_rising(w, w->at.bp, w->at.sp, &link) || may_repeat(w, &link) ||
+	    is_outer_link(w, &link))
+		return false;
+	lbrcs_link_decode(w, &link);
+	return lbrcs_link_follow(w, &link);
+}

@@ -1,202 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Finds a frame's caller from the helper's rules.
+ * Finds a frame's caller from its rule, and checks that against the LBR.
  *
- * A rule needs the frame's true stack pointer. After a search that is in
- * doubt, as the copy found may be a dead one. Rules are then tried from each
- * copy in turn, and count only if they lead all the way out. In a recursion they
- * do so from a dead copy too, so a copy that the records bear out comes first.
+ * When the two disagree, either the rule is wrong or the record is stale. The
+ * record wins only if it is confirmed: its call leads to this very function,
+ * its return address is on the stack, and the rule's caller has no such claim.
  */
 
 #include "walk.h"
 
-#define MAX_COPIES	4
-/* Accept a guessed SP once this many frames unwind from it. */
-#define MIN_CONSISTENT_FRAMES	16
-/* How many registers a function may push below its return address. */
-#define MAX_PUSHED	6
-
-/**
- * struct trial - of the copies of one return address
- * @strict: a step that goes against the records fails a try
- * @disputed: one has failed so
- * @open: one has come to code without a rule. Its copy may be the live one, and
- *	those above it an outer frame's.
- */
-struct trial {
-	bool strict, disputed, open;
-};
-
-static bool is_useful(const struct lbrcs_row *row)
+/* Whether a record after the next one names @ret, and which. */
+static unsigned int later_record(const struct lbrcs_walk *w, u64 ret)
 {
-	return row && row->base != LBRCS_BASE_NONE;
+	unsigned int n;
+
+	for (n = w->at.next + 1; n < w->nr_calls; n++) {
+		if (returns_to(&w->calls[n], ret))
+			return n;
+	}
+	return 0;
 }
 
-static const struct lbrcs_row *rule_here(struct lbrcs_walk *w)
+/* Whether a rule's plausible @caller stands against the next record, which is at @slot. */
+static bool caller_stands(struct lbrcs_walk *w, const struct caller *caller, bool checked,
+			  u64 function, u64 slot)
 {
-	w->budget -= LBRCS_COST_READ;
-	return w->sample->rule(w->sample, inside(w));
-}
-
-static void note_miss(struct lbrcs_walk *w)
-{
-	if (w->chain->miss)
-		return;
-	w->chain->miss = inside(w);
-	w->chain->miss_sp = w->at.sp;
-}
-
-/* The stack pointer may be junk, and so may the rule. */
-static bool is_return(struct lbrcs_walk *w, u64 ret)
-{
+	const unsigned int later = later_record(w, caller->ret);
+	const bool above = slot >= caller->cfa;
 	struct call call;
+	u64 callee;
 
-	lbrcs_records_ready(w);
-	if (w->at.next < w->nr_calls && returns_to(&w->calls[w->at.next], ret))
+	if (lbrcs_code_call_before(w, caller->ret, &call) != SITE_CALL)
 		return true;
-	return may_be_return(w, lbrcs_code_call_before(w, ret, &call), ret);
+	callee = callee_of(w, &call);
+	if (lbrcs_entry_leads_here(w, callee, function))
+		return true;
+	if (later)
+		return above || lbrcs_record_vouched(w, later, function);
+	if (!above)
+		return checked && !callee;
+	/* In a recursion, a stale record may name an outer frame that is live. */
+	return (checked || !callee || slot - caller->cfa > NEAR_FRAME) &&
+	       lbrcs_rules_pass_through(w, slot);
 }
 
-static bool apply(struct lbrcs_walk *w, const struct lbrcs_row *row)
+/* The slot of the next record, if that is confirmed against @rule's @caller; else 0. */
+static u64 overruling_slot(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
+			   const struct caller *caller, bool plausible)
 {
-	struct position *at = &w->at;
-	u64 cfa, ret;
+	const unsigned int next = w->at.next;
+	u64 function = inside(w) - rule->into_function, slot;
 
-	if (row->base == LBRCS_BASE_ROOT) {
+	if (!w->calls[next].span || !may_search(w))
+		return 0;
+	if (rule->into_function == LBRCS_NO_FUNCTION)
+		function = lbrcs_closest_entry(w);
+	if (!lbrcs_record_vouched(w, next, function))
+		return 0;
+	slot = find_record(w, next, w->at.sp, reach(w, LBRCS_MAX_FRAME));
+	if (!slot || (plausible && caller_stands(w, caller, rule->checked, function, slot)))
+		return 0;
+	return may_search(w) ? slot : 0;
+}
+
+/* The next record does not name the rule's @caller. */
+static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
+				    struct caller *caller)
+{
+	const bool plausible = lbrcs_caller_plausible(w, caller);
+	u64 slot;
+
+	if (w->sample->outdated)
+		return false;
+	slot = overruling_slot(w, rule, caller, plausible);
+	if (!slot)
+		return plausible && lbrcs_row_follow(w, &rule->row, caller);
+	/* A rule that a record has borne out was more likely given a wrong stack pointer. */
+	if (!rule->checked)
+		lbrcs_size_contradict(w);
+	return lbrcs_record_take(w, w->at.next, slot);
+}
+
+static bool is_usable(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule)
+{
+	if (likely(rule->checked))
+		return true;
+	if (rule->requested && !w->chain->miss) {
+		w->chain->miss = inside(w);
+		w->chain->miss_sp = w->at.sp;
+	}
+	return rule->row.kind != LBRCS_ROW_NONE && !lbrcs_size_is_contradicted(w);
+}
+
+/* Adds a frame, or finds that the current one is the root. */
+bool lbrcs_step_by_rule(struct lbrcs_walk *w)
+{
+	/* A copy, as the next look-up may take its place in the cache. */
+	const struct lbrcs_frame_rule rule = *rule_at(w, inside(w));
+	struct position *at = &w->at;
+	struct caller caller;
+
+	if (!is_usable(w, &rule))
+		return false;
+	if (unlikely(rule.row.kind == LBRCS_ROW_ROOT)) {
 		at->root = true;
 		lbrcs_records_ready(w);
 		lbrcs_records_pass(w, w->nr_calls);
 		return true;
 	}
-	if (row->base != LBRCS_BASE_SP && (row->base != LBRCS_BASE_BP || !bp_is_above(w, at->bp)))
+	if ((!at->exact && !lbrcs_find_exact_sp(w)) || !lbrcs_row_locate(w, &rule.row, &caller))
 		return false;
 
-	cfa = (row->base == LBRCS_BASE_SP ? at->sp : at->bp) + row->cfa_offset;
-	if (cfa < at->sp + w->word || cfa & (w->word - 1))
+	if (lbrcs_next_record_names(w, caller.ret)) {
+		if (!rule.checked && w->sample->settled)
+			rule_at(w, inside(w))->checked = true;
+		caller.site = SITE_CALL;
+	} else if (at->next < w->nr_calls) {
+		return settle_dispute(w, &rule, &caller);
+	} else if (!lbrcs_caller_plausible(w, &caller)) {
 		return false;
-	lbrcs_walk_focus(w, cfa - w->word);
-	ret = lbrcs_walk_word(w, cfa - w->word);
-	if (!is_return(w, ret))
-		return false;
-
-	at->fp_run = row->base == LBRCS_BASE_BP ? at->fp_run + 1 : 0;
-	if (row->bp_slot == LBRCS_BP_UNKNOWN)
-		at->bp = 0;
-	else if (row->bp_slot != LBRCS_BP_UNCHANGED)
-		at->bp = lbrcs_walk_word(w, cfa - row->bp_slot * w->word);
-	at->sp = cfa;
-	lbrcs_walk_return(w, ret, LBRCS_FROM_RULES);
-	return true;
-}
-
-/* One step from a frame whose stack pointer is taken to be right. */
-static bool step(struct lbrcs_walk *w, bool certain)
-{
-	const struct lbrcs_row *row = rule_here(w);
-	enum site site = SITE_CALL;
-	struct call call;
-
-	if (likely(is_useful(row)))
-		return apply(w, row);
-	if (!w->at.interrupted)
-		site = lbrcs_code_call_before(w, w->at.pc, &call);
-	if (site == SITE_SIGNAL)
-		return lbrcs_signal_leave(w, w->at.sp - w->word, call.marker);
-	if (site == SITE_EXIT) {
-		w->at.root = true;
-		return true;
 	}
-	if (!row && (certain || site == SITE_CALL))
-		note_miss(w);
-	return false;
-}
-
-/* Whether the last step has gone against the records, of which @next was due. */
-static bool is_disputed(const struct lbrcs_walk *w, unsigned int next, u32 stale)
-{
-	const struct position *at = &w->at;
-
-	return next < w->nr_calls && !at->root && (at->next == next || at->stale != stale);
-}
-
-static bool try_from(struct lbrcs_walk *w, u64 sp, u64 bp, struct trial *trial)
-{
-	const bool irregular = w->chain->irregular;
-	const struct position start = w->at;
-	struct position *at = &w->at;
-	unsigned int next;
-
-	at->sp = sp;
-	at->bp = bp;
-	for (next = at->next; w->budget > 0 && step(w, false); next = at->next) {
-		if (trial->strict && is_disputed(w, next, start.stale)) {
-			trial->disputed = true;
-			goto undo;
-		}
-		if (at->root ||
-		    (at->nr >= w->chain->max && at->nr >= start.nr + MIN_CONSISTENT_FRAMES))
-			return true;
-	}
-	trial->open |= !is_useful(rule_here(w));
-	/* The frames that were passed have rules, and would only lead here again. */
-	if (at->nr > start.nr + 1 && at->stack_end == start.stack_end)
-		w->rule_barrier = max(w->rule_barrier, at->sp);
-undo:
-	*at = start;
-	w->chain->irregular = irregular;
-	return false;
-}
-
-/* The callee had no rule to say whether it saved the frame pointer, or where. */
-static bool try_copy(struct lbrcs_walk *w, u64 sp, struct trial *trial)
-{
-	const u64 bp = w->at.bp;
-	unsigned int n;
-
-	if (try_from(w, sp, bp, trial))
-		return true;
-	for (n = 2; n < 2 + MAX_PUSHED; n++) {
-		u64 saved = lbrcs_walk_word(w, sp - n * w->word);
-
-		if (saved != bp && bp_is_above(w, saved) && try_from(w, sp, saved, trial))
-			return true;
-	}
-	return false;
-}
-
-static bool try_copies(struct lbrcs_walk *w, struct trial *trial)
-{
-	u64 slot = w->at.sp - w->word;
-	unsigned int n;
-
-	for (n = 0; n < MAX_COPIES && slot; n++) {
-		if (try_copy(w, slot + w->word, trial))
-			return true;
-		if (trial->open)
-			break;
-		slot = lbrcs_walk_find(w, slot + w->word, reach(w, LBRCS_MAX_FRAME / 4),
-				       w->at.pc, 1);
-	}
-	return false;
-}
-
-/* Adds one frame or many, or finds that the current one is the root. */
-bool lbrcs_step_by_rule(struct lbrcs_walk *w)
-{
-	struct trial trial = { .strict = true };
-	struct position *at = &w->at;
-	const struct lbrcs_row *row;
-
-	if (at->exact)
-		return step(w, true);
-
-	row = rule_here(w);
-	if (!row)
-		note_miss(w);
-	if (!is_useful(row) || (at->sp < w->rule_barrier && at->next < w->nr_calls))
-		return false;
-	if (try_copies(w, &trial))
-		return true;
-	trial.strict = false;
-	return trial.disputed && !trial.open && try_copies(w, &trial);
+	return lbrcs_row_follow(w, &rule.row, &caller);
 }

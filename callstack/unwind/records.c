@@ -61,12 +61,31 @@ void lbrcs_records_ready(struct lbrcs_walk *w)
 	}
 }
 
+/* Most calls are this short, and are matched without reading the code. */
+static bool follows_next_call(const struct lbrcs_walk *w, u64 ret)
+{
+	return w->at.next < w->nr_calls && is_user(ret) &&
+	       ret - w->sample->records->from[w->at.next] - 2 <= 5;
+}
+
+/* Whether the next record is of the call that returns to @ret. If not, the records are ready. */
+bool lbrcs_next_record_names(struct lbrcs_walk *w, u64 ret)
+{
+	if (likely(follows_next_call(w, ret)))
+		return true;
+	lbrcs_records_ready(w);
+	return w->at.next < w->nr_calls && returns_to(&w->calls[w->at.next], ret);
+}
+
 /* Adds a return address that was found otherwise, to the credit of a record that names it. */
 void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source)
 {
 	unsigned int n;
 
-	lbrcs_records_ready(w);
+	if (lbrcs_next_record_names(w, ret)) {
+		use_record(w, w->at.next, ret);
+		return;
+	}
 	for (n = w->at.next; n < w->nr_calls; n++) {
 		if (returns_to(&w->calls[n], ret)) {
 			use_record(w, n, ret);
@@ -77,17 +96,12 @@ void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source)
 	append(w, ret, ret - 1, source);
 }
 
-/* Adds the frame of record @index, whose return address is at @slot. */
-bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot)
+/* Moves past a return address at @slot, in a frame whose layout is not known. */
+void lbrcs_walk_past(struct lbrcs_walk *w, u64 slot)
 {
-	const struct call *call = &w->calls[index];
 	struct position *at = &w->at;
-	u64 ret = call->span == 1 ? call->ret : lbrcs_walk_word(w, slot);
-	bool linked = slot == at->bp + w->word;
+	const bool linked = slot == at->bp + w->word;
 
-	/* Another thread may have changed the slot since it was found. */
-	if (!returns_to(call, ret))
-		return false;
 	at->slots[at->nr % RECENT_SLOTS] = slot;
 	at->exact = linked;
 	at->fp_run = linked ? at->fp_run + 1 : 0;
@@ -95,6 +109,25 @@ bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot)
 	if (linked || (slot > at->sp && (at->bp < slot || !bp_is_above(w, at->bp))))
 		at->bp = lbrcs_walk_word(w, slot - w->word);
 	at->sp = slot + w->word;
+}
+
+/* Adds the frame of record @index, whose return address is at @slot. */
+bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot)
+{
+	const struct call *call = &w->calls[index];
+	struct position *at = &w->at;
+	u64 ret = call->span == 1 ? call->ret : lbrcs_walk_word(w, slot);
+
+	/* Another thread may have changed the slot since it was found. */
+	if (!returns_to(call, ret))
+		return false;
+	/* A frame with a link needs no size. */
+	if (!at->interrupted && slot != at->bp + w->word) {
+		w->crossed[index] = (struct crossing){ inside(w), at->sp, slot + w->word, ret,
+						       at->exact };
+		at->crossed |= 1U << index;
+	}
+	lbrcs_walk_past(w, slot);
 	use_record(w, index, ret);
 	return true;
 }

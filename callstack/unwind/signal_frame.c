@@ -18,6 +18,20 @@ static const struct signal_layout {
 
 #define RESTORER_LENGTH	10
 
+/* A register of the code that was last interrupted, by the sample or by a signal; or 0. */
+u64 lbrcs_interrupted_reg(struct lbrcs_walk *w, enum lbrcs_reg reg)
+{
+	/* Where each is in a sigcontext, in words from %rbp. */
+	static const s8 places[2][LBRCS_REGS] = {
+		{ 3, 2, 4, 1, -1, -2, 0, 5, -10, -9, -8, -7, -6, -5, -4, -3 },
+		{ 5, 3, 4, 2, -1, -2, 0, 1 },
+	};
+
+	if (!w->at.signal_bp)
+		return w->sample->reg(w->sample, reg);
+	return lbrcs_walk_word(w, w->at.signal_bp + places[w->word == 4][reg] * (int)w->word);
+}
+
 static bool resume_interrupted(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind)
 {
 	const struct signal_layout *layout = &signal_layouts[kind];
@@ -26,7 +40,8 @@ static bool resume_interrupted(struct lbrcs_walk *w, u64 frame, enum lbrcs_marke
 
 	if (!is_user(ip))
 		return false;
-	at->bp = lbrcs_walk_word(w, frame + layout->bp);
+	at->signal_bp = frame + layout->bp;
+	at->bp = lbrcs_walk_word(w, at->signal_bp);
 	lbrcs_walk_move(w, lbrcs_walk_word(w, frame + layout->sp));
 	append(w, ip, ip, LBRCS_FROM_SIGNAL);
 	at->interrupted = true;

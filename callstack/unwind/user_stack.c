@@ -103,5 +103,4 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp)
 		at->stack_end = sample->thread_stack;
 	else
 		at->stack_end = 0;
-	w->rule_barrier = 0;
 }

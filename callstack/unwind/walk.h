@@ -76,6 +76,32 @@ struct fp_frame {
 };
 
 /**
+ * struct caller - where a row says that the current frame's caller is
+ * @cfa: the caller's stack pointer
+ * @ret: the return address
+ * @site: what that follows
+ * @marker: for %SITE_SIGNAL, an &enum lbrcs_marker
+ */
+struct caller {
+	u64 cfa, ret;
+	enum site site;
+	u32 marker;
+};
+
+/**
+ * struct crossing - a frame whose caller was found by searching for a record
+ * @address: the frame's address in the code
+ * @sp: its stack pointer
+ * @cfa: its caller's
+ * @ret: its return address
+ * @exact: @sp was certain
+ */
+struct crossing {
+	u64 address, sp, cfa, ret;
+	bool exact;
+};
+
+/**
  * struct position - how far a walk has come. A copy is enough to go back.
  * @pc: the last address in the chain
  * @sp: that frame's stack pointer if @exact, else no more than it
@@ -83,6 +109,10 @@ struct fp_frame {
  * @start_sp: the stack pointer of the last frame that was interrupted
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
  * @slots: where the last few records were found, by @nr modulo their number
+ * @signal_bp: where %rbp is in the last signal frame, or 0 before the first
+ * @saved: where the registers that calls preserve are, by lbrcs_saved_index()
+ * @saved_for: the @nr for which @saved holds
+ * @crossed: bit n says that &lbrcs_walk.crossed has an entry for record n
  * @nr: the length of the chain, which may exceed the room for it
  * @nr_confirmed: see &struct lbrcs_chain
  * @frames: likewise
@@ -98,6 +128,10 @@ struct position {
 	u64 start_sp;
 	u64 stack_end;
 	u64 slots[RECENT_SLOTS];
+	u64 signal_bp;
+	u64 saved[LBRCS_SAVED_REGS];
+	unsigned int saved_for;
+	u32 crossed;
 	unsigned int nr;
 	unsigned int nr_confirmed;
 	unsigned int frames[LBRCS_SOURCES];
@@ -124,10 +158,10 @@ struct position {
  * @first_copies: that has led astray, and is not done again
  * @holes: a search has passed over stack that could not be read
  * @nr_entries: how many @entries there are, or -1 before the survey
- * @rule_barrier: walks by rules from below this address have failed already
  * @window_base: the address of @window, or 1
  * @link: the link at @at.bp, if its @bp says so
  * @calls: the records
+ * @crossed: the frames that they have led across
  * @entries: known starts of functions
  * @window: a piece of the stack, and room for a word that stops a search
  * @text: a piece of code
@@ -146,10 +180,10 @@ struct lbrcs_walk {
 	bool first_copies;
 	bool holes;
 	int nr_entries;
-	u64 rule_barrier;
 	u64 window_base;
 	struct fp_frame link;
 	struct call calls[LBRCS_MAX_RECORDS];
+	struct crossing crossed[LBRCS_MAX_RECORDS];
 	u64 entries[MAX_ENTRIES];
 	union {
 		u64 words64[WINDOW / 8 + 1];
@@ -191,16 +225,29 @@ static inline bool is_padding(const struct call *call)
 	return !call->span && call->marker == LBRCS_PADDING;
 }
 
+static inline struct lbrcs_frame_rule *rule_at(struct lbrcs_walk *w, u64 address)
+{
+	return w->sample->rule(w->sample, address, &w->budget);
+}
+
+static inline bool has_cfa(const struct lbrcs_row *row)
+{
+	return row->kind == LBRCS_ROW_REG || row->kind == LBRCS_ROW_DEREF;
+}
+
 /* Code may be paged out, and a forked child has none mapped until it runs it. */
-static inline bool may_be_return(const struct lbrcs_walk *w, enum site site, u64 address)
+static inline bool may_be_return(struct lbrcs_walk *w, enum site site, u64 address)
 {
 	const struct lbrcs_sample *sample = w->sample;
+	enum lbrcs_code code;
 
 	if (site != SITE_UNREADABLE)
 		return site >= SITE_EXIT;
+	code = rule_at(w, address - 1)->code;
+	if (code != LBRCS_CODE_UNKNOWN)
+		return code != LBRCS_CODE_NONE;
 	return (address > sample->code[0] && address <= sample->code[1]) ||
-	       sample->libraries - address < LIBRARIES ||
-	       (sample->rule && sample->rule(sample, address - 1));
+	       sample->libraries - address < LIBRARIES;
 }
 
 static inline bool may_search(const struct lbrcs_walk *w)
@@ -265,6 +312,7 @@ bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
 
 /* evidence.c */
 u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor);
+u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index);
 u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
 bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
@@ -273,6 +321,8 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 /* records.c */
 void lbrcs_records_ready(struct lbrcs_walk *w);
 void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
+bool lbrcs_next_record_names(struct lbrcs_walk *w, u64 ret);
+void lbrcs_walk_past(struct lbrcs_walk *w, u64 slot);
 bool lbrcs_record_take(struct lbrcs_walk *w, unsigned int index, u64 slot);
 void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source);
 unsigned int lbrcs_first_missing(struct lbrcs_walk *w);
@@ -294,11 +344,29 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct fp_frame *link, const struct call *call);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
+bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
 
 /* signal_frame.c */
 bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);
+u64 lbrcs_interrupted_reg(struct lbrcs_walk *w, enum lbrcs_reg reg);
 bool lbrcs_signal_at_edge(struct lbrcs_walk *w);
 bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
+
+/* cfa.c */
+bool lbrcs_row_locate(struct lbrcs_walk *w, const struct lbrcs_row *row, struct caller *caller);
+bool lbrcs_caller_plausible(struct lbrcs_walk *w, struct caller *caller);
+bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
+		      const struct caller *caller);
+
+/* trial.c */
+bool lbrcs_rules_pass_through(struct lbrcs_walk *w, u64 slot);
+bool lbrcs_find_exact_sp(struct lbrcs_walk *w);
+
+/* frame_size.c */
+void lbrcs_size_contradict(struct lbrcs_walk *w);
+bool lbrcs_size_is_contradicted(struct lbrcs_walk *w);
+void lbrcs_sizes_learn(struct lbrcs_walk *w);
+bool lbrcs_step_by_size(struct lbrcs_walk *w);
 
 /* frame_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);

@@ -33,43 +33,54 @@ static bool has_sites(const struct lbrcs_hook *hook)
 	return hook->sites[0];
 }
 
-static int place(struct lbrcs_hook *hook)
+/* Frees the filters of a table whose hooks are not placed. */
+void lbrcs_hooks_forget(struct lbrcs_hook *hooks)
 {
-	int err;
-
-	/* Permanent, so that the sysctl kernel.ftrace_enabled cannot silence it. */
-	hook->ops = (struct ftrace_ops){ .func = hook->handler, .flags = FTRACE_OPS_FL_PERMANENT };
-	err = find_sites(hook);
-	if (!err) {
-		err = register_ftrace_function(&hook->ops);
-		if (!err)
-			return 0;
-		pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
-		       hook->sites[0], err);
+	for (; hooks->handler; hooks++) {
+		if (hooks->ops.func)
+			ftrace_free_filter(&hooks->ops);
+		hooks->ops.func = NULL;
 	}
-	ftrace_free_filter(&hook->ops);
+}
+
+/* Finds the sites of a whole table, or logs which it could not. */
+int lbrcs_hooks_find(struct lbrcs_hook *hooks)
+{
+	struct lbrcs_hook *hook;
+	int err = 0;
+
+	for (hook = hooks; hook->handler && !err; hook++) {
+		if (!has_sites(hook))
+			continue;
+		hook->ops.func = hook->handler;
+		/* So that the sysctl kernel.ftrace_enabled cannot silence it. */
+		hook->ops.flags = FTRACE_OPS_FL_PERMANENT;
+		err = find_sites(hook);
+	}
+	if (err)
+		lbrcs_hooks_forget(hooks);
 	return err;
 }
 
 static void remove_hooks_before(struct lbrcs_hook *hooks, struct lbrcs_hook *hook)
 {
 	while (hook-- > hooks) {
-		if (!has_sites(hook))
-			continue;
-		unregister_ftrace_function(&hook->ops);
-		ftrace_free_filter(&hook->ops);
+		if (has_sites(hook))
+			unregister_ftrace_function(&hook->ops);
 	}
 }
 
-/* Places all of a table, or logs which it could not and places none. */
+/* Places all of a table that has been found, or logs which it could not and places none. */
 int lbrcs_hooks_place(struct lbrcs_hook *hooks)
 {
 	struct lbrcs_hook *hook;
 	int err;
 
 	for (hook = hooks; hook->handler; hook++) {
-		err = has_sites(hook) ? place(hook) : 0;
+		err = has_sites(hook) ? register_ftrace_function(&hook->ops) : 0;
 		if (err) {
+			pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
+			       hook->sites[0], err);
 			remove_hooks_before(hooks, hook);
 			return err;
 		}

@@ -19,6 +19,8 @@ struct lbrcs_probe {
 	struct tracepoint *tracepoint;
 };
 
+int lbrcs_hooks_find(struct lbrcs_hook *hooks);
+void lbrcs_hooks_forget(struct lbrcs_hook *hooks);
 int lbrcs_hooks_place(struct lbrcs_hook *hooks);
 void lbrcs_hooks_remove(struct lbrcs_hook *hooks);
 

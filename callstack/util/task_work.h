@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Lets a hook, which must not sleep, have something done when its system call is over. */
+/* Lets a hook, which must not sleep, have something done before its task returns to user mode. */
 #ifndef LBRCS_TASK_WORK_H
 #define LBRCS_TASK_WORK_H
 
 #include <linux/sched.h>
 
 bool lbrcs_after_call(void (*func)(struct task_struct *task), struct task_struct *task);
-void lbrcs_after_call_drain(void);
+bool lbrcs_before_user(struct task_struct *task,
+		       void (*func)(unsigned long start, unsigned long end),
+		       unsigned long start, unsigned long end);
+void lbrcs_task_work_drain(void);
 
 #endif /* LBRCS_TASK_WORK_H */

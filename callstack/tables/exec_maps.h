@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The executable mappings of an address space, as an NMI can search them. A
+ * list never changes, so a parent and its forked children share one.
+ */
+#ifndef LBRCS_EXEC_MAPS_H
+#define LBRCS_EXEC_MAPS_H
+
+#include <linux/refcount.h>
+
+#include "table.h"
+
+#define LBRCS_MAX_MAPPINGS	16384
+
+/**
+ * struct lbrcs_mapping - one executable VMA
+ * @start: its first address
+ * @end: the address after its last
+ * @bias: an address in it, less the ELF virtual address of the same byte
+ * @table: a reference to its table, which has CFI; or NULL
+ * @inode: the file that it maps, if @table is that file's. It is not pinned,
+ *	so it may be read only in a way that cannot fault.
+ * @generated: it holds no file's code, as far as the VMA shows
+ * @pending: its table has yet to be read
+ */
+struct lbrcs_mapping {
+	unsigned long start, end;
+	unsigned long bias;
+	struct lbrcs_table *table;
+	const struct inode *inode;
+	bool generated;
+	bool pending;
+};
+
+/**
+ * struct lbrcs_exec_maps - a list of mappings. NULL is the empty one.
+ * @users: references. Samples read a list under RCU and take none.
+ * @account: who has paid for it
+ * @generation: no other list ever has the same, and none has 0
+ * @rcu: to free it
+ * @nr: the number of @mappings
+ * @mappings: in order of address
+ *
+ * Constant but for @users.
+ */
+struct lbrcs_exec_maps {
+	refcount_t users;
+	unsigned int account;
+	u64 generation;
+	struct rcu_head rcu;
+	unsigned int nr;
+	struct lbrcs_mapping mappings[];
+};
+
+/* A change to a list: [@start, @end) has just these @nr @mappings. */
+struct lbrcs_maps_change {
+	unsigned long start, end;
+	struct lbrcs_mapping *mappings;
+	unsigned int nr;
+};
+
+/* Any context. */
+const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
+					    const struct lbrcs_mapping *after,
+					    unsigned long start, unsigned long end);
+
+#define lbrcs_for_each_mapping(mapping, maps, start, end) \
+	for (mapping = NULL; (mapping = lbrcs_maps_next(maps, mapping, start, end));)
+
+/* The mapping that holds @address, or NULL. */
+static inline const struct lbrcs_mapping *lbrcs_maps_find(const struct lbrcs_exec_maps *maps,
+							  unsigned long address)
+{
+	return lbrcs_maps_next(maps, NULL, address, address + 1);
+}
+
+/* Process context; these sleep only if @gfp allows it. */
+struct lbrcs_exec_maps *lbrcs_maps_get(struct lbrcs_exec_maps *maps);
+void lbrcs_maps_put(struct lbrcs_exec_maps *maps);
+struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
+					  const struct lbrcs_maps_change *change,
+					  unsigned int account, gfp_t gfp);
+
+#endif /* LBRCS_EXEC_MAPS_H */
