@@ -143,9 +143,13 @@ static bool read_cie(struct cfi_cursor c, bool is32, struct lbrcs_fde *fde)
 		if (cfi_left(&letters) > MAX_AUGMENTATION)
 			return false;
 	}
-	/* Version 4 states the sizes of an address and of a segment selector. */
-	if (version == 4 && !(cfi_accept(&c, is32 ? 4 : 8) && cfi_accept(&c, 0)))
-		return false;
+	if (version == 4) {
+		/* The size of an address. GNU as says 8 even where it writes 4 bytes. */
+		cfi_byte(&c);
+		/* The size of a segment selector. */
+		if (cfi_byte(&c))
+			return false;
+	}
 
 	fde->code_align = cfi_uleb(&c);
 	fde->data_align = cfi_sleb(&c);

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Gives the ELF parser a file in memory, and aborts if it breaks the promises of its headers. */
+#ifndef LBRCS_FUZZ_ELF_IMAGE_H
+#define LBRCS_FUZZ_ELF_IMAGE_H
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "unwind/elf.h"
+
+/* The call of read() or alloc() whose number is @fail_at fails. They count from 1. */
+struct elf_image {
+	struct lbrcs_elf_source source;
+	const u8 *bytes;
+	void *blocks[LBRCS_ELF_MAX_ALLOCS];
+	unsigned int nr_blocks, reads, yields, fail_at;
+	u64 bytes_read, bytes_allocated;
+};
+
+static int image_read(struct lbrcs_elf_source *source, void *to, u64 offset, size_t size)
+{
+	struct elf_image *image = (struct elf_image *)source;
+
+	assert(offset <= source->size && size <= source->size - offset);
+	if (++image->reads + image->nr_blocks == image->fail_at)
+		return -EIO;
+	image->bytes_read += size;
+	memcpy(to, image->bytes + offset, size);
+	return 0;
+}
+
+static void *image_alloc(struct lbrcs_elf_source *source, size_t size)
+{
+	struct elf_image *image = (struct elf_image *)source;
+	void **block = &image->blocks[image->nr_blocks++];
+
+	assert(image->nr_blocks <= LBRCS_ELF_MAX_ALLOCS);
+	assert(size && size <= source->size && size <= LBRCS_MAX_CFI_BYTES);
+	image->bytes_allocated += size;
+	*block = image->reads + image->nr_blocks == image->fail_at ? NULL : malloc(size);
+	return *block;
+}
+
+static void image_yield(struct lbrcs_elf_source *source)
+{
+	((struct elf_image *)source)->yields++;
+}
+
+static inline struct elf_image image_of(const void *bytes, size_t size)
+{
+	return (struct elf_image){ { size, image_read, image_alloc, image_yield }, .bytes = bytes };
+}
+
+static inline void image_free(struct elf_image *image)
+{
+	while (image->nr_blocks)
+		free(image->blocks[--image->nr_blocks]);
+}
+
+#endif
