@@ -62,11 +62,14 @@ static __always_inline u64 cfi_fixed(struct cfi_cursor *c, size_t size)
 }
 
 /* A LEB128 number of at most ten bytes. A signed one is returned in two's complement. */
-static inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
+static __always_inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
 {
 	unsigned int shift = 0;
 	u64 value = 0;
 	u8 byte;
+
+	if (likely(!is_signed && c->at < c->end && *c->at < 0x80))
+		return *c->at++;
 
 	do {
 		if (unlikely(shift >= 64 || c->at == c->end))
@@ -81,12 +84,12 @@ static inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
 	return value;
 }
 
-static inline u64 cfi_uleb(struct cfi_cursor *c)
+static __always_inline u64 cfi_uleb(struct cfi_cursor *c)
 {
 	return cfi_leb(c, false);
 }
 
-static inline u64 cfi_sleb(struct cfi_cursor *c)
+static __always_inline u64 cfi_sleb(struct cfi_cursor *c)
 {
 	return cfi_leb(c, true);
 }
@@ -106,7 +109,7 @@ static inline struct cfi_cursor cfi_take(struct cfi_cursor *c, u64 size)
 }
 
 /* The same for a block that starts with its length. */
-static inline struct cfi_cursor cfi_block(struct cfi_cursor *c)
+static __always_inline struct cfi_cursor cfi_block(struct cfi_cursor *c)
 {
 	return cfi_take(c, cfi_uleb(c));
 }

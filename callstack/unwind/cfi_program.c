@@ -103,7 +103,7 @@ static __always_inline u16 at_offset(const struct machine *m, u64 factored)
 }
 
 /* An instruction that names a register and gives it a new rule. */
-static void set_cell(struct machine *m, struct cfi_cursor *c, u8 op)
+static __always_inline void set_cell(struct machine *m, struct cfi_cursor *c, u8 op)
 {
 	unsigned int column = column_of(m, cfi_uleb(c));
 	u16 cell = LBRCS_SAVED_UNKNOWN;
@@ -163,6 +163,7 @@ static void set_cfa_offset(struct machine *m, u64 offset)
 static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 {
 	const struct lbrcs_fde *fde = m->fde;
+	struct cfi_cursor copy;
 
 	switch (op) {
 	case DW_CFA_NOP:
@@ -171,8 +172,11 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 		cfi_uleb(c);
 		break;
 	case DW_CFA_SET_LOC:
-		m->location = lbrcs_cfi_pointer(c, fde->encoding, cfi_place(m->section, c),
+		/* If @c itself were passed on, it could not stay in registers. */
+		copy = *c;
+		m->location = lbrcs_cfi_pointer(&copy, fde->encoding, cfi_place(m->section, c),
 						m->is32);
+		*c = copy;
 		break;
 	case DW_CFA_ADVANCE_LOC1:
 		m->location += cfi_byte(c) * fde->code_align;
