@@ -16,6 +16,8 @@ from testbed.process import run
 
 LIB = Path("/usr/lib/x86_64-linux-gnu")
 VERDICTS = ("equal", "partial", "none", "wrong")
+PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474e550
+SAVED_UNCHANGED, SAVED_BELOW_BP, SAVED_UNKNOWN = 0, 0x4000, 0xe000
 both_sizes = pytest.mark.parametrize("bits", ["-m64", "-m32"])
 
 # Each package whose shapes Documentation/cfi.rst counts, and its libraries.
@@ -132,9 +134,6 @@ class Image:
         return self.path
 
 
-PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474e550
-
-
 @pytest.mark.parametrize("name", [
     "libc.so.6", "ld-linux-x86-64.so.2", "libcrypto.so.3", "libgnutls.so.30", "libstdc++.so.6",
     "../../lib32/libc.so.6", "../../lib32/ld-linux.so.2", "../../bin/perl"])
@@ -200,8 +199,16 @@ def test_long_fde_costs_bounded_work(oracle, built):
     file = cfi.shapes(built, "bfd", "-DLONG_FDE")
     address = symbols(file)["expect_none_too_long"]
     late, early = oracle.load(file, address, address - 1)["rows"]
-    assert late == {"kind": "none", "function": address - 1, "work": 32 * 1024}
+    assert (late["kind"], late["function"], late["work"]) == ("none", address - 1, 32 * 1024)
     assert early["kind"] == "reg" and early["work"] < 100
+
+
+def test_realigned_frame_does_not_trust_a_popped_rbp(oracle, built):
+    file = cfi.shapes(built, "bfd")
+    code = run("objdump", "--disassemble=entry", "--no-show-raw-insn", file)
+    call, ret = (int(re.search(rf"(\w+):\s+{name}", code)[1], 16) for name in ("call", "ret"))
+    in_body, at_end = oracle.load(file, call, ret)["rows"]
+    assert in_body["bp"] == SAVED_BELOW_BP and at_end["bp"] in (SAVED_UNCHANGED, SAVED_UNKNOWN)
 
 
 def test_compressed_debug_frame_is_left_out(oracle, built):

@@ -85,6 +85,11 @@ struct machine {
 	struct rules remembered[MAX_REMEMBERED];
 };
 
+static u16 place_of(u16 cell)
+{
+	return cell & ~LBRCS_SAVED_MASK;
+}
+
 static __always_inline unsigned int column_of(const struct machine *m, u64 number)
 {
 	enum lbrcs_reg reg = cfi_register(number, m->is32);
@@ -159,6 +164,21 @@ static void set_cfa_offset(struct machine *m, u64 offset)
 									      LBRCS_ROW_NONE;
 }
 
+/*
+ * In the epilogue of a realigned frame, 64-bit GCC goes back to a plain CFA and
+ * then pops %rbp, but leaves the rules that are relative to %rbp in force. They
+ * would give the registers of the caller's caller.
+ */
+static void leave_expression(struct machine *m)
+{
+	unsigned int i;
+
+	m->now.cfa_is_expression = false;
+	for (i = 0; i < LBRCS_SAVED_REGS && !m->is32; i++)
+		if (place_of(m->now.cells[i]) == LBRCS_SAVED_BELOW_BP)
+			m->now.cells[i] = LBRCS_SAVED_UNKNOWN;
+}
+
 /* Any instruction that has a whole byte for its opcode. */
 static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 {
@@ -201,7 +221,8 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 		break;
 	case DW_CFA_DEF_CFA:
 	case DW_CFA_DEF_CFA_SF:
-		m->now.cfa_is_expression = false;
+		if (m->now.cfa_is_expression)
+			leave_expression(m);
 		set_cfa_register(m, cfi_uleb(c));
 		set_cfa_offset(m, op == DW_CFA_DEF_CFA ? cfi_uleb(c) :
 							 cfi_sleb(c) * fde->data_align);
@@ -251,11 +272,6 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 	}
 	m->budget -= c.at - program->at;
 	return !c.failed && (m->location > m->address || c.at == program->end);
-}
-
-static u16 place_of(u16 cell)
-{
-	return cell & ~LBRCS_SAVED_MASK;
 }
 
 /* Leaves @row alone if it cannot hold @rules. */

@@ -405,8 +405,8 @@ static void print_rows(char **addresses)
 		unsigned int work = lbrcs_cfi_find(&parsed.cfi, strtoull(*addresses, NULL, 0), &row,
 						   &function);
 
-		printf("{\"kind\": \"%s\", \"function\": %llu, \"work\": %u}%s", kinds[row.kind],
-		       function, work, addresses[1] ? ", " : "");
+		printf("{\"kind\": \"%s\", \"function\": %llu, \"work\": %u, \"bp\": %u}%s",
+		       kinds[row.kind], function, work, row.saved[0], addresses[1] ? ", " : "");
 	}
 	printf("]}\n");
 }
