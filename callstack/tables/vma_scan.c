@@ -245,7 +245,7 @@ int lbrcs_vma_scan(struct mm_struct *mm, unsigned long start, unsigned long end,
 	if (!change->mappings)
 		return -ENOMEM;
 
-	vma_iter_set(&vmi, start);
+	vma_iter_init(&vmi, mm, start);
 	while (change->nr < room && (vma = next_executable(&vmi, end))) {
 		describe(&scan, vma, &change->mappings[change->nr++]);
 		change->start = min(change->start, vma->vm_start);
