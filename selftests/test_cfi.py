@@ -39,9 +39,12 @@ class Oracle:
     def load(self, file, *addresses):
         return json.loads(run(self.program, "load", file, *map(str, addresses)))
 
+    def judge(self, file, reference):
+        return json.loads(run(self.program, "compare", file, reference))
+
     def compare(self, file, reference=None):
         """The parser's result, none of whose rows may differ from libdw's."""
-        result = json.loads(run(self.program, "compare", file, reference or file))
+        result = self.judge(file, reference or file)
         assert not rows(result, "wrong"), f"{file}: {result}"
         return result
 
@@ -88,7 +91,7 @@ def check_shapes(oracle, file, reference=None):
     marks = {name: address for name, address in symbols(reference or file).items()
              if name.startswith("expect_")}
     loaded = oracle.load(file, *marks.values())
-    assert loaded["status"] == "OK" and len(marks) > 30
+    assert loaded["status"] == "OK" and len(marks) > 30 and "expect_none_no_fde" in marks
     assert ({name: row["kind"] for name, row in zip(marks, loaded["rows"])} ==
             {name: name.split("_")[1] for name in marks})
     result = oracle.compare(file, reference)
@@ -340,11 +343,12 @@ def is_x86_program(file):
 def test_all_of_usr(oracle):
     files = (Path(folder, name) for folder, _, names in os.walk("/usr") for name in names)
     # Files of debug information keep the headers of the code, but not its bytes.
-    results = {file: oracle.compare(file) for file in files
+    results = {file: oracle.judge(file, file) for file in files
                if is_x86_program(file) and not file.is_relative_to("/usr/lib/debug")}
     print_shapes(results.values())
     for file, result in results.items():
-        if result["status"] != "OK" or rows(result, "none") > 20:
+        if rows(result, "none") > 20 or rows(result, "wrong"):
             print(file, result)
-    assert not [file for file, result in results.items() if result["status"] == "ENOEXEC"]
+    assert not [file for file, result in results.items()
+                if result["status"] == "ENOEXEC" or rows(result, "wrong")]
     assert len(results) > 500 and covered(*results.values()) >= 99.9

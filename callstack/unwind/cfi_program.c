@@ -68,6 +68,7 @@ struct rules {
  * @budget: how many more bytes may be decoded
  * @depth: how many of @remembered are in use
  * @is32: the file is 32-bit
+ * @in_cie: the CIE's instructions are running, so @initial is not set yet
  * @now: the rules at @location
  * @initial: the cells as the CIE left them
  * @remembered: the stack of DW_CFA_remember_state
@@ -80,6 +81,7 @@ struct machine {
 	unsigned int budget;
 	unsigned int depth;
 	bool is32;
+	bool in_cie;
 	struct rules now;
 	u16 initial[COLUMNS];
 	struct rules remembered[MAX_REMEMBERED];
@@ -107,6 +109,12 @@ static __always_inline u16 at_offset(const struct machine *m, u64 factored)
 	return cfi_saved_at(LBRCS_SAVED_BELOW_CFA, -(factored * m->fde->data_align), m->is32);
 }
 
+static __always_inline u16 restored(const struct machine *m, struct cfi_cursor *c,
+				    unsigned int column)
+{
+	return m->in_cie ? cfi_fail(c) : m->initial[column];
+}
+
 /* An instruction that names a register and gives it a new rule. */
 static __always_inline void set_cell(struct machine *m, struct cfi_cursor *c, u8 op)
 {
@@ -120,7 +128,7 @@ static __always_inline void set_cell(struct machine *m, struct cfi_cursor *c, u8
 		cell = at_offset(m, cfi_leb(c, op == DW_CFA_OFFSET_EXTENDED_SF));
 		break;
 	case DW_CFA_RESTORE_EXTENDED:
-		cell = m->initial[column];
+		cell = restored(m, c, column);
 		break;
 	case DW_CFA_UNDEFINED:
 		cell = CELL_UNDEFINED;
@@ -267,7 +275,7 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 		} else {
 			column = column_of(m, operand);
 			m->now.cells[column] = op < DW_CFA_RESTORE ? at_offset(m, cfi_uleb(&c)) :
-								     m->initial[column];
+								     restored(m, &c, column);
 		}
 	}
 	m->budget -= c.at - program->at;
@@ -343,9 +351,10 @@ unsigned int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct
 	m.depth = 0;
 	m.is32 = is32;
 	m.now = (struct rules){ .cfa.base = LBRCS_NO_REG };
-	memset(m.initial, 0, sizeof(m.initial));
+	m.in_cie = true;
 
 	if (run(&m, &fde->initial)) {
+		m.in_cie = false;
 		memcpy(m.initial, m.now.cells, sizeof(m.initial));
 		if (run(&m, &fde->program))
 			make_row(&m.now, row);

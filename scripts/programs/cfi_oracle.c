@@ -194,10 +194,12 @@ static enum verdict judge(Dwarf_Frame *frame, u64 address)
 	lbrcs_cfi_find(&parsed.cfi, pc, &row, &function);
 	if (row.kind == LBRCS_ROW_NONE)
 		return NONE;
-	if (!frame || (row.kind == LBRCS_ROW_ROOT) != is_root(frame))
+	if (!frame)
 		return WRONG;
+	if (is_root(frame))
+		return row.kind == LBRCS_ROW_ROOT ? EQUAL : WRONG;
 	if (row.kind == LBRCS_ROW_ROOT)
-		return EQUAL;
+		return WRONG;
 
 	sp = our_register(row.base) + row.offset;
 	if (row.kind == LBRCS_ROW_DEREF)

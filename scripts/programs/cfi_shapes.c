@@ -19,9 +19,10 @@
 #define SHIFT	"2"
 #endif
 
+/* The flag R keeps the linker from discarding the section. */
+#define KEPT(code)	asm(".section .text.shapes, \"axR\";" code "; .text")
 #define SHAPE(name, cfi) \
-	asm(".section .text.shapes, \"axR\"; .cfi_startproc; nop;" cfi ";" \
-	    "expect_" #name ": .skip 32, 0x90; .cfi_endproc; .text")
+	KEPT(".cfi_startproc; nop;" cfi "; expect_" #name ": .skip 32, 0x90; .cfi_endproc")
 
 /* DWARF register 3 is %rbx or %ebx. The numbers below 3 are scratch registers. */
 SHAPE(reg_plain, ".cfi_def_cfa_offset 4 * " WORD "; .cfi_offset 3, -2 * " WORD);
@@ -43,14 +44,14 @@ SHAPE(reg_vfork, ".cfi_def_cfa_offset 0; .cfi_register " IP ", 2");
 SHAPE(reg_longjmp, ".cfi_def_cfa 0, 0; .cfi_register " SP ", 1; .cfi_register " IP ", 2;"
 		   ".cfi_offset 3, -16");
 SHAPE(reg_expression, ".cfi_escape 0x0f, 2, 0x73, 24");
-SHAPE(reg_plt, ".cfi_escape 0x0f, 11, 0x70 + " SP ", " WORD ", 0x70 + " IP ", 0,"
-	       "0x3f, 0x1a, 0x39, 0x2a, 0x30 + " SHIFT ", 0x24, 0x22");
+SHAPE(reg_plt, ".cfi_escape 0x0f, 11, 0x70 + " SP ", " WORD ", 0x70 + " IP ", 0;"
+	       ".cfi_escape 0x3f, 0x1a, 0x39, 0x2a, 0x30 + " SHIFT ", 0x24, 0x22");
 SHAPE(deref_realigned, ".cfi_escape 0x0f, 3, 0x70 + " BP ", 0x78, 0x06;"
 		       ".cfi_escape 0x10, 3, 2, 0x70 + " BP ", 0x70");
 SHAPE(deref_saved, ".cfi_escape 0x0f, 5, 0x70 + " SP ", 40, 0x06, 0x23, 8;"
 		   ".cfi_escape 0x10, 3, 2, 0x70 + " SP ", 16");
-SHAPE(deref_indexed, ".cfi_escape 0x0f, 10, 0x70 + " SP ", 8, 0x71, 0, 0x30 + " WORD ","
-		     "0x1e, 0x22, 0x06, 0x23, 8");
+SHAPE(deref_indexed, ".cfi_escape 0x0f, 10, 0x70 + " SP ", 8, 0x71, 0, 0x30 + " WORD ";"
+		     ".cfi_escape 0x1e, 0x22, 0x06, 0x23, 8");
 SHAPE(root_thread, ".cfi_undefined " IP);
 SHAPE(none_signal, ".cfi_signal_frame");
 SHAPE(none_return_elsewhere, ".cfi_offset " IP ", -32");
@@ -62,7 +63,10 @@ SHAPE(none_huge_offset, ".cfi_escape 0x0e, 0x88, 0x80, 0x80, 0x80, 0x10");
 SHAPE(none_long_number, ".cfi_escape 0x0e; .rept 12; .cfi_escape 0x80; .endr; .cfi_escape 0");
 SHAPE(none_nothing_remembered, ".cfi_escape 0x0b");
 SHAPE(none_remembered_too_deep, ".rept 5; .cfi_remember_state; .endr");
-asm(".section .text.shapes; expect_none_no_fde: nop; .text");
+/* GNU as moves what precedes the first instruction into the CIE, where this has no meaning. */
+KEPT(".cfi_startproc simple; .cfi_def_cfa 3, 0; .cfi_offset " IP ", -" WORD "; .cfi_restore 3;"
+	"expect_none_restored_in_cie: nop; .cfi_endproc");
+KEPT("expect_none_no_fde: nop");
 
 #ifdef UNKNOWN_OPCODE
 SHAPE(none_unknown_opcode, ".cfi_escape 0x3f");

@@ -5,7 +5,12 @@
 /* qsort_r() needs _GNU_SOURCE. */
 #include <stdlib.h>
 
-#define sort_r(base, nr, size, compare, swap, priv) \
-	qsort_r(base, nr, size, (__compar_d_fn_t)(compare), priv)
+static inline void sort_r(void *base, size_t nr, size_t size,
+			  int (*compare)(const void *, const void *, const void *), void *swap,
+			  const void *priv)
+{
+	(void)swap;
+	qsort_r(base, nr, size, (__compar_d_fn_t)compare, (void *)priv);
+}
 
 #endif
