@@ -9,8 +9,7 @@ import re
 
 import pytest
 
-from harness import judge, lbrctl, perf, rules, sampler
-from harness.recording import Recording
+from harness import lbrctl, perf, rules
 from testbed import TOP, apt, kernels
 from testbed.process import run
 
@@ -54,9 +53,11 @@ def compile_for_dkms(machine, root):
 def require_profile(machine, folder):
     assert f"/{folder}/lbr_callstack.ko" in machine.run("modinfo -n lbr_callstack").stdout
     machine.run("modprobe lbr_callstack")
+    # The stack is deeper than the LBR, and must be complete from the first sample.
     recording = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}",
-                            str(machine.program("nested")))
-    judge.against_graph(recording.samples, judge.path("work", "main")).require(complete=99)
+                            rules.script(machine, f"open={rules.library(machine)} work=deep"))
+    rules.require_complete(recording, "deep")
+    assert machine.stats()["helper"] == 0
 
 
 def require_gone(machine):
@@ -96,7 +97,7 @@ def test_dkms(guest, clone):
 @pytest.fixture(scope="module", autouse=True)
 def host_packages():
     """Before a guest boots, as it keeps what it has seen of the host's files."""
-    apt.install(*lbrctl.BUILD_PACKAGES, "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
+    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
 
 
 @pytest.fixture
@@ -117,6 +118,7 @@ def test_contents_of_the_packages(packages, tmp_path):
         assert f"/usr/src/lbr-callstack-{version}/{name}\n" in module
     for name in ("/usr/bin/lbrctl", "/man8/lbrctl.8.gz", "/lib/systemd/system/lbrctl.service"):
         assert f"{name}\n" in tool
+    assert re.fullmatch(r"libc6 \(.*?\)\n", run("dpkg-deb", "--field", packages[1], "Depends"))
 
 
 @pytest.mark.matrix
@@ -128,11 +130,6 @@ def test_packages(guest, packages):
     guest.run("dpkg --install {} {}".format(*packages), timeout=INSTALLING)
     require_profile(guest, "updates/dkms")
     assert "is working" in guest.run("lbrctl status").stdout
-    helper = guest.start("exec lbrctl serve")
-    helper.wait_for_output("serving")
-    steps = f"open={rules.library(guest)} settle work=packaged"
-    rules.require_complete(rules.record(guest, steps), "packaged")
-    lbrctl.stop(helper)
     guest.unload()
     guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
     require_gone(guest)
@@ -157,7 +154,7 @@ def test_install_tools(tmp_path):
 @pytest.mark.kernels("6.12")
 @pytest.mark.cpus("skylake")
 def test_systemd_unit(machine):
-    """A systemd in namespaces of its own, which knows no other service, runs the helper."""
+    """A systemd in namespaces of its own, which knows no other service, runs `lbrctl serve`."""
     staged, prefix = machine.directory / "staged", "/run/lbrctl-test"
     install_tools(machine.directory, "install-tools", f"DESTDIR={staged}", f"PREFIX={prefix}")
     units = f"{prefix}/lib/systemd/system"
@@ -174,12 +171,10 @@ def test_systemd_unit(machine):
     machine.run(f"until {inside} systemctl is-active basic.target; do sleep 0.5; done")
 
     machine.run(f"{inside} systemctl start lbrctl")
-    machine.defer(f"while grep -qsx 1 {machine.switch_path}_stats/helper; do sleep 0.1; done")
+    machine.defer("while grep -qsvx 0 /sys/module/lbr_callstack/refcnt; do sleep 0.1; done")
     assert machine.stats()["helper"] == 1
-    output = machine.new_file("sampler.data")
-    script = rules.script(machine, f"open={rules.library(machine)} nobody settle work=unit")
-    machine.run(f"{inside} {sampler.command_line(machine, output, script)}")
-    rules.require_complete(Recording(output), "unit")
+    steps = f"open={rules.library(machine)} work=unit"
+    rules.require_complete(rules.record(machine, steps), "unit")
 
     review = machine.run(f"{inside} systemd-analyze security lbrctl").stdout
     assert float(re.search(r"exposure level for lbrctl.service: (\S+)", review)[1]) < 4

@@ -2,12 +2,13 @@
 """lbrctl's command line, and `lbrctl status` in each state that it tells apart."""
 
 import json
+import math
 import re
 import subprocess
 
 import pytest
 
-from harness import lbrctl, sampler
+from harness import lbrctl, rules, sampler
 from testbed import TOP
 from testbed.process import run
 
@@ -37,7 +38,7 @@ def status(machine, state, prefix=""):
     assert text.stderr == data.stderr == ""
     assert report["reason"] in text.stdout and report["advice"] in text.stdout
     assert report["advice"] or state == "working"
-    assert len(text.stdout.splitlines()) <= 8
+    assert len(re.findall(r"^(?!Refused|Damaged|Unread).", text.stdout, re.M)) <= 9
     return text.stdout, report
 
 
@@ -89,7 +90,7 @@ def test_loading_and_switching(machine):
     assert "modprobe lbr_callstack" in status(machine, "not-loaded", lbrctl.AS_NOBODY)[0]
     machine.load()
     text, report = status(machine, "working")
-    assert "idle" in text and "lbrctl serve" in text
+    assert "idle" in text and "serve" not in text and report["advice"] == ""
     assert report["module"]["depth"] == machine.stats()["depth"]
 
     machine.switch(False)
@@ -103,15 +104,73 @@ def test_counters_are_for_root(machine):
     sampler.record(machine, str(machine.program("nested")))
     text, report = status(machine, "working")
     counters, stats = report["module"]["counters"], machine.stats()
-    assert counters["chains_lbr"] > 100 and f"lbr {counters['chains_lbr']}" in text
+    assert counters["end_root"] > 100 and f"root {counters['end_root']}" in text
     assert counters == {name: stats[name] for name in stats.keys() - report["module"].keys()}
 
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
     assert report["module"]["counters"] is None and "only root" in text
 
 
-def test_recording_with_the_helper(machine):
+def test_tables_on_and_off(machine):
     machine.load()
+    machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
+                                       sampler.event(period=10**9))).wait_for_output("ready")
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    module, stats = report["module"], machine.stats()
+    assert module["tables_enabled"] is True and module["tables"] >= 3  # program, libc and ld.so
+    for name in ("tables", "tables_bytes", "tables_pending"):
+        assert module[name] == stats[name]
+    assert (f"Tables:    on, {stats['tables']} files, {math.ceil(stats['tables_bytes'] / 1024)} "
+            f"of {module['max_tables_kb']} KiB\n") in text
+
+    machine.set_parameter("tables", 0)
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    assert "Tables:    off, " in text and report["module"]["tables_enabled"] is False
+    machine.run(re.search("'(.*)'", report["advice"])[1])
+    assert status(machine, "working")[1]["module"]["tables_enabled"]
+
+
+def test_files_without_a_table(machine):
+    machine.load(fresh=True)
+    assert not re.search("Refused|Damaged|Unread", status(machine, "working")[0])
+
+    library = rules.library(machine)
+    content = bytearray(library.read_bytes())
+    for start, size in re.findall(r" \.eh_frame\w* +\w+ +\w+ (\w+) (\w+)",
+                                  run("readelf", "-SW", library)):
+        content[int(start, 16):int(start, 16) + int(size, 16)] = b"\x7f" * int(size, 16)
+    (machine.directory / "damaged").write_bytes(content)
+    rules.record(machine, "open=./damaged")
+    text, report = status(machine, "working")
+    assert "Damaged:   1 table not loaded" in text and report["advice"] == ""
+
+    machine.set_parameter("max_tables_kb", 16)
+    machine.run(sampler.command_line(machine, "/dev/null", "bash -c true"))
+    text, report = status(machine, "working")
+    assert f"Refused:   {machine.stats()['tables_refused']} table" in text
+    assert "fell back on the LBR" in report["advice"] and report["module"]["max_tables_kb"] == 16
+    limit = re.search(r"/\S+max_tables_kb", report["advice"])[0]
+    assert machine.run(f"cat {limit}").stdout == "16\n"
+
+
+@pytest.mark.matrix
+@pytest.mark.model
+@pytest.mark.skipif(not lbrctl.has_history(), reason=lbrctl.NO_HISTORY)
+def test_module_of_the_old_release(machine):
+    machine.run(f"insmod {lbrctl.old_module(machine)}")
+    sampler.record(machine, str(machine.program("nested")))
+    text, report = status(machine, "working")
+    assert "too old to read unwind tables" in text and "current module" in report["advice"]
+    assert report["module"]["counters"]["chains_lbr"] > 100
+    for name in ("tables_enabled", "tables", "tables_bytes", "tables_pending", "max_tables_kb"):
+        assert report["module"][name] is None
+
+    notice = lbrctl.stop(lbrctl.serve(machine))
+    assert "too old" in notice and "stay short" in notice and "no longer needed" not in notice
+
+
+def test_recording_with_the_helper(machine):
+    machine.load(fresh=True)
     lbrctl.serve(machine)
     machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
                                        sampler.event(period=10**9))).wait_for_output("ready")

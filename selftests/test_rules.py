@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
-"""With `lbrctl serve`, stacks are complete past the LBR's depth, however the code was mapped."""
+"""The old release's `lbrctl serve`, which gives rules through the device, serves today's module."""
 
-import shutil
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
-from harness import judge, lbrctl, rules, sampler
+from harness import lbrctl, rules, sampler
 from harness.recording import Recording
-from testbed.process import run
+
+pytestmark = pytest.mark.skipif(not lbrctl.has_history(), reason=lbrctl.NO_HISTORY)
 
 
 @pytest.fixture
 def helper(machine):
+    """The old helper, as the only source of rules."""
     machine.load()
-    return lbrctl.serve(machine)
+    machine.set_parameter("tables", 0)
+    return lbrctl.serve(machine, lbrctl.old_binary(machine))
 
 
 @pytest.mark.on("6.12/skylake", "6.1/haswell", "debug/skylake")
@@ -26,14 +29,11 @@ def test_after_a_deep_recursion(machine, helper):
     assert stats["frames_lbr"] > 1000 and stats["frames_rules"] > 1000
     # On demand: libc alone has over 300 pages of code.
     assert 3 <= stats["rules_pages"] < 200
+    assert stats["tables"] == 0
     assert lbrctl.stop(helper) == ""
 
 
-def test_process_of_another_user(machine, helper):
-    steps = f"open={rules.library(machine)} nobody settle work=other"
-    rules.require_complete(rules.record(machine, steps), "other")
-
-
+@pytest.mark.matrix
 def test_32_bit_program(machine, helper):
     # In a thread, as GCC realigns the stack of a 32-bit main() in a way that no rule describes.
     steps = f"open={rules.library(machine, '-m32')} thread=narrow"
@@ -44,21 +44,11 @@ def test_32_bit_program(machine, helper):
     assert len(whole) >= max(100, 0.97 * len(samples))
 
 
-def test_vdso(machine, helper):
-    steps = f"open={rules.library(machine, '-DREADS_CLOCK')} settle work=clock"
-    samples = [sample for sample in rules.record(machine, steps).select(comm="clock")
-               if sample.frames[0].file == "[vdso]"]
-    tail = judge.path("work", "library_run", "drive", "main")[0]
-    assert sum(sample.symbols[-len(tail):] == tail for sample in samples) >= max(
-        100, 0.99 * len(samples))
-    assert lbrctl.stop(helper) == ""
-
-
 def test_another_library_at_the_same_address(machine, helper):
     small, large = rules.library(machine), rules.library(machine, "-DFRAME_BYTES=512")
     output = machine.new_file("sampler.data")
-    steps = (f"open={small} settle work=small kill=19,{helper.pid} open={large} work=waiting "
-             f"kill=18,{helper.pid} settle work=large")
+    steps = (f"open={small} settle work=small kill={SIGSTOP:d},{helper.pid} open={large} "
+             f"work=waiting kill={SIGCONT:d},{helper.pid} settle work=large")
     first, second = machine.run(sampler.command_line(
         machine, output, rules.script(machine, steps))).stdout.split()
     assert first == second
@@ -78,46 +68,31 @@ def test_exec_of_another_program_at_the_same_address(machine, helper):
 
 
 def test_forked_children_inherit_rules(machine, helper):
-    recording = rules.record(machine, f"open={rules.library(machine)} settle kill=19,{helper.pid} "
-                                      "fork work=child fork work=grandchild")
+    recording = rules.record(machine, f"open={rules.library(machine)} settle "
+                                      f"kill={SIGSTOP:d},{helper.pid} fork work=child "
+                                      "fork work=grandchild")
     rules.require_complete(recording, "child")
     rules.require_complete(recording, "grandchild")
 
 
-@pytest.mark.parametrize("step", ["", "delete={path}"], ids=["present", "deleted"])
-def test_stripped_library_in_another_mount_namespace(machine, helper, step):
-    library, view = rules.library(machine), machine.directory / "view"
-    path = view / "library"
-    run("strip", "-o", machine.directory / "stripped", library)
-    # Under that name, the helper's own namespace has a file with other frames.
-    view.mkdir()
-    shutil.copy(rules.library(machine, "-DFRAME_BYTES=512"), path)
-
-    script = rules.script(machine, f"open={path} {step.format(path=path)} settle work=hidden")
-    recording = sampler.record(machine, f"unshare --mount --pid --fork sh -c 'mount -t tmpfs tmpfs "
-                                        f"{view} && cp stripped {path} && exec {script}'")
-    shutil.copy(library, path)  # for perf to name the frames
-    rules.require_complete(recording, "hidden")
+def test_helper_killed_in_the_middle_of_a_recording(machine, helper):
+    recording = rules.record(machine, f"open={rules.library(machine)} settle work=served "
+                                      f"kill={SIGKILL:d},{helper.pid} work=dying")
+    rules.require_complete(recording, "served")
+    rules.verdict(recording, "dying").require(callers=3, wrong=0)
+    machine.run(f"until grep -qx 0 {machine.switch_path}_stats/rules_bytes; do sleep 0.1; done")
 
 
-def test_library_rewritten_in_place(machine, helper):
-    path = machine.directory / "view/library"
-    path.parent.mkdir()
-    machine.run(f"mount -t tmpfs tmpfs {path.parent}")
-    machine.defer(f"umount --lazy {path.parent}")
-    for flags in ((), ("-DFRAME_BYTES=512",)):
-        library = rules.library(machine, *flags)
-        shutil.copy(library, path)
-        machine.run(f"cat {library} >{path}")
-        rules.require_complete(rules.record(machine, f"open={path} settle work=same"), "same")
-
-
-def test_off_cpu_profile(machine, helper, figures):
-    library = rules.library(machine, "-DSLEEPS")
-    switches = sampler.event(type=1, config=3, period=1, exclude_kernel=0)
-    script = rules.script(machine, f"open={library} work=sleeper", "-DROUNDS_OF_WORK=3000")
-    samples = sampler.record(machine, script, switches).select(comm="sleeper")
-    assert len(samples) >= 2000
-    stacks = judge.path("work", "library_run", "drive", "main")
-    figures("second half", judge.against_graph(samples[len(samples) // 2:], stacks)).require(
-        complete=95)
+def test_helper_does_no_harm_beside_tables(machine):
+    machine.load()
+    program = lbrctl.old_binary(machine)
+    helper = lbrctl.serve(machine, program)
+    # No step settles, and a stopped helper answers nothing: these stacks come from tables.
+    recording = rules.record(machine, f"open={rules.library(machine)} work=running "
+                                      f"kill={SIGSTOP:d},{helper.pid} "
+                                      f"open={rules.library(machine, '-DFRAME_BYTES=512')} "
+                                      f"work=stopped kill={SIGCONT:d},{helper.pid}")
+    rules.require_complete(recording, "running")
+    rules.require_complete(recording, "stopped")
+    assert "Helper:    running" in machine.run(f"{program} status").stdout
+    assert lbrctl.stop(helper) == ""

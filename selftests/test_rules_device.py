@@ -53,11 +53,30 @@ def test_rules_end_with_their_process_or_their_helper(machine):
 
 
 def test_memory_is_capped(machine):
-    machine.set(rules.MEMORY_LIMIT, 128)
+    machine.set_parameter("max_rules_kb", 128)
     outcomes, usage = play(machine, "fill")
     assert (outcomes["page_0"], outcomes["page_63"]) == ("ok", "ENOSPC")
     assert set(outcomes.values()) == {"ok", "ENOSPC"}
     assert 64 * 1024 < max(usage.values()) <= 128 * 1024
+
+
+def test_a_rule_applies_to_code_without_a_table(machine):
+    library = rules.library(machine, "-fno-asynchronous-unwind-tables")
+    recording = rules.record(machine, f"open={library} work=before rule=true work=after")
+    rules.require_lbr_alone(recording, "before")
+    rules.require_complete(recording, "after")
+
+
+def test_a_rule_loses_to_a_table(machine):
+    steps = f"open={rules.library(machine)} rule=false work=misled"
+    rules.require_complete(rules.record(machine, steps), "misled")
+
+    # Without the table, the same rule is believed: chains end at a false root.
+    machine.set_parameter("tables", 0)
+    before = machine.stats()["end_root"]
+    recording = rules.record(machine, steps)
+    rules.require_lbr_alone(recording, "misled")
+    assert machine.stats()["end_root"] - before >= 0.99 * len(recording.select(comm="misled"))
 
 
 @pytest.mark.parametrize("prefix, error", [

@@ -11,7 +11,6 @@ CFLAGS ?= -O2 -g -fstack-protector-strong -D_FORTIFY_SOURCE=2
 LDFLAGS ?= -Wl,-z,relro,-z,now
 override CPPFLAGS += -D_GNU_SOURCE -I../include/uapi
 override CFLAGS += -std=gnu11 -Wall -Wextra -Wshadow -Wmissing-prototypes
-override LDLIBS += -ldw -lelf -lseccomp -lcap
 
 objects := $(patsubst %.c,$(O)/%.o,$(wildcard *.c))
 program := $(DESTDIR)$(BINDIR)/lbrctl

@@ -17,7 +17,7 @@ static const char help[] =
 	"\n"
 	"  status      say whether lbr_callstack works and, if not, what to do\n"
 	"    --json    say it as one JSON object\n"
-	"  serve       give the module frame rules, for stacks deeper than the LBR (as root)\n"
+	"  serve       no longer needed; only holds /dev/lbr_callstack open (as root)\n"
 	"    --daemon  go to the background once serving\n"
 	"  --help      show this text\n"
 	"  --version   show the version\n"

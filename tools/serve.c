@@ -1,31 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * lbrctl serve: start-up and the main loop.
+ * lbrctl serve: holds the device open, and sleeps until it is told to stop.
  *
- * A miss goes from the module (device.c) through misses.c to the inspector
- * process, which names the pages that the thread's stack needs. supply.c gets
- * their rules from the cache, or from one parser process for each file.
- * The main process alone has the device, and touches nothing that a profiled
- * process controls, so none can make it wait.
+ * The module reads unwind tables itself, so there are no rules to give. The
+ * command remains for the scripts and systemd units that start it.
  */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <lbr_callstack.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
-#include <sys/wait.h>
-#include <syslog.h>
 #include <unistd.h>
 
-#include "clock.h"
-#include "device.h"
-#include "given.h"
 #include "lbrctl.h"
-#include "misses.h"
-#include "privilege.h"
-#include "supply.h"
+#include "sysfs.h"
+
+#define DEVICE_PATH	"/dev/" LBRCS_DEVICE
 
 /* Also fills any closed standard descriptor, which the device must not become. */
 static int open_null(void)
@@ -40,30 +32,45 @@ static int open_null(void)
 	return null;
 }
 
-/* The module names threads as our PID namespace does. */
-static void require_own_proc(void)
+/*
+ * The device stays open until the process ends. It is never read: a CPU whose
+ * first miss is still waiting reports no more.
+ */
+static void hold_device(void)
 {
-	char self[16] = "";
+	int error;
 
-	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 || atoi(self) != getpid())
-		errx(EXIT_FAILURE, "/proc is not mounted, or is that of another PID namespace");
+	if (open(DEVICE_PATH, O_RDWR) >= 0)
+		return;
+
+	error = errno;
+	if (access(MODULE_PATH, F_OK))
+		errx(EXIT_NOT_LOADED, "the module is not loaded; see 'lbrctl status'");
+	if (error == EBUSY)
+		errx(EXIT_FAILURE, "another helper is running: " DEVICE_PATH " is busy");
+	errno = error;
+	if (error == EACCES || error == EPERM)
+		err(EXIT_FAILURE, "serving needs root, with CAP_SYS_ADMIN: " DEVICE_PATH);
+	err(EXIT_FAILURE, "cannot open " DEVICE_PATH);
 }
 
-static int catch_signals(void)
+static void explain_retirement(void)
 {
-	sigset_t caught;
-	int signals;
-
-	sigemptyset(&caught);
-	sigaddset(&caught, SIGCHLD);
-	sigaddset(&caught, SIGINT);
-	sigaddset(&caught, SIGTERM);
-	sigprocmask(SIG_BLOCK, &caught, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	signals = signalfd(-1, &caught, 0);
-	if (signals < 0)
-		err(EXIT_FAILURE, "cannot catch signals");
-	return signals;
+	switch (sysfs_tables_mode()) {
+	case TABLES_ON:
+		warnx("serve is no longer needed: the module reads unwind tables itself");
+		break;
+	case TABLES_OFF:
+		warnx("serve no longer gives rules, and the module has tables=0: %s",
+		      "stacks deeper than the LBR stay short");
+		warnx("to complete them, run '" TURN_TABLES_ON "'; serve is not needed for that");
+		break;
+	case TABLES_UNSUPPORTED:
+		warnx("serve no longer gives rules, and the loaded module is too old to read %s",
+		      "unwind tables: stacks deeper than the LBR stay short");
+		warnx("to complete them, stop serve and load the current module");
+		break;
+	}
 }
 
 static void announce(pid_t pid)
@@ -88,59 +95,24 @@ static void go_to_background(int null)
 		dup2(null, standard);
 }
 
-static bool told_to_stop(int signals)
-{
-	struct signalfd_siginfo received;
-
-	if (read(signals, &received, sizeof(received)) < 0 || received.ssi_signo != SIGCHLD)
-		return true;
-	while (waitpid(-1, NULL, WNOHANG) > 0)
-		;
-	return false;
-}
-
-static int main_loop(int signals)
-{
-	enum { SIGNALS, MISSES, PARSERS, WAITS = PARSERS + MAX_PARSERS };
-	struct pollfd waits[WAITS] = { [SIGNALS] = { .fd = signals, .events = POLLIN } };
-
-	for (;;) {
-		bool timed = misses_prepare_poll(&waits[MISSES]);
-
-		timed |= supply_prepare_poll(&waits[PARSERS]);
-		if (poll(waits, WAITS, timed ? CLOCK_TICK_MS : -1) < 0 && errno != EINTR) {
-			syslog(LOG_ERR, "cannot wait: %m");
-			return EXIT_FAILURE;
-		}
-		clock_advance();
-		/* The children die with us. */
-		if (waits[SIGNALS].revents && told_to_stop(signals))
-			return EXIT_SUCCESS;
-		/* In this order, as a miss may give a parser's place to another. */
-		supply_after_poll(&waits[PARSERS]);
-		misses_after_poll(&waits[MISSES]);
-	}
-}
-
 int serve_command(bool detach)
 {
-	int null = open_null(), device = device_open(), signals = catch_signals();
+	int null = open_null(), received;
+	sigset_t stop;
 
-	require_own_proc();
-	if (privilege_limit_main())
-		err(EXIT_FAILURE, "serving needs the capabilities that lbrctl(8) lists");
+	hold_device();
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGINT);
+	sigaddset(&stop, SIGTERM);
+	sigprocmask(SIG_BLOCK, &stop, NULL);
+	signal(SIGPIPE, SIG_IGN);
 
-	openlog("lbrctl", LOG_PERROR, LOG_DAEMON);
+	explain_retirement();
 	if (detach)
 		go_to_background(null);
 	else
 		announce(getpid());
 	close(null);
 
-	/* Only now, as the background process would not inherit their memory. */
-	device_init();
-	given_init();
-	misses_init(device);
-	supply_init();
-	return main_loop(signals);
+	return sigwait(&stop, &received) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -12,7 +12,7 @@
 struct diagnosis {
 	int status;
 	char reason[160];
-	char advice[200];
+	char advice[256];
 };
 
 static const char *const state_names[] = {
@@ -68,6 +68,39 @@ static struct diagnosis diagnose_machine(void)
 	};
 }
 
+static const char *plural(unsigned long long count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static unsigned long long kibibytes(unsigned long long bytes)
+{
+	return (bytes + 1023) / 1024;
+}
+
+/* 0 if the module has no such counter, or the caller may not read it. */
+static unsigned long long counter_value(const struct module_state *module, const char *name)
+{
+	for (size_t i = 0; i < module->nr_counters; i++) {
+		if (!strcmp(module->counters[i].name, name))
+			return module->counters[i].value;
+	}
+	return 0;
+}
+
+/* What would make the stacks of a working module more complete. */
+static const char *tables_advice(const struct module_state *module)
+{
+	if (module->tables_mode == TABLES_UNSUPPORTED)
+		return "For stacks deeper than the LBR, load the current module.";
+	if (module->tables_mode == TABLES_OFF)
+		return "For stacks deeper than the LBR, run '" TURN_TABLES_ON "' as root.";
+	if (counter_value(module, "tables_refused"))
+		return "The memory limit was hit, so chains fell back on the LBR. Raise "
+		       MAX_TABLES_PATH "; a user other than root may take half of it.";
+	return "";
+}
+
 static struct diagnosis diagnose_module(const struct module_state *module)
 {
 	struct diagnosis found = { };
@@ -90,12 +123,10 @@ static struct diagnosis diagnose_module(const struct module_state *module)
 
 	if (module->armed)
 		snprintf(found.reason, sizeof(found.reason), "recording the calls of %llu task%s",
-			 module->tasks, module->tasks == 1 ? "" : "s");
+			 module->tasks, plural(module->tasks));
 	else
 		strcpy(found.reason, "idle until a profiler asks for user stacks");
-	if (!module->helper)
-		strcpy(found.advice,
-		       "For stacks deeper than the LBR, run 'lbrctl serve --daemon' as root.");
+	snprintf(found.advice, sizeof(found.advice), "%s", tables_advice(module));
 	return found;
 }
 
@@ -115,6 +146,41 @@ static void print_group(const struct module_state *module, const char *label, co
 	puts(shown ? "" : "none");
 }
 
+static void print_tables(const struct module_state *module)
+{
+	if (module->tables_mode == TABLES_UNSUPPORTED) {
+		puts("Tables:    none; this module is too old to read unwind tables");
+		return;
+	}
+	printf("Tables:    %s, %llu file%s, %llu of %llu KiB",
+	       module->tables_mode == TABLES_ON ? "on" : "off", module->tables,
+	       plural(module->tables), kibibytes(module->tables_bytes), module->max_tables_kb);
+	if (module->tables_pending)
+		printf(", loading for %llu process%s", module->tables_pending,
+		       module->tables_pending == 1 ? "" : "es");
+	putchar('\n');
+}
+
+/* One line for each reason that has left a file without a table. */
+static void print_missing_tables(const struct module_state *module)
+{
+	static const struct {
+		const char *counter, *label, *cause;
+	} reasons[] = {
+		{ "tables_refused", "Refused:", "over max_tables_kb or a user's share of it" },
+		{ "tables_damaged", "Damaged:", "the file is malformed or absurdly large" },
+		{ "tables_unreadable", "Unread:", "reading the file failed or timed out" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(reasons); i++) {
+		unsigned long long count = counter_value(module, reasons[i].counter);
+
+		if (count)
+			printf("%-11s%llu table%s not loaded: %s\n", reasons[i].label, count,
+			       plural(count), reasons[i].cause);
+	}
+}
+
 static void print_text(const struct diagnosis *diagnosis, const struct module_state *module)
 {
 	printf("lbr_callstack is %s: %s.\n", diagnosis->status ? "not working" : "working",
@@ -125,9 +191,9 @@ static void print_text(const struct diagnosis *diagnosis, const struct module_st
 		return;
 
 	printf("LBR:       %llu entries\n", module->depth);
+	print_tables(module);
 	if (module->helper)
-		printf("Helper:    running, %llu KiB of rules\n",
-		       (module->rules_bytes + 1023) / 1024);
+		printf("Helper:    running, %llu KiB of rules\n", kibibytes(module->rules_bytes));
 	else
 		puts("Helper:    not running");
 	if (!module->nr_counters) {
@@ -138,6 +204,7 @@ static void print_text(const struct diagnosis *diagnosis, const struct module_st
 	print_group(module, "Frames:", "frames_");
 	print_group(module, "Ends:", "end_");
 	print_group(module, "Fallbacks:", "fallback_");
+	print_missing_tables(module);
 }
 
 static const char *json_bool(bool value)
@@ -145,12 +212,27 @@ static const char *json_bool(bool value)
 	return value ? "true" : "false";
 }
 
+static void print_json_tables(const struct module_state *module)
+{
+	if (module->tables_mode == TABLES_UNSUPPORTED) {
+		fputs("\"tables_enabled\": null, \"tables\": null, \"tables_bytes\": null, ", stdout);
+		fputs("\"tables_pending\": null, \"max_tables_kb\": null, ", stdout);
+		return;
+	}
+	printf("\"tables_enabled\": %s, \"tables\": %llu, \"tables_bytes\": %llu, ",
+	       json_bool(module->tables_mode == TABLES_ON), module->tables, module->tables_bytes);
+	printf("\"tables_pending\": %llu, \"max_tables_kb\": %llu, ", module->tables_pending,
+	       module->max_tables_kb);
+}
+
 static void print_json_module(const struct module_state *module)
 {
 	printf("{\"enabled\": %s, \"armed\": %s, \"holder\": \"%s\", \"depth\": %llu, ",
 	       json_bool(module->enabled), json_bool(module->armed), module->holder, module->depth);
-	printf("\"tasks\": %llu, \"helper\": %s, \"rules_bytes\": %llu, \"counters\": ",
+	printf("\"tasks\": %llu, \"helper\": %s, \"rules_bytes\": %llu, ",
 	       module->tasks, json_bool(module->helper), module->rules_bytes);
+	print_json_tables(module);
+	fputs("\"counters\": ", stdout);
 	for (size_t i = 0; i < module->nr_counters; i++)
 		printf("%s\"%s\": %llu", i ? ", " : "{", module->counters[i].name,
 		       module->counters[i].value);

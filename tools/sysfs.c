@@ -14,7 +14,7 @@
 /* A hybrid CPU has cpu_core and cpu_atom, which show the same. */
 #define CPU_PMU	PMUS "/cpu*"
 
-/* Reads a word of lower-case letters, digits and '_', which needs no quoting anywhere. */
+/* Reads a word of letters, digits and '_', which needs no quoting anywhere. */
 static bool read_word(const char *path, char word[32])
 {
 	FILE *file = fopen(path, "r");
@@ -23,10 +23,17 @@ static bool read_word(const char *path, char word[32])
 		return false;
 	if (!file)
 		err(EXIT_FAILURE, "cannot open %s", path);
-	if (fscanf(file, "%31[a-z0-9_]", word) != 1)
+	if (fscanf(file, "%31[A-Za-z0-9_]", word) != 1)
 		errx(EXIT_FAILURE, "cannot read a value from %s", path);
 	fclose(file);
 	return true;
+}
+
+/* The same, for a file that anyone may read. */
+static void read_public_word(const char *path, char word[32])
+{
+	if (!read_word(path, word))
+		err(EXIT_FAILURE, "cannot open %s", path);
 }
 
 static void read_stat(struct module_state *state, const char *path)
@@ -52,11 +59,27 @@ static void read_stat(struct module_state *state, const char *path)
 		state->tasks = value;
 	} else if (!strcmp(name, "rules_bytes")) {
 		state->rules_bytes = value;
+	} else if (!strcmp(name, "tables")) {
+		state->tables = value;
+	} else if (!strcmp(name, "tables_bytes")) {
+		state->tables_bytes = value;
+	} else if (!strcmp(name, "tables_pending")) {
+		state->tables_pending = value;
 	} else if (state->nr_counters < MAX_COUNTERS) {
 		counter = &state->counters[state->nr_counters++];
 		snprintf(counter->name, sizeof(counter->name), "%s", name);
 		counter->value = value;
 	}
+}
+
+enum tables_mode sysfs_tables_mode(void)
+{
+	char word[32];
+
+	if (access(TABLES_PATH, F_OK) && errno == ENOENT)
+		return TABLES_UNSUPPORTED;
+	read_public_word(TABLES_PATH, word);
+	return strcmp(word, "N") ? TABLES_ON : TABLES_OFF;
 }
 
 bool sysfs_read_module(struct module_state *state)
@@ -71,9 +94,14 @@ bool sysfs_read_module(struct module_state *state)
 	snprintf(state->switch_path, sizeof(state->switch_path), "%s", found.gl_pathv[0]);
 	globfree(&found);
 
-	if (!read_word(state->switch_path, word))
-		err(EXIT_FAILURE, "cannot open %s", state->switch_path);
+	read_public_word(state->switch_path, word);
 	state->enabled = strcmp(word, "0");
+
+	state->tables_mode = sysfs_tables_mode();
+	if (state->tables_mode != TABLES_UNSUPPORTED) {
+		read_public_word(MAX_TABLES_PATH, word);
+		state->max_tables_kb = strtoull(word, NULL, 10);
+	}
 
 	snprintf(pattern, sizeof(pattern), "%s_stats/*", state->switch_path);
 	if (glob(pattern, 0, NULL, &found))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Drives programs/rules_script.c, whose stacks are complete only with the helper's rules."""
+"""Drives programs/rules_script.c, whose stacks are complete only with tables or rules."""
 
 from pathlib import Path
 
@@ -7,8 +7,6 @@ from . import judge, sampler
 from .judge import Verdict
 from .machine import Machine
 from .recording import Recording
-
-MEMORY_LIMIT = "/sys/module/lbr_callstack/parameters/max_rules_kb"
 
 
 def library(machine: Machine, *flags: str) -> Path:

@@ -4,35 +4,23 @@
  * the LBR has lost every caller of library_run().
  *
  * -DFRAME_BYTES=N	changes that function's frame and nothing else
- * -DSLEEPS		sleeps in each round
- * -DREADS_CLOCK	spends each round in the vDSO
- * -DENDLESS_CFI	has unwind information that takes minutes to decode
  */
-#include <sys/syscall.h>
-#include <time.h>
-
 #include "work.h"
 
 #ifndef FRAME_BYTES
 #define FRAME_BYTES 256
 #endif
 
-static inline __attribute__((always_inline)) void each_round(void)
-{
-#if defined(SLEEPS)
-	struct timespec moment = { .tv_nsec = 200000 };
-	long result = SYS_nanosleep;
-
-	asm volatile("syscall" : "+a"(result) : "D"(&moment), "S"(0L) : "rcx", "r11", "memory");
-#elif defined(READS_CLOCK)
-	struct timespec now;
-
-	for (int i = 0; i < 20; i++)
-		clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#ifdef __x86_64__
+#define SP "rsp"
+#else
+#define SP "esp"
 #endif
-}
 
-DEFINE_PATH_WITH(work, each_round())
+DEFINE_PATH(work)
+
+/* Set by library_run(): the distance from its stack pointer to its caller's. */
+long library_cfa_offset;
 
 static FRAME void excursion(int depth)
 {
@@ -43,15 +31,11 @@ static FRAME void excursion(int depth)
 
 FRAME void library_run(long rounds)
 {
-	char frame[FRAME_BYTES];
+	char frame[FRAME_BYTES], *sp;
 
-	asm volatile("" : : "r"(frame) : "memory");
+	asm volatile("mov %%" SP ", %0" : "=r"(sp) : "r"(frame) : "memory");
+	library_cfa_offset = (char *)__builtin_dwarf_cfa() - sp;
 	excursion(100);
 	work_outer(rounds);
 	burn(1);
-#ifdef ENDLESS_CFI
-	/* Each of 2,000 rows is found by decoding all the no-ops before it. */
-	asm volatile(".rept 1000000; .cfi_escape 0, 0, 0, 0, 0, 0, 0, 0; .endr;"
-		     ".rept 2000; nop; .cfi_escape 0; .endr");
-#endif
 }

@@ -5,15 +5,14 @@
  * Runs builds of rules_library.c, step by step. COUNTER is the file end_root.
  *
  * open=FILE	load a library in place of the last, and print its address
- * delete=FILE	unlink a file
+ * rule=true	give /dev/lbr_callstack the rule for the frame of library_run()
+ * rule=false	give it a rule that says that library_run() has no caller
  * settle	work until chains reach the root; fails after a minute or two
  * work=NAME	work for about 300 samples, with NAME as the thread's name
  * thread=NAME	settle and work in a new thread
  * fork		go on in a child
  * exec=FILE	go on in another build of this program
- * nobody	go on as an unprivileged user
  * kill=N,PID	send signal N
- * hold		print "holding", and wait for SIGUSR1
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -25,21 +24,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "../../include/uapi/lbr_callstack.h"
 #include "work.h"
 
 #ifndef FRAME_BYTES
 #define FRAME_BYTES 256
 #endif
 
-#ifndef ROUNDS_OF_WORK
-#define ROUNDS_OF_WORK ROUNDS
-#endif
-
+static void *library;
 static void (*library_run)(long rounds);
 static int counter;
 
@@ -65,7 +63,7 @@ static FRAME void drive(const char *name)
 	/* A tenth of the work is 30 samples; a few could reach the root from elsewhere. */
 	do {
 		before = roots();
-		library_run(name ? ROUNDS_OF_WORK : ROUNDS / 10);
+		library_run(name ? ROUNDS : ROUNDS / 10);
 		share = roots() - before;
 		if (!name && time(NULL) > deadline)
 			errx(1, "chains do not reach the root");
@@ -82,8 +80,6 @@ static void *thread_main(void *name)
 
 static void open_library(const char *path)
 {
-	static void *library;
-
 	if (library)
 		dlclose(library);
 	library = dlopen(path, RTLD_NOW);
@@ -93,15 +89,27 @@ static void open_library(const char *path)
 	printf("%p\n", library_run);
 }
 
-static void hold(void)
+/* The device stays open, as closing it would drop the rule. */
+static bool give_rule(bool truthful)
 {
-	sigset_t wanted;
+	unsigned long start = (unsigned long)library_run;
+	struct lbrcs_rule rules[] = {
+		{ .start = start - start % LBRCS_PAGE_SIZE, .base = LBRCS_BASE_NONE },
+		{ .start = start, .base = LBRCS_BASE_ROOT },
+	};
+	struct lbrcs_answer answer = {
+		.ticket.tid = getpid(), .rules = (unsigned long)rules, .nr_rules = 2,
+	};
+	int device = open("/dev/" LBRCS_DEVICE, O_RDWR);
 
-	sigemptyset(&wanted);
-	sigaddset(&wanted, SIGUSR1);
-	sigprocmask(SIG_BLOCK, &wanted, NULL);
-	puts("holding");
-	sigwaitinfo(&wanted, NULL);
+	if (truthful) {
+		library_run(0);
+		rules[1].base = LBRCS_BASE_SP;
+		rules[1].cfa_offset = *(long *)dlsym(library, "library_cfa_offset");
+		rules[1].bp_slot = LBRCS_BP_UNKNOWN;
+	}
+	return device >= 0 && !ioctl(device, LBRCS_IOC_BEGIN, &answer.ticket) &&
+	       !ioctl(device, LBRCS_IOC_ADD, &answer);
 }
 
 /* The steps that do no work. @rest begins with the step's own place among the arguments. */
@@ -111,25 +119,23 @@ static bool arrange(const char *step, char *value, char **rest, char *counter_pa
 
 	if (!strcmp(step, "open")) {
 		open_library(value);
-	} else if (!strcmp(step, "delete")) {
-		return !unlink(value);
-	} else if (!strcmp(step, "fork")) {
+		return true;
+	}
+	if (!strcmp(step, "fork")) {
 		if (fork())
 			exit(wait(&status) < 0 || status);
-	} else if (!strcmp(step, "exec")) {
+		return true;
+	}
+	if (!strcmp(step, "exec")) {
 		rest[-1] = value;
 		rest[0] = counter_path;
 		return !execv(value, rest - 1);
-	} else if (!strcmp(step, "nobody")) {
-		return !setuid(65534);
-	} else if (!strcmp(step, "kill")) {
-		return !kill(atoi(strchr(value, ',') + 1), atoi(value));
-	} else if (!strcmp(step, "hold")) {
-		hold();
-	} else {
-		errx(1, "unknown step %s", step);
 	}
-	return true;
+	if (!strcmp(step, "rule"))
+		return give_rule(!strcmp(value, "true"));
+	if (!strcmp(step, "kill"))
+		return !kill(atoi(strchr(value, ',') + 1), atoi(value));
+	errx(1, "unknown step %s", step);
 }
 
 int main(int argc, char **argv)
