@@ -263,19 +263,20 @@ static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame
 }
 
 /*
- * In a file's code, a lone link with a return address below it is taken to be
- * an outer function's: nothing suggests that the program keeps frame pointers.
+ * Between two frames in files' code, a lone link that the code does not vouch for
+ * is an outer function's or a dead one: the program keeps no frame pointers.
  */
 static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	struct fp_frame outer = *link;
 	unsigned int n = 0;
 
-	if (w->at.fp_run || rule_at(w, inside(w))->code == LBRCS_CODE_GENERATED)
+	if (w->at.fp_run || rule_at(w, inside(w))->code == LBRCS_CODE_GENERATED ||
+	    rule_at(w, link->call.ret - 1)->code == LBRCS_CODE_GENERATED)
 		return false;
 	while (n < RUN && read_rising(w, outer.next, outer.bp + 2 * w->word, &outer))
 		n++;
-	return n < RUN && !skips_nothing(w, link);
+	return n < RUN;
 }
 
 /*

@@ -2,81 +2,68 @@
 /*
  * Finds a frame's caller from its rule, and checks that against the LBR.
  *
- * When the two disagree, either the rule is wrong or the record is stale. The
- * record wins only if it is confirmed: its call leads to this very function,
- * its return address is on the stack, and the rule's caller has no such claim.
+ * When the two disagree, the rule is wrong, the record is stale, or the frame has
+ * no record. The record wins only if it is confirmed: it is on this stack, as are
+ * all the records after it, and its call fits this function better than the call
+ * that the rule has found.
  */
 
 #include "walk.h"
 
-/* Whether a record after the next one names @ret, and which. */
-static unsigned int later_record(const struct lbrcs_walk *w, u64 ret)
+/* Whether the call that returns to @ret is known to lead elsewhere than to @function. */
+static bool calls_elsewhere(struct lbrcs_walk *w, u64 ret, u64 function)
 {
-	unsigned int n;
-
-	for (n = w->at.next + 1; n < w->nr_calls; n++) {
-		if (returns_to(&w->calls[n], ret))
-			return n;
-	}
-	return 0;
-}
-
-/* Whether a rule's plausible @caller stands against the next record, which is at @slot. */
-static bool caller_stands(struct lbrcs_walk *w, const struct caller *caller, bool checked,
-			  u64 function, u64 slot)
-{
-	const unsigned int later = later_record(w, caller->ret);
-	const bool above = slot >= caller->cfa;
 	struct call call;
 	u64 callee;
 
-	if (lbrcs_code_call_before(w, caller->ret, &call) != SITE_CALL)
-		return true;
+	lbrcs_code_call_before(w, ret, &call);
 	callee = callee_of(w, &call);
-	if (lbrcs_entry_leads_here(w, callee, function))
-		return true;
-	if (later)
-		return above || lbrcs_record_vouched(w, later, function);
-	if (!above)
-		return checked && !callee;
-	/* In a recursion, a stale record may name an outer frame that is live. */
-	return (checked || !callee || slot - caller->cfa > NEAR_FRAME) &&
-	       lbrcs_rules_pass_through(w, slot);
+	return callee && !lbrcs_entry_leads_here(w, callee, function);
 }
 
-/* The slot of the next record, if that is confirmed against @rule's @caller; else 0. */
-static u64 overruling_slot(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
-			   const struct caller *caller, bool plausible)
+/* Whether the next record, at @slot, is a better caller than the rule's, which returns to @ret. */
+static bool record_is_better(struct lbrcs_walk *w, u64 function, u64 slot, u64 ret)
 {
-	const unsigned int next = w->at.next;
+	const bool vouched = lbrcs_record_vouched(w, w->at.next, function);
+	struct trial trial = { .sp = w->at.sp, .bp = w->at.bp };
+
+	lbrcs_trial_run(w, &trial);
+	/* It may be another fiber's. */
+	if (trial.ended && trial.last_sp <= slot && !w->at.stack_end)
+		return false;
+	/* Where records go stale, one of a recursion may name an outer frame that is live. */
+	if (w->careful || w->chain->irregular)
+		return vouched && (!trial.ended || (slot - w->at.sp <= NEAR_FRAME &&
+						    calls_elsewhere(w, ret, function)));
+	return vouched || !trial.ended || calls_elsewhere(w, ret, function);
+}
+
+/* The slot of the next record, if that is confirmed against @rule, which gave @ret; else 0. */
+static u64 overruling_slot(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule, u64 ret)
+{
 	u64 function = inside(w) - rule->into_function, slot;
 
-	if (!w->calls[next].span || !may_search(w))
+	if (!w->calls[w->at.next].span || lbrcs_first_missing(w) != w->nr_calls)
 		return 0;
 	if (rule->into_function == LBRCS_NO_FUNCTION)
 		function = lbrcs_closest_entry(w);
-	if (!lbrcs_record_vouched(w, next, function))
-		return 0;
-	slot = find_record(w, next, w->at.sp, reach(w, LBRCS_MAX_FRAME));
-	if (!slot || (plausible && caller_stands(w, caller, rule->checked, function, slot)))
-		return 0;
-	return may_search(w) ? slot : 0;
+	slot = find_record(w, w->at.next, w->at.sp, reach(w, LBRCS_MAX_FRAME));
+	return slot && record_is_better(w, function, slot, ret) && may_search(w) ? slot : 0;
 }
 
 /* The next record does not name the rule's @caller. */
 static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
 				    struct caller *caller)
 {
-	const bool plausible = lbrcs_caller_plausible(w, caller);
 	u64 slot;
 
 	if (w->sample->outdated)
 		return false;
-	slot = overruling_slot(w, rule, caller, plausible);
+	slot = overruling_slot(w, rule, caller->ret);
 	if (!slot)
-		return plausible && lbrcs_row_follow(w, &rule->row, caller);
-	/* A rule that a record has borne out was more likely given a wrong stack pointer. */
-	if (!rule->checked)
+		return lbrcs_caller_plausible(w, caller) && lbrcs_row_follow(w, &rule->row, caller);
+	/* If the callee's rule has found a dead copy, this one was given a wrong stack pointer. */
+	if (w->at.interrupted || !lbrcs_walk_find(w, w->at.sp, slot, w->at.pc, 1))
 		lbrcs_size_contradict(w);
 	return lbrcs_record_take(w, w->at.next, slot);
 }

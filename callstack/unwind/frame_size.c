@@ -38,6 +38,7 @@ void lbrcs_size_contradict(struct lbrcs_walk *w)
 	if (!size)
 		return;
 	size->contradicted = true;
+	rule_at(w, inside(w))->checked = false;
 	w->chain->contradicted++;
 }
 

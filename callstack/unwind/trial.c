@@ -16,24 +16,8 @@
 /* How many registers a function may push below its return address. */
 #define MAX_PUSHED	6
 
-/**
- * struct trial - how far rules have led from one guess
- * @sp: the guess
- * @bp: likewise
- * @steps: the frames found
- * @confirmed: how many of the first the records named, in turn
- * @disputed: a step has gone against the records
- * @ended: no rule failed. They led to the root, to code without one, or far enough.
- * @needs_bp: a rule has used a register other than the stack pointer
- */
-struct trial {
-	u64 sp, bp;
-	unsigned int steps, confirmed;
-	bool disputed, ended, needs_bp;
-};
-
-/* Goes on while the stack pointer is below @end, and returns the last stack pointer. */
-static u64 run(struct lbrcs_walk *w, struct trial *trial, u64 end)
+/* Starts from @trial's @sp and @bp. Its other fields are zero. */
+void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
 {
 	const bool irregular = w->chain->irregular;
 	const struct position start = w->at;
@@ -41,13 +25,12 @@ static u64 run(struct lbrcs_walk *w, struct trial *trial, u64 end)
 	struct lbrcs_row row;
 	struct caller caller;
 	unsigned int next;
-	u64 sp;
 
 	at->sp = trial->sp;
 	at->bp = trial->bp;
-	while (at->sp < end && may_search(w)) {
+	while (may_search(w)) {
 		row = rule_at(w, inside(w))->row;
-		trial->ended = at->root || !has_cfa(&row) ||
+		trial->ended = at->root || !has_cfa(&row) || lbrcs_size_is_contradicted(w) ||
 			       (at->nr >= w->chain->max && trial->steps >= MIN_CONSISTENT_FRAMES);
 		if (trial->ended)
 			break;
@@ -60,20 +43,14 @@ static u64 run(struct lbrcs_walk *w, struct trial *trial, u64 end)
 		if (next < w->nr_calls && !at->root) {
 			trial->disputed |= at->next == next || at->stale != start.stale;
 			trial->confirmed += !trial->disputed;
+		} else if (trial->steps == 1 && at->pc == start.pc) {
+			/* Likelier a second copy than one call that leads to two functions. */
+			trial->disputed = true;
 		}
 	}
-	sp = at->sp;
+	trial->last_sp = at->sp;
 	*at = start;
 	w->chain->irregular = irregular;
-	return sp;
-}
-
-/* Whether the rules from the current frame on find a return address at @slot. */
-bool lbrcs_rules_pass_through(struct lbrcs_walk *w, u64 slot)
-{
-	struct trial trial = { .sp = w->at.sp, .bp = w->at.bp };
-
-	return run(w, &trial, slot + w->word) == slot + w->word;
 }
 
 static bool is_certain(const struct trial *trial)
@@ -86,8 +63,9 @@ static unsigned int score(const struct trial *trial)
 {
 	const bool far = trial->steps >= (trial->ended ? 2 : MIN_CONSISTENT_FRAMES);
 
-	return (is_certain(trial) * 4 + (far && trial->ended) * 2 + far) * (LBRCS_MAX_RECORDS + 1) +
-	       trial->confirmed;
+	if (is_certain(trial))
+		return ~0U;
+	return trial->confirmed * 4 + (far && trial->ended) * 2 + far;
 }
 
 /* The callee had no rule to say whether it saved the frame pointer, or where. */
@@ -98,7 +76,7 @@ static void try_copy(struct lbrcs_walk *w, u64 sp, struct trial *best)
 	u64 bp;
 
 	for (;;) {
-		run(w, &trial, ~0ULL);
+		lbrcs_trial_run(w, &trial);
 		if (score(&trial) > score(best))
 			*best = trial;
 		if (is_certain(best) || !trial.needs_bp)
@@ -112,20 +90,28 @@ static void try_copy(struct lbrcs_walk *w, u64 sp, struct trial *best)
 	}
 }
 
+/* Tries the copies of the current frame's address, from the one it was found by. */
+static void try_copies(struct lbrcs_walk *w, struct trial *best)
+{
+	u64 slot = w->at.sp - w->word;
+	unsigned int n;
+
+	for (n = 0; n < MAX_COPIES && slot && !w->at.interrupted; n++) {
+		try_copy(w, slot + w->word, best);
+		if (is_certain(best))
+			break;
+		slot = lbrcs_walk_find(w, slot + w->word, reach(w, LBRCS_MAX_FRAME / 4), w->at.pc,
+				       1);
+	}
+}
+
 /* Makes the stack pointer of a frame that has a rule exact, if the rules bear out a guess. */
 bool lbrcs_find_exact_sp(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
-	u64 slot = at->sp - w->word;
 	struct trial best = {};
-	unsigned int n;
 
-	for (n = 0; n < MAX_COPIES && slot && !at->interrupted; n++) {
-		try_copy(w, slot + w->word, &best);
-		if (is_certain(&best))
-			break;
-		slot = lbrcs_walk_find(w, slot + w->word, reach(w, LBRCS_MAX_FRAME / 4), at->pc, 1);
-	}
+	try_copies(w, &best);
 	if (!score(&best))
 		return false;
 

@@ -102,6 +102,23 @@ struct crossing {
 };
 
 /**
+ * struct trial - how far rules have led from a guessed position
+ * @sp: the guess
+ * @bp: likewise
+ * @last_sp: where they stopped
+ * @steps: the frames found
+ * @confirmed: how many of the first the records named, in turn
+ * @disputed: a step has gone against the records
+ * @ended: no rule failed. They led to the root, to code without one, or far enough.
+ * @needs_bp: a rule has used a register other than the stack pointer
+ */
+struct trial {
+	u64 sp, bp, last_sp;
+	unsigned int steps, confirmed;
+	bool disputed, ended, needs_bp;
+};
+
+/**
  * struct position - how far a walk has come. A copy is enough to go back.
  * @pc: the last address in the chain
  * @sp: that frame's stack pointer if @exact, else no more than it
@@ -359,7 +376,7 @@ bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
 		      const struct caller *caller);
 
 /* trial.c */
-bool lbrcs_rules_pass_through(struct lbrcs_walk *w, u64 slot);
+void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial);
 bool lbrcs_find_exact_sp(struct lbrcs_walk *w);
 
 /* frame_size.c */
