@@ -14,7 +14,7 @@ lbr_callstack-y := \
 		rule_cache.o rule_set.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, branch_stack.o demand.o event_info.o events.o \
-		sample.o splice.o) \
+		moment.o sample.o splice.o) \
 	$(addprefix callstack/, main.o sysfs.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)

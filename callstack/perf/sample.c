@@ -4,6 +4,7 @@
 #include <linux/mm.h>
 #include <linux/percpu.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <asm/segment.h>
@@ -248,17 +249,18 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 		sample->ret_in_register = regs->di;
 }
 
-/* Returns false if the registers cannot be made to agree, as in the entry code for 32-bit tasks. */
+/* Returns false if the registers cannot be made to agree. */
 static bool allow_for_entry(struct scratch *scratch, const struct lbrcs_moment *moment)
 {
 	struct lbrcs_sample *sample = &scratch->sample;
 
 	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
-	if (likely(moment->phase != LBRCS_IN_SYSCALL_ENTRY))
+	if (likely(moment->phase != LBRCS_IN_SAVING))
 		return true;
-	if (sample->is32 || !is_user(moment->ip))
+	if (!is_user(moment->ip))
 		return false;
 	sample->ip = moment->ip;
+	sample->sp = moment->sp;
 	sample->bp = moment->bp;
 	scratch->regs = NULL;
 	return true;
