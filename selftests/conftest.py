@@ -79,6 +79,12 @@ def machine(pool, pair, tmp_path):
         raise
 
 
+@pytest.fixture(params=[False, True], ids=["lbr", "tables"])
+def tables(request):
+    """Runs a test twice, for machine.load(tables=tables)."""
+    return request.param
+
+
 @pytest.fixture
 def figures(request, pair):
     """figures(label, verdict) prints and keeps a verdict, and returns it."""

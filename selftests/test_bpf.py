@@ -42,8 +42,8 @@ def client(machine):
 
 
 @pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
-def test_bpf_get_stack(machine, figures):
-    machine.load()
+def test_bpf_get_stack(machine, figures, tables):
+    machine.load(tables=tables)
     program = machine.program("sources", "-static")
     output = machine.run(f"{client(machine)} {program} all {ROUNDS}").stdout
     samples = list(map(Symbols(program).sample, output.splitlines()))
@@ -63,8 +63,8 @@ def test_a_program_arms_while_it_is_loaded(machine):
 
 def test_a_program_older_than_the_module(machine, figures):
     program = machine.program("sources", "-static")
-    script = (f"insmod {machine.module} && {program} all 2 && {until_stat('armed', '= 1')} && "
-              f"{program} all {ROUNDS}")
+    script = (f"insmod {machine.module} tables=0 && {program} all 2 && "
+              f"{until_stat('armed', '= 1')} && {program} all {ROUNDS}")
     output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
     samples = list(map(Symbols(program).sample, output.splitlines()))
     assert len(samples[0].frames) == 1
@@ -76,7 +76,7 @@ def test_a_program_older_than_the_module(machine, figures):
 
 def test_bpftrace_ustack(machine, figures):
     apt.install("bpftrace")
-    machine.load()
+    machine.load(tables=False)
     program = scenes.local_copy(machine, built := machine.program("sources", "-static")) / "sources"
     probes = {"tracepoint:syscalls:sys_enter_getsid": ["enter"],
               "kprobe:__x64_sys_getsid": ["enter"], "tracepoint:sched:sched_switch": ["doze"],

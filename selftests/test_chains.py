@@ -13,20 +13,20 @@ WORK = judge.path("work", "main")
 
 @pytest.mark.parametrize("precise", [
     1, pytest.param(2, marks=pytest.mark.on(*MAIN_PAIRS, "6.12/tremont"))])
-def test_precise_events(machine, figures, precise):
-    machine.load()
+def test_precise_events(machine, figures, precise, tables):
+    machine.load(tables=tables)
     recording = sampler.record(machine, str(machine.program("nested")),
                                sampler.event(precise=precise))
     assert all(sample.precise == (precise == 2) for sample in recording.raw)
     figures("nested", judge.against_graph(recording.samples, WORK)).require(complete=99)
 
 
-def test_callers_are_the_addresses_that_frame_pointers_give(machine):
+def test_callers_are_the_addresses_that_frame_pointers_give(machine, tables):
     def chain():
         recording = syscalls.record(machine, "-O0", *programs.FRAME_POINTERS)
         return syscalls.the_sample(recording).part(CONTEXT_USER)
 
-    machine.load()
+    machine.load(tables=tables)
     machine.switch(False)
     stock = chain()
     machine.switch(True)
@@ -36,7 +36,7 @@ def test_callers_are_the_addresses_that_frame_pointers_give(machine):
 
 
 def test_frame_pointers_reach_past_the_lbr(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     tasks = machine.program("tasks", *programs.FRAME_POINTERS)
     recording = sampler.record(machine, f"{tasks} deep")
     verdict = judge.against_graph(recording.samples, judge.path("first", *["descend"] * 50, "main"),
@@ -53,7 +53,7 @@ def test_kernel_part_and_markers_stay(machine, fields):
         return ([entry for entry in sample.chain if entry >= CONTEXT_MAX],
                 sample.part(CONTEXT_KERNEL), sample.part(CONTEXT_USER)[:1])
 
-    machine.load()
+    machine.load(tables=False)
     machine.switch(False)
     stock = outline(syscalls.record(machine, **fields))
     assert len(stock[0]) == 2 - len(fields)
@@ -64,8 +64,8 @@ def test_kernel_part_and_markers_stay(machine, fields):
         judge.against_graph(recording.samples[syscalls.LOOP], syscalls.STACKS).require(complete=100)
 
 
-def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
-    machine.load()
+def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures, tables):
+    machine.load(tables=tables)
     # The end of an interrupt is counted too, so a much shorter period would lock the guest up.
     event = sampler.event(period=3001, exclude_kernel=0)
     recording = sampler.record(machine, f"{machine.program('tasks')} syscalls 4000", event)
@@ -77,7 +77,7 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures):
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
 def test_max_stack_counts_both_parts(machine):
-    machine.load()
+    machine.load(tables=False)
     whole = syscalls.the_sample(syscalls.record(machine)).chain
     in_kernel = whole.index(CONTEXT_USER) - 1
     assert len(whole) == 2 + in_kernel + len(syscalls.STACKS[0])
@@ -86,16 +86,16 @@ def test_max_stack_counts_both_parts(machine):
         assert cut == whole[:2 + limit]
 
 
-def test_the_sysctl_limits_chains(machine):
-    machine.load()
+def test_the_sysctl_limits_chains(machine, tables):
+    machine.load(tables=tables)
     machine.set("/proc/sys/kernel/perf_event_max_stack", 4)
     recording = sampler.record(machine, str(machine.program("nested")))
     assert max(len(sample.frames) for sample in recording.samples) == 4
     judge.against_graph(recording.samples, [stack[:4] for stack in WORK]).require(complete=99)
 
 
-def test_call_graph_lbr_has_a_spliced_callchain_too(machine, figures):
-    machine.load()
+def test_call_graph_lbr_has_a_spliced_callchain_too(machine, figures, tables):
+    machine.load(tables=tables)
     recording = perf.record(machine, f"-g --call-graph lbr -e instructions:u -c {perf.PERIOD}",
                             str(machine.program("nested")))
     figures("branch stack", judge.against_graph(recording.samples, WORK)).require(complete=99)
@@ -110,7 +110,7 @@ def test_call_graph_lbr_has_a_spliced_callchain_too(machine, figures):
 
 @pytest.mark.on("6.1/haswell", "6.12/sapphirerapids")
 def test_branch_sampling_wins_and_does_no_lasting_harm(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     nested = str(machine.program("nested"))
     depth = machine.stats()["depth"]
     beside = sampler.record(machine, nested, sampler.event(),

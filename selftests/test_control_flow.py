@@ -9,9 +9,10 @@ import warnings
 
 import pytest
 
-from harness import cases, lbrctl
+from harness import cases
 
 MAX_WRONG = 1
+MAX_WRONG_WITH_TABLES = 0.1
 # Two runs do not sample the same instructions.
 RUN_TO_RUN = 1
 # The most kernel instructions in one interrupt, of which the stock kernel takes under 10,000.
@@ -36,7 +37,8 @@ def check_each(machine, group, check):
 def check_case(machine, figures, case, depth):
     samples = cases.record(machine, case)
     verdict = figures(case.name, cases.verdict(case, samples))
-    verdict.require(complete=case.complete if depth >= 32 else 0, callers=1, wrong=MAX_WRONG)
+    verdict.require(complete=case.complete if depth >= case.records else 0, callers=1,
+                    wrong=MAX_WRONG)
     if case.landing:
         since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
         since.require(complete=100, wrong=100)
@@ -47,33 +49,44 @@ def check_case(machine, figures, case, depth):
     pytest.param("exits", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
     pytest.param("signals", marks=pytest.mark.on("6.12/haswell", "6.12/skylake", "7.3/skylake")),
     "tasks", "calls", "frames", "mixed"])
-def test_cases(machine, figures, group):
-    machine.load()
+def test_cases_from_the_lbr_alone(machine, figures, group):
+    machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
 
 
-def test_frame_pointers_are_never_worse_off(machine, figures):
-    def without_junk(sample, last):
-        end = sample.symbols.index(last) + 1 if last in sample.symbols else None
-        return dataclasses.replace(sample, frames=sample.frames[:end])
+@pytest.mark.parametrize("group", [group for group in cases.GROUPS if group != "hostile"])
+def test_cases_with_tables(machine, figures, group):
+    def check(case):
+        before = machine.stats()["rules_contradicted"]
+        verdict = figures(case.name, cases.verdict(case, cases.record(machine, case)))
+        verdict.require(complete=99, wrong=MAX_WRONG_WITH_TABLES)
+        # The stale records that a jump or a switch of fibers leaves are no evidence against a rule.
+        if group in ("exits", "tasks"):
+            assert machine.stats()["rules_contradicted"] == before, "a good rule was condemned"
 
+    machine.load()
+    check_each(machine, cases.GROUPS[group], check)
+
+
+def test_frame_pointers_are_never_worse_off(machine, figures):
     def check(case):
         machine.switch(False)
-        stock = [without_junk(sample, case.through) for sample in cases.record(machine, case)]
+        stock = cases.cut_after(cases.record(machine, case), case.through)
         off = figures(f"{case.name}, off", cases.verdict(case, stock))
         machine.switch(True)
         on = check_case(machine, figures, case, depth)
         on.require(complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
                    wrong=MAX_WRONG)
 
-    machine.load()
+    machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS["frame_pointers"], check)
 
 
 @pytest.mark.model
-def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property):
+def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property,
+                                                           tables):
     def chains_built():
         return sum(count for name, count in machine.stats().items() if name.startswith("chains_"))
 
@@ -85,45 +98,26 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         worst_interrupt()
         samples = cases.record(machine, case)
         worst = worst_interrupt()
-        record_property("figure", f"{machine.cpu} {case.name}: at most {worst} kernel instructions")
+        record_property("figure", f"{machine.cpu} {case.name}, tables={tables:d}: "
+                                  f"at most {worst} kernel instructions")
         verdict = figures(case.name, cases.verdict(case, samples))
         assert chains_built() - before >= len(samples)
-        assert verdict.wrong_percent <= MAX_WRONG, f"{verdict}\n{verdict.faults.most_common(3)}"
+        assert verdict.wrong_percent <= (MAX_WRONG_WITH_TABLES if tables else MAX_WRONG), (
+            f"{verdict}\n{verdict.faults.most_common(3)}")
         assert 0 < worst <= WORK_CEILING
         if case.landing:
             cases.verdict_since_landing(case, samples).require(complete=100, wrong=100)
 
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
-    machine.load()
+    machine.load(tables=tables)
     machine.run("modprobe msr")
     check_each(machine, cases.GROUPS["hostile"], check)
-
-
-@pytest.mark.cpus("skylake")
-def test_the_helper_completes_longjmp_and_throw_loops(machine, figures):
-    def check(case):
-        samples = cases.record(machine, cases.long_run(case))
-        assert figures(f"{case.name}, whole run", cases.verdict(case, samples)).recorded >= 2000
-        late = cases.verdict(case, cases.second_half(samples))
-        figures(f"{case.name}, second half", late).require(complete=95, wrong=0.5)
-
-    machine.load()
-    lbrctl.serve(machine)
-    check_each(machine, cases.LOOPS, check)
-
-
-def test_rules_make_no_frame_of_a_bad_stack_pointer(machine, figures):
-    [case] = [case for case in cases.GROUPS["hostile"] if case.name == "bad_stack_pointer"]
-    machine.load()
-    lbrctl.serve(machine)
-    assert figures(case.name, cases.verdict(case, cases.record(machine, case))).wrong == 0
-    assert machine.stats()["rules_pages"] > 0
 
 
 @pytest.mark.matrix
 @pytest.mark.on("6.12/skylake")
 def test_a_million_signals_cost_no_frames(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     case = dataclasses.replace(cases.STORM, rounds=1_000_000)
     after = [sample for sample in cases.record(machine, case)
              if sample.symbols[0].startswith("work_")]
@@ -133,5 +127,5 @@ def test_a_million_signals_cost_no_frames(machine, figures):
 @pytest.mark.matrix
 @pytest.mark.cpus("skylake,zero-calls=drop")
 def test_zero_length_calls_that_leave_no_record(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     check_case(machine, figures, dataclasses.replace(cases.ZERO_LENGTH, complete=95), 32)

@@ -49,6 +49,6 @@ def test_writes_a_report(machine):
     report = (machine.directory / "tree/results/hardware-report.txt").read_text()
     assert re.findall("^## (.*)", report, re.M) == ["Machine", "Loading", "Tests", "Benchmark",
                                                     "Kernel log"]
-    assert "1 passed, 1 skipped" in report and LOADED in report
+    assert "2 passed, 2 skipped" in report and LOADED in report
     assert re.search(r"^-g, module +20 +[1-9]\d* +\d+ +20$", report, re.M), report
     machine.run("test ! -e /sys/module/lbr_callstack")

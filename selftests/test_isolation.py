@@ -34,8 +34,8 @@ def test_a_heap_stays_below_the_other_home(machine):
     assert HOMES[0].stop < max(heap) < HOMES[1].start
 
 
-def test_no_address_of_another_task(machine):
-    machine.load()
+def test_no_address_of_another_task(machine, tables):
+    machine.load(tables=tables)
     script = machine.new_file("script")
     script.write_text(scenes.in_turns(machine, *two_programs(machine)))
     # These fire around the switch, and some of them on behalf of the other task.
@@ -61,7 +61,7 @@ def test_a_rival_finds_none_of_our_records(machine):
 
 
 def test_no_kernel_address_after_a_rival_s(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     left, right = two_programs(machine)
     theirs, ours = machine.new_file("theirs"), machine.new_file("ours")
     kernel = sampler.event(branch=Branch.KERNEL | Branch.ANY, exclude_kernel=0,
@@ -102,8 +102,8 @@ def test_the_registers_are_left_empty(machine):
 
 
 @pytest.mark.on("6.1/skylake", "6.12/skylake")
-def test_no_address_from_before_an_exec(machine):
-    machine.load()
+def test_no_address_from_before_an_exec(machine, tables):
+    machine.load(tables=tables)
     old, new = (machine.program("storm", *linked_at(home)) for home in HOMES)
     events = [sampler.event("faults", type=1, config=2, period=1, exclude_kernel=0, **LBR),
               tracepoint("sched/sched_process_exec", **LBR),
@@ -179,7 +179,7 @@ def refused(machine, counter):
 
 
 def test_past_the_task_limit(machine):
-    machine.load()
+    machine.load(tables=False)
     machine.set(f"{PARAMETERS}/max_tasks", 1)
     armed = refused(machine, "fallback_task_limit")
     judge.against_graph(armed, judge.path("first", "main")).require(complete=99)
@@ -187,7 +187,7 @@ def test_past_the_task_limit(machine):
 
 @pytest.mark.kernels("debug")
 def test_when_allocation_fails(machine):
-    machine.load()
+    machine.load(tables=False)
     for name, value in ("cache-filter", 1), ("verbose", 0), ("times", -1), ("probability", 100):
         machine.set(f"/sys/kernel/debug/failslab/{name}", value)
     machine.set("/sys/kernel/slab/lbrcs_task/failslab", 1)

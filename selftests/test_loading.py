@@ -45,7 +45,7 @@ def test_refusal_names_its_cause(machine):
 
 @pytest.mark.cpus(*DEPTHS)
 def test_every_kind_of_core_gives_whole_stacks(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     assert machine.stats()["depth"] == DEPTHS[machine.cpu]
     for cpu, pmu in enumerate(["cpu_core", "cpu_atom"] if machine.cpu == "alderlake" else ["cpu"]):
         event = sampler.event(type=int(machine.run(f"cat {PMUS}/{pmu}/type").stdout), config=0xc0)

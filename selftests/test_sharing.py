@@ -80,7 +80,7 @@ def test_branch_sampling_older_than_the_module(machine, figures):
     job, code = calls(machine)
     stock = sampler.record(machine, job, BRANCHES)
     with held_open(machine, BRANCHES, all_cpus=True) as rival:
-        machine.load()
+        machine.load(tables=False)
         ours = sampler.record(machine, f"sh -c '{job}; cat {STATS}/holder >holder'")
     assert_same_records(stock, rival, code)
     assert (machine.directory / "holder").read_text() == "other\n"
@@ -92,7 +92,7 @@ def test_branch_sampling_older_than_the_module(machine, figures):
 @pytest.mark.parametrize("frame_pointers", [pytest.param(False, id="without", marks=BOTH_KINDS),
                                             pytest.param(True, id="with-frame-pointers")])
 def test_falls_back_while_held_and_resumes(machine, figures, frame_pointers):
-    machine.load()
+    machine.load(tables=False)
     rival = sampler.command_line(machine, "/dev/null", "sh -c 'echo $$ >pid; exec sleep infinity'",
                                  BRANCHES, all_cpus=True)
     command = scenes.phases(
@@ -116,7 +116,7 @@ def test_falls_back_while_held_and_resumes(machine, figures, frame_pointers):
 @BOTH_KINDS
 def test_the_driver_s_call_stacks_alternate_with_ours(machine, figures):
     """The driver skips its restore if it thinks that nobody has used the LBR meanwhile."""
-    machine.load()
+    machine.load(tables=False)
     tasks = machine.program("tasks", "-no-pie")
     outputs = {side: machine.new_file(side) for side in sources.SIDES}
     # A stack copy keeps the module from serving the request itself.
@@ -137,7 +137,7 @@ def test_the_driver_s_call_stacks_alternate_with_ours(machine, figures):
 @pytest.mark.model
 @pytest.mark.cpus("skylake")
 def test_the_branch_trace_store_wins(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     program = machine.program("model_calls", "-static")
     code = disassemble(program)
     script = f"read holder <{STATS}/holder; echo $holder >holder; exec {program} 500"
@@ -156,7 +156,7 @@ def test_the_branch_trace_store_wins(machine, figures):
 
 @BOTH_KINDS
 def test_survives_bpf_get_branch_snapshot(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     output = machine.new_file("data")
     snapshots = f"{machine.program('bpf_client')} snapshot"
     recorder = sampler.command_line(machine, output, f"{machine.program('sources')} all 200")
@@ -168,7 +168,7 @@ def test_survives_bpf_get_branch_snapshot(machine, figures):
 
 @BOTH_KINDS
 def test_survives_single_steps(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     samples = sampler.record(machine, str(machine.program("stepper"))).samples
     figures("stepped", judge.against_graph(samples, WORK)).require(complete=99)
 
@@ -176,7 +176,7 @@ def test_survives_single_steps(machine, figures):
 @pytest.mark.matrix
 def test_survives_gdb(machine, figures):
     apt.install("gdb")
-    machine.load()
+    machine.load(tables=False)
     steps = ["break work_leaf", "run", "delete", "stepi 700", "watch *(long *)$sp",
              "continue", "continue", "delete", "continue"]
     gdb = shlex.join(["gdb", "-nx", "-batch", *(f"-ex={step}" for step in steps), "--args",
@@ -191,7 +191,7 @@ def test_survives_gdb(machine, figures):
 @pytest.mark.parametrize("action", ["sleep 0.3", f"echo 0 >{CPU1} && echo 1 >{CPU1}"],
                          ids=["idle", "hotplug"])
 def test_survives(machine, figures, action):
-    machine.load()
+    machine.load(tables=False)
     machine.defer(f"echo 1 >{CPU1}")
     action += " && taskset -pc 1 $PPID"
     samples = sampler.record(machine, f"taskset -c 1 {scenes.phases(machine, action, action)}",
@@ -206,7 +206,7 @@ def test_survives_suspend(pool, pair, tmp_path, figures):
     # made of memory, and sends its recording to the console.
     with scenes.own_machine(pool, pair, tmp_path, append=["suspend.pm_test_delay=0"]) as (
             machine, guest):
-        machine.load()
+        machine.load(tables=False)
         # All of a suspend to memory but the firmware's part. The second CPU is reset.
         command = scenes.phases(machine, *(f"echo mem >/sys/power/state && taskset -pc {cpu} $PPID"
                                            for cpu in (0, 1)), flags=["-static"])

@@ -12,6 +12,7 @@ from collections import Counter
 import pytest
 
 from harness import sampler, scenes
+from harness.machine import MODULE
 from harness.recording import Recording
 from harness.sampler import Branch
 from harness.scenes import BRANCHES, HOMES, STATS, SWITCH, linked_at, tracepoint
@@ -22,6 +23,7 @@ SEED = int(os.environ.get("SOAK_SEED", 1))
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 # With a fair share of a CPU, and programs that link libraries, one load would take minutes.
 URGENT_SHELL = "nice -n -20 busybox sh"
+TABLES = f"{MODULE}/parameters/tables"
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
 CLOCK = {"type": 1, "config": 0, "period": 5_000_000}
@@ -57,20 +59,23 @@ def actors(machine, rng):
         "mixed": recorder(machine, rng, "mixed", CHAINS + SERVED, storms[1:], 1),
         "branches": recorder(machine, rng, "branches", [BRANCHES], storms, 4),
         "storm": forever(f"{rng.choice(storms)} 6; {pause(rng, 2)}" for _ in range(50)),
-        # The switch is there only while the module is.
+        # The switch and the parameter are there only while the module is.
         "switch": forever(f"{{ echo 0 >{SWITCH} && echo 1 >{SWITCH} && echo done; }} 2>/dev/null; "
                           f"{pause(rng, 3)}" for _ in range(50)),
+        "tables": forever(f"{{ echo 0 >{TABLES} && {pause(rng, 2)} && echo 1 >{TABLES} && "
+                          f"echo done; }} 2>/dev/null; {pause(rng, 6)}" for _ in range(50)),
         "hotplug": forever(f"echo 0 >{CPU1} && {pause(rng, 0.5)} && echo 1 >{CPU1} && echo done; "
                            f"{pause(rng, 8)}" for _ in range(50)),
     }
 
 
 def loader(machine, rng, cycles, chains):
-    """Loads the module `cycles` times, each until it has built `chains` chains from the LBR."""
+    """Loads the module `cycles` times, each until it has a table and `chains` LBR chains."""
     script = machine.new_file("loader.sh")
     script.write_text("set -e\n" + "".join(
         f"insmod {machine.module} idle_seconds=1\n"
         f"until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done\n"
+        f"until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done\n"
         f"{pause(rng, 4)}\n"
         "until rmmod lbr_callstack 2>/dev/null; do sleep 0.5; done\n"
         f"echo cycle {cycle} done\n" for cycle in range(cycles)))
@@ -99,14 +104,14 @@ def soak(machine, cycles, chains):
     for name, result in results.items():
         expected = r"sampler: event fp on CPU \d: Operation not supported\n" * (name == "mixed")
         assert re.sub(expected, "", result.stderr) == "", name
-    done = {name: results[name].stdout.count("done") for name in ("switch", "hotplug")}
+    done = {name: results[name].stdout.count("done") for name in ("switch", "tables", "hotplug")}
     callers = Counter()
     for file in machine.directory.glob("*.data"):
         if file.stat().st_size:
             kind = file.name.partition("-")[0]
             done[kind] = done.get(kind, 0) + 1
             callers[kind] += scenes.check_homes(Recording(file).raw).total()
-    assert len(done) == 5 and min(done.values()) > 0 and callers["branches"] > 0, (done, callers)
+    assert len(done) == 6 and min(done.values()) > 0 and callers["branches"] > 0, (done, callers)
     assert callers["chains"] + callers["mixed"] > 0
     return f"{cycles} loads, seed {SEED}: {done}; samples with callers or branches: {dict(callers)}"
 

@@ -9,13 +9,13 @@ from harness.scenes import tracepoint
 from test_model import disassemble
 
 
-def test_every_source(machine, figures):
-    machine.load()
+def test_every_source(machine, figures, tables):
+    machine.load(tables=tables)
     sources.check_all(sources.record_all(machine, "-g"), figures)
 
 
 def test_every_source_in_a_32_bit_program(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     sources.check_all(sources.record_all(machine, "-g", *sources.IA32), figures)
 
 
@@ -36,20 +36,20 @@ PROBES = pytest.mark.parametrize(
 
 @PROBES
 def test_10000_uprobe_hits(machine, figures, offset, kind):
-    machine.load()
+    machine.load(tables=False)
     hit(machine, figures, 10_000, offset, kind)
 
 
 @pytest.mark.on("6.1/skylake", "7.3/skylake", "6.12/sapphirerapids")
 def test_uprobes_elsewhere(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     for offset, kind in PROBES.args[1]:
         hit(machine, figures, 200, offset, kind)
 
 
 @pytest.mark.parametrize("flags", [(), sources.IA32], ids=["64-bit", "32-bit"])
-def test_callers_across_the_c_library(machine, figures, flags):
-    machine.load()
+def test_callers_across_the_c_library(machine, figures, flags, tables):
+    machine.load(tables=tables)
     recording = sampler.record(machine, f"{machine.program('sources', *flags)} library 200",
                                sampler.event("fault", type=1, config=2, period=1),
                                tracepoint("raw_syscalls/sys_enter"))
@@ -63,7 +63,7 @@ def test_callers_across_the_c_library(machine, figures, flags):
 
 @pytest.mark.on("6.1/skylake", "6.12/skylake")
 def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     # On one CPU, each thread gives way to the other. A batch thread does not preempt its waker.
     recording = perf.record(machine, "-g -a -e sched:sched_switch",
                             f"taskset -c 0 chrt --batch 0 {machine.program('sources')} waits 500")
@@ -81,7 +81,7 @@ def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
 
 @pytest.mark.kernels("7.3")
 def test_a_deferred_callchain_comes_at_once(machine):
-    machine.load()
+    machine.load(tables=False)
     program = machine.program("deferred", "-static")
     context_deferred = 2**64 - 640
 

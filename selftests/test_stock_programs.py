@@ -16,10 +16,21 @@ def twins(machine, name, instructions, event="fp", **fields):
     return judge.against_dwarf(sampler.record(machine, command, *events).samples, event)
 
 
+@pytest.mark.parametrize("name", ["python3", "perl", "bash", "sqlite3", "git", "cc1plus"])
+def test_whole_runs_are_complete_with_tables(machine, figures, name):
+    machine.load()
+    command = jobs.command(name, machine.directory, 100_000_000)
+    recording = sampler.record(machine, command, *sampler.twins())
+    figures(name, judge.against_dwarf(recording.samples)).require(complete=99.5, wrong=0.1)
+    # This leaves out no sample, not even one that DWARF could not unwind.
+    rooted = [judge.reaches_root(sample.frames) for sample in recording.select(event="fp")]
+    assert sum(rooted) >= 0.995 * len(rooted)
+
+
 @pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("name", ["xz", "bc"])
 def test_shallow_programs_are_complete(machine, figures, name):
-    machine.load()
+    machine.load(tables=False)
     on = figures("on", twins(machine, name, 30_000_000))
     if name == "bc" and machine.stats()["depth"] < 32:
         on.require(callers=2)
@@ -31,7 +42,7 @@ def test_shallow_programs_are_complete(machine, figures, name):
 
 @pytest.mark.parametrize("name", ["sqlite3", "python3", "perl"])
 def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
-    machine.load()
+    machine.load(tables=False)
     machine.switch(False)
     stock = twins(machine, name, 100_000_000, "lbr", branch=Branch.CALL_GRAPH_LBR)
     figures("stock --call-graph lbr", stock)
@@ -42,7 +53,7 @@ def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
 @pytest.mark.on("6.12/skylake", "7.3/skylake")
 def test_plain_perf_record_shows_every_caller_of_bc(machine):
     """Debian's perf with its default event, which is precise and samples the kernel too."""
-    machine.load()
+    machine.load(tables=False)
     # An emulated CPU on a busy host would do nothing but sample at the default of 4,000 Hz.
     recording = perf.record(machine, "-g -F 250",
                             jobs.command("bc", machine.directory, 600_000_000))

@@ -62,8 +62,8 @@ def test_off_gives_the_stock_chains(machine):
 
 
 @pytest.mark.on(*MAIN_PAIRS)
-def test_in_mid_recording(machine, figures):
-    machine.load()
+def test_in_mid_recording(machine, figures, tables):
+    machine.load(tables=tables)
     recording = sampler.record(machine, f"{machine.program('tasks')} switch {machine.switch_path}")
 
     def phase(name, through=None):
@@ -72,5 +72,5 @@ def test_in_mid_recording(machine, figures):
 
     phase("first").require(complete=99)
     assert phase("second").right_callers == 0
-    # The calls that led to main() were made before recording resumed.
-    phase("third", through="main").require(complete=99)
+    # The calls that led to main() were made before recording resumed, so only tables give them.
+    phase("third", through=None if tables else "main").require(complete=99)

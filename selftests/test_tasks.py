@@ -22,7 +22,7 @@ def by_task(samples):
     pytest.param(False, id="per-task", marks=pytest.mark.on(*MAIN_PAIRS, "debug/skylake")),
     pytest.param(True, id="system-wide")])
 def test_two_programs_alternate_on_one_cpu(machine, figures, all_cpus):
-    machine.load()
+    machine.load(tables=False)
     # At a fixed address, a frame of the other process would show under its own name.
     tasks = machine.program("tasks", "-no-pie")
     script = machine.new_file("script")
@@ -44,7 +44,7 @@ def test_two_programs_alternate_on_one_cpu(machine, figures, all_cpus):
 
 @pytest.mark.on("6.1/haswell", "6.12/sapphirerapids")
 def test_the_stack_follows_a_migration(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     recording = sampler.record(machine, f"{machine.program('tasks')} migrate")
     assert len(set(recording.perf("script", "-G", "-F", "cpu").split())) > 1
     verdict = judge.against_graph(recording.samples, judge.path("migrant", "main"))
@@ -53,7 +53,7 @@ def test_the_stack_follows_a_migration(machine, figures):
 
 @pytest.mark.on("6.12/skylake", "7.3/skylake")
 def test_threads_and_children(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     job = f"{machine.program('tasks')} threads"
     tasks = by_task(sampler.record(machine, f"sh -c '{job} & {job}; wait'").select(comm="tasks"))
     assert len(tasks) == 4
@@ -64,7 +64,7 @@ def test_threads_and_children(machine, figures):
 
 
 def test_attaching_to_a_running_process(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     job = machine.start(f"exec {machine.program('tasks')} wait")
     job.wait_for_output("ready")
     recording = Recording(machine.new_file("perf.data"))
@@ -78,7 +78,7 @@ def test_attaching_to_a_running_process(machine, figures):
 
 
 def test_perf_on_all_cpus(machine, figures):
-    machine.load()
+    machine.load(tables=False)
     recording = perf.record(machine, f"{INSTRUCTIONS} -a", f"{machine.program('tasks')} threads")
     stacks = judge.path("first", "main") + judge.path("second", "thread")
     figures("-a", judge.against_graph(recording.select(comm="tasks"), stacks)).require(complete=99)

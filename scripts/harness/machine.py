@@ -113,8 +113,11 @@ class Machine:
         """lbr_callstack.ko for this kernel, built on first use."""
         return self._build_module()
 
-    def load(self, parameters: str = "", fresh: bool = False) -> None:
-        """Load the module. With `fresh`, an earlier test's will not do."""
+    def load(self, parameters: str = "", fresh: bool = False, tables: bool = True) -> None:
+        """Load the module. With `fresh`, an earlier test's will not do.
+
+        A test of the LBR turns `tables` off, or they would make up for its faults.
+        """
         if self._inherited and not parameters and not fresh:
             self._inherited = False
             self.switch(True)
@@ -124,6 +127,8 @@ class Machine:
             self.run(f"insmod {self.module} {parameters}")
         if not parameters:
             self._as_loaded = self.run(_CONDITION).stdout
+        if not tables:
+            self.set_parameter("tables", 0)
 
     def unload(self) -> None:
         self.run("rmmod lbr_callstack")
