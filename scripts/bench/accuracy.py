@@ -5,10 +5,11 @@ With no option but --guests, it also rewrites the table of Documentation/accurac
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-from harness import cases, jobs, judge, lbrctl, sampler
+from harness import cases, jobs, judge, odd_frames, sampler
 from harness.judge import Verdict
 from harness.machine import Machine
 from harness.recording import Sample
@@ -19,27 +20,33 @@ from . import machines, manual
 from .manual import CPU_NAMES, Table
 
 CPUS = ("skylake", "haswell")
-COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "Module", "Helper, whole run", "Helper, 2nd half")
+COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "DWARF", "``tables=0``", "Module", "Unjudged")
 JOB_INSTRUCTIONS = 280_000_000
 REFUSED, UNJUDGED = "refused", "not judged"
+
+Events = Mapping[str, Mapping[str, int]]
+# What --call-graph lbr and --call-graph dwarf open.
+STOCK_LBR: Events = {"lbr": {"branch": Branch.CALL_GRAPH_LBR}}
+STOCK_DWARF: Events = {"dwarf8k": {"dwarf": 1, "stack_size": 8192, "exclude_callchain_user": 1}}
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     title: str
-    record: Callable[[Machine, bool], Sequence[Sample]]  # with or without the stock LBR mode
+    record: Callable[[Machine, Events], Sequence[Sample]]  # -g, and these events beside it
     verdict: Callable[[Sequence[Sample], str], Verdict]
     on_pmu: bool = True
+    roots: Collection[str] = ()  # besides those that the judge knows
 
 
 def _program_row(name: str) -> Row:
-    def record(machine: Machine, stock_lbr: bool) -> Sequence[Sample]:
+    def record(machine: Machine, others: Events) -> Sequence[Sample]:
         directory = machine.new_file(name)
         directory.mkdir()
-        events = [sampler.event(), sampler.event("lbr", branch=Branch.CALL_GRAPH_LBR)]
+        events = [sampler.event(), *(sampler.event(other, **own) for other, own in others.items())]
         recording = cases.capture(machine, jobs.command(name, directory, JOB_INSTRUCTIONS),
-                                  sampler.twins(*events[:1 + stock_lbr]))
+                                  sampler.twins(*events))
         samples = recording.samples
         recording.path.unlink()
         return samples
@@ -48,49 +55,54 @@ def _program_row(name: str) -> Row:
 
 
 def _case_row(case: cases.Case) -> Row:
-    run = cases.long_run(case) if case in cases.LOOPS else case
     return Row(case.name, case.title + " (*)" * bool(case.through),
-               lambda machine, stock_lbr: cases.record(machine, run, stock_lbr),
-               lambda samples, event: cases.verdict(case, samples, event), case.on_pmu)
+               lambda machine, others: cases.record(machine, case, others),
+               lambda samples, event: cases.verdict(case, samples, event), case.on_pmu,
+               {case.through} if case.through else {true[-1] for true in case.stacks})
 
 
 ROWS = [*map(_program_row, jobs.NAMES),
-        *(_case_row(case) for group in cases.GROUPS.values() for case in group)]
+        *(_case_row(case) for group in cases.GROUPS.values() for case in group),
+        *(_case_row(kind.case(mode)) for kind in odd_frames.KINDS for mode in odd_frames.MODES)]
+
+
+def _rooted_percent(row: Row, samples: Sequence[Sample]) -> float:
+    return 100 * fmean(judge.reaches_root(sample.frames)
+                       or any(name in row.roots for name in sample.symbols)
+                       for sample in samples if sample.event in STOCK_DWARF)
 
 
 def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
     """The cells of each row, by its name."""
     cells: dict[str, list[str]] = {row.name: [] for row in rows}
+    unjudged: dict[str, float] = {row.name: 0 for row in rows}
 
-    def add(row: Row, samples: Sequence[Sample], event: str = "fp") -> None:
-        try:
-            verdict = row.verdict(samples, event)
-            cell = (f"{verdict.complete_percent:.1f} / {verdict.wrong_percent:.1f} / "
-                    f"{verdict.mean_callers:.1f}")
-        except AssertionError as error:
-            cell = UNJUDGED
-            say(str(error))
+    def add(row: Row, cell: str) -> None:
         say(f"{machine.cpu}, {row.name}, {manual.plain(COLUMNS[len(cells[row.name])])}: {cell}")
         cells[row.name].append(cell)
 
+    def judged(row: Row, samples: Sequence[Sample], event: str = "fp") -> str:
+        try:
+            verdict = row.verdict(samples, event)
+        except AssertionError as error:
+            say(str(error))
+            return UNJUDGED
+        unjudged[row.name] = max(unjudged[row.name], verdict.unjudged_percent)
+        return (f"{verdict.complete_percent:.1f} / {verdict.wrong_percent:.1f} / "
+                f"{verdict.mean_callers:.1f}")
+
     for row in rows:
-        samples = row.record(machine, row.on_pmu)
-        add(row, samples)
-        if row.on_pmu:
-            add(row, samples, "lbr")
-        else:
-            cells[row.name].append(REFUSED)
+        samples = row.record(machine, {**(STOCK_LBR if row.on_pmu else {}), **STOCK_DWARF})
+        add(row, judged(row, samples))
+        add(row, judged(row, samples, "lbr") if row.on_pmu else REFUSED)
+        add(row, f"{_rooted_percent(row, samples):.1f}")
     machine.load()
     for row in rows:
-        add(row, row.record(machine, False))
-    for row in rows:
-        # No row gains from what the helper has read for an earlier one.
-        helper = lbrctl.serve(machine)
-        samples = row.record(machine, False)
-        if complaints := lbrctl.stop(helper):
-            say(f"{machine.cpu}, {row.name}: {complaints}")
-        add(row, samples)
-        add(row, cases.second_half(samples))
+        # This also drops the tables, so that no row gains from an earlier one's.
+        for tables in 0, 1:
+            machine.set_parameter("tables", tables)
+            add(row, judged(row, row.record(machine, {})))
+        add(row, f"{unjudged[row.name]:.1f}")
     return cells
 
 
@@ -107,7 +119,8 @@ def main() -> None:
                   [[row.title, CPU_NAMES[cpu], *cells[row.name]]
                    for cpu, cells in by_cpu.items() for row in rows])
     print(f"\nEmulated PMU, Linux {options.kernel}. "
-          f"A cell is % complete / % wrong / right callers a sample.\n{table}", end="")
+          "A cell is % complete / % wrong / right callers a sample.\n"
+          f"DWARF is the % of its stacks that reach the root. Unjudged is in %.\n{table}", end="")
     if not (options.cpu or options.row) and options.kernel == kernels.DEFAULT:
         manual.rewrite("accuracy.rst", "make table", {"table": table})
     if any(UNJUDGED in row for row in table.rows):

@@ -12,43 +12,46 @@ from testbed import kernels
 
 from . import machines, manual, workloads
 from .manual import CPU_NAMES, Table
-from .workloads import IDLE, MODULE, NOTHING, STOCK_FP, STOCK_LBR, Plan, Results
+from .workloads import IDLE, LBR_ALONE, MODULE, NOTHING, STOCK_FP, STOCK_LBR, Plan, Results
 
 DEPTHS = (4, 20, 100)
 THREADS = (2, 1000)
 TARGET_DEPTH = 20
 
 ByCpu = dict[str, Results]
+Measure = Callable[[Results, Plan, int], float]  # the last is the depth
 
 
-def _switch_ratio(figure: str, base: str | None) -> Callable[[Results, Plan, int], float]:
+def _switch_ratio(ours: str, figure: str, base: str | None) -> Measure:
     def ratio(results: Results, plan: Plan, depth: int) -> float:
         def extra(mode: str, threads: int) -> float:
             return (results.switches[mode, depth, threads][figure]
                     - (results.switches[base, depth, threads][figure] if base else 0))
-        return max(extra(MODULE, threads) / extra(STOCK_LBR, threads) for threads in plan.threads)
+        return max(extra(ours, threads) / extra(STOCK_LBR, threads) for threads in plan.threads)
     return ratio
 
 
-def _sample_ratio(figure: str) -> Callable[[Results, Plan, int], float]:
-    return lambda results, plan, depth: (results.samples[MODULE, depth][figure]
+def _sample_ratio(ours: str, figure: str) -> Measure:
+    return lambda results, plan, depth: (results.samples[ours, depth][figure]
                                          / results.samples[STOCK_LBR, depth][figure])
 
 
-def _idle(figure: str) -> Callable[[Results, Plan, int], float]:
+def _idle(figure: str) -> Measure:
     return lambda results, plan, depth: max(
         results.switches[IDLE, depth, threads][figure]
         - results.switches[NOTHING, depth, threads][figure] for threads in plan.threads)
 
 
-# Each measure, and its target on Haswell, Skylake and Sapphire Rapids.
+# Each measure, its mode, and its target on Haswell, Skylake and Sapphire Rapids.
 TARGETS = [
-    ("MSR accesses per switch", _switch_ratio("accesses", None), (0.65, 0.5, 0.5)),
-    ("MSR accesses per sample", _sample_ratio("accesses"), (0.7, 0.7, 0.7)),
-    ("Extra instructions per switch", _switch_ratio("cost", STOCK_FP), (0.7, 0.7, 0.7)),
-    ("Instructions per sample", _sample_ratio("cost"), (0.6, 0.6, 1.0)),
-    ("Nobody asking: MSR accesses", _idle("accesses"), (0, 0, 0)),
-    ("Nobody asking: instructions", _idle("cost"), (0, 0, 0)),
+    *(row for mode in (LBR_ALONE, MODULE) for row in [
+        ("MSR accesses per switch", mode, _switch_ratio(mode, "accesses", None), (0.65, 0.5, 0.5)),
+        ("MSR accesses per sample", mode, _sample_ratio(mode, "accesses"), (0.7, 0.7, 0.7)),
+        ("Extra instructions per switch", mode, _switch_ratio(mode, "cost", STOCK_FP),
+         (0.7, 0.7, 0.7)),
+        ("Instructions per sample", mode, _sample_ratio(mode, "cost"), (0.6, 0.6, 1.0))]),
+    ("MSR accesses per switch", IDLE, _idle("accesses"), (0, 0, 0)),
+    ("Instructions per switch", IDLE, _idle("cost"), (0, 0, 0)),
 ]
 
 
@@ -60,9 +63,10 @@ def ratios(by_cpu: ByCpu, plan: Plan, depth: int) -> Table:
 
     return Table(
         [f"Depth {depth}" + " (target)" * (depth == TARGET_DEPTH),
-         *map(CPU_NAMES.__getitem__, by_cpu)],
-        [[title, *(cell(measure(results, plan, depth), dict(zip(CPU_NAMES, targets))[cpu])
-                   for cpu, results in by_cpu.items())] for title, measure, targets in TARGETS])
+         "Mode", *map(CPU_NAMES.__getitem__, by_cpu)],
+        [[title, mode, *(cell(measure(results, plan, depth), dict(zip(CPU_NAMES, targets))[cpu])
+                         for cpu, results in by_cpu.items())]
+         for title, mode, measure, targets in TARGETS])
 
 
 def switches(by_cpu: ByCpu, plan: Plan) -> Table:
@@ -97,7 +101,7 @@ def main() -> None:
 
     plan = Plan("count", sorted(set(options.depth or DEPTHS)), THREADS[:1 if options.quick else 2],
                 switches=2000, samples=300, period=PERIOD)
-    modes = [NOTHING, STOCK_FP, STOCK_LBR, IDLE, MODULE] if options.quick else None
+    modes = [NOTHING, STOCK_FP, STOCK_LBR, IDLE, LBR_ALONE, MODULE] if options.quick else None
     by_cpu = machines.on_each(options, list(CPU_NAMES),
                               lambda machine: workloads.measure(machine, plan, modes))
 

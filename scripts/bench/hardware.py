@@ -114,7 +114,8 @@ def main() -> None:
     parser.add_argument("--check", action="store_true",
                         help="only tell whether this machine will do; load nothing")
     parser.add_argument("-k", metavar="EXPRESSION", help="run only these tests, as pytest does")
-    parser.add_argument("--quick", action="store_true", help="time only the two LBR modes, briefly")
+    parser.add_argument("--quick", action="store_true",
+                        help="time only stock lbr and the module, briefly")
     options = parser.parse_args()
 
     check_machine()

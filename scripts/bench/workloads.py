@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import lbrctl, perf
+from harness import perf
 from harness.machine import Machine
 from harness.recording import Recording
 from testbed import say
@@ -20,11 +20,11 @@ STOCK_FP = "stock ``-g``"
 STOCK_LBR = "stock ``lbr``"
 STOCK_DWARF = "stock ``dwarf``"
 IDLE = "loaded, nobody asking"
+LBR_ALONE = "``-g``, ``tables=0``"
 MODULE = "``-g``, module"
-HELPER = "``-g``, module and helper"
 
 _OPTIONS = {STOCK_FP: "-g", STOCK_LBR: "--call-graph lbr", STOCK_DWARF: "--call-graph dwarf",
-            MODULE: "-g", HELPER: "-g"}
+            LBR_ALONE: "-g", MODULE: "-g"}
 _NEVER = 2**31 - 1  # a period that no thread of the switch benchmark reaches
 _PIPE_HEADER = 16
 _RECORD_SAMPLE = 9
@@ -72,10 +72,8 @@ def _sample_sizes(data: bytes) -> Iterator[int]:
 
 
 def _samples(machine: Machine, plan: Plan, mode: str, depth: int) -> Figures:
-    # Chains deeper than the LBR reach the root only once the helper has answered.
-    settled = f"{machine.switch_path}_stats/end_root" if mode == HELPER else ""
     [figures] = _run(machine, mode, plan.period,
-                     [f"{plan.meter} sample {depth} {plan.period} {plan.samples} {settled}"])
+                     [f"{plan.meter} sample {depth} {plan.period} {plan.samples}"])
     data = machine.directory / "perf.data"
     measured = slice(-plan.samples, None)
     figures["bytes"] = statistics.median([*_sample_sizes(data.read_bytes())][measured])
@@ -87,19 +85,18 @@ def _samples(machine: Machine, plan: Plan, mode: str, depth: int) -> Figures:
 def measure(machine: Machine, plan: Plan, modes: Sequence[str] | None = None) -> Results:
     """The stock modes run before the module is loaded."""
     results = Results()
-    for mode in NOTHING, STOCK_FP, STOCK_LBR, STOCK_DWARF, IDLE, MODULE, HELPER:
+    for mode in NOTHING, STOCK_FP, STOCK_LBR, STOCK_DWARF, IDLE, LBR_ALONE, MODULE:
         if mode == IDLE:
             machine.load()
         if modes and mode not in modes:
             continue
         say(f"{machine.cpu}: {plain(mode)}")
-        if mode == HELPER:
-            lbrctl.serve(machine)
-        else:
-            keys = [(mode, depth, threads) for depth in plan.depths for threads in plan.threads]
-            results.switches.update(zip(keys, _run(machine, mode, _NEVER, [
-                f"{plan.meter} switch {depth} {threads} {plan.switches}"
-                for _, depth, threads in keys]), strict=True))
+        if mode in (LBR_ALONE, MODULE):
+            machine.set_parameter("tables", int(mode == MODULE))
+        keys = [(mode, depth, threads) for depth in plan.depths for threads in plan.threads]
+        results.switches.update(zip(keys, _run(machine, mode, _NEVER, [
+            f"{plan.meter} switch {depth} {threads} {plan.switches}"
+            for _, depth, threads in keys]), strict=True))
         for depth in plan.depths if mode in _OPTIONS else ():
             results.samples[mode, depth] = _samples(machine, plan, mode, depth)
     return results

@@ -22,7 +22,6 @@ from .machine import Machine
 from .perf import PERIOD
 from .programs import FRAME_POINTERS
 from .recording import Frame, Recording, Sample
-from .sampler import Branch
 
 ROUNDS = 30_000  # of about 1,000 instructions
 MUSL_START = "libc_start_main_stage2"
@@ -151,12 +150,6 @@ STORM = Case("after 10,000 signals", "flow_signals", "signal_storm",
              _edges("signal_storm") + _under("work", "signal_storm"), complete=95, rounds=10_000)
 ZERO_LENGTH = Case("zero-length calls", "flow_calls", "zero_length_calls",
                    _under("work", "locator", "zero_length_calls"), landing="locator")
-LOOPS = (_LOOP, _THROW)
-
-
-def long_run(case: Case) -> Case:
-    """One of LOOPS, for at least 2,000 samples."""
-    return dataclasses.replace(case, rounds=7 * ROUNDS)
 
 
 def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
@@ -357,17 +350,18 @@ def capture(machine: Machine, command: str, events: Sequence[str], environment: 
     return Recording(output)
 
 
-def record(machine: Machine, case: Case, stock_lbr: bool = False) -> list[Sample]:
+def record(machine: Machine, case: Case,
+           others: Mapping[str, Mapping[str, int]] = {}) -> list[Sample]:
     """The samples of the event "fp", which is -g, from the program's first own instruction on.
 
-    They come with twins of the event "dwarf" if the case needs them, and "lbr" if asked for.
+    They come with twins of the event "dwarf" if the case needs them, and of `others`, which maps
+    an event's name to its own fields.
     """
     fields: dict[str, int] = {"period": PERIOD, **case.event}
-    events = [sampler.event("fp", **fields)]
+    events = [sampler.event("fp", **fields),
+              *(sampler.event(name, **own, **fields) for name, own in others.items())]
     if case.twin:
         events.insert(0, sampler.event("dwarf", dwarf=1, exclude_callchain_user=1, **fields))
-    if stock_lbr:
-        events.append(sampler.event("lbr", branch=Branch.CALL_GRAPH_LBR, **fields))
 
     program = machine.program(case.program, *case.flags)
     command = f"{program} {case.scenario} {case.rounds}"

@@ -42,6 +42,10 @@ class Verdict:
         """Callers per sample, counted up to the first one that is not right."""
         return self.right_callers / self.judged
 
+    @property
+    def unjudged_percent(self) -> float:
+        return 100 - 100 * self.judged / self.recorded
+
     def __str__(self) -> str:
         return (f"{self.judged} of {self.recorded} judged, {self.complete_percent:.1f}% complete, "
                 f"{self.wrong_percent:.1f}% wrong, {self.mean_callers:.1f} right callers")
@@ -83,7 +87,7 @@ def _leading(matches: Iterable[bool]) -> int:
     return [*matches, False].index(False)
 
 
-def _reaches_root(frames: Sequence[Frame]) -> bool:
+def reaches_root(frames: Sequence[Frame]) -> bool:
     # _start has no name in a stripped program, but its callee has.
     return len(frames) > 1 and (frames[-1].symbol in {"_start", *_CLONE}
                                 or frames[-2].symbol == "__libc_start_main")
@@ -121,7 +125,7 @@ def against_dwarf(samples: Sequence[Sample], event: str = "fp") -> Verdict:
         if event not in group:
             continue
         sample, truth = group[event], group["dwarf"].frames if "dwarf" in group else ()
-        if _reaches_root(truth):
+        if reaches_root(truth):
             matched = _leading(agree(depth, *pair)
                                for depth, pair in enumerate(zip(sample.frames, truth)))
             verdict._count(sample, truth, matched, len(truth))

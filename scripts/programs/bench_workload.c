@@ -3,11 +3,10 @@
  * What scripts/bench/ measures. Prints one line of JSON.
  *
  *	bench_workload METER switch DEPTH THREADS SWITCHES
- *	bench_workload METER sample DEPTH PERIOD SAMPLES [COUNTER]
+ *	bench_workload METER sample DEPTH PERIOD SAMPLES
  *
  * METER is "count", for the PMU model's counters, or "time", for nanoseconds.
- * DEPTH is the number of pending calls. With COUNTER, a file that holds a
- * number, the measurement starts once that number has been rising for a while.
+ * DEPTH is the number of pending calls.
  */
 #define _GNU_SOURCE
 #include <cpuid.h>
@@ -37,13 +36,11 @@ enum cost {
 #define MIN_DEPTH	4
 #define SLICE		10000
 #define SLICES_A_VISIT	7
-#define SETTLED		50
 
 static bool timed, switching;
 static long rung, total, warm_up, done, alike;
 static const void *last_caller;
 static long *readings, before[COSTS], after[COSTS];
-static const char *counter;
 
 static inline __attribute__((always_inline)) long cost(enum cost item)
 {
@@ -139,33 +136,15 @@ static inline __attribute__((always_inline)) void run_slices(void)
 DEFINE_LADDER(left)
 DEFINE_LADDER(right)
 
-static long read_counter(void)
-{
-	FILE *file = fopen(counter, "r");
-	long value;
-
-	if (!file || fscanf(file, "%ld", &value) != 1)
-		err(1, "%s", counter);
-	fclose(file);
-	return value;
-}
-
 /* Consecutive samples mostly have different stacks. */
 static FRAME void *sampled_thread(void *unused)
 {
-	const long settled = counter ? read_counter() + SETTLED : 0;
-	bool last;
-
-	do {
-		last = !counter || read_counter() >= settled;
-		done = last ? 0 : total - total / 10;
-		read_costs(before);
-		while (done < total) {
-			left_ladder[rung / 10][rung % 10]();
-			right_ladder[rung / 10][rung % 10]();
-		}
-		read_costs(after);
-	} while (!last);
+	read_costs(before);
+	while (done < total) {
+		left_ladder[rung / 10][rung % 10]();
+		right_ladder[rung / 10][rung % 10]();
+	}
+	read_costs(after);
 	return unused;
 }
 
@@ -244,12 +223,11 @@ static void measure_samples(long period, long samples)
 
 int main(int argc, char **argv)
 {
-	if (argc < 6)
-		errx(2, "usage: bench_workload METER switch|sample DEPTH SIZE COUNT [COUNTER]");
+	if (argc != 6)
+		errx(2, "usage: bench_workload METER switch|sample DEPTH SIZE COUNT");
 	timed = !strcmp(argv[1], "time");
 	switching = !strcmp(argv[2], "switch");
 	rung = atol(argv[3]) - MIN_DEPTH;
-	counter = argv[6];
 	if (rung < 0 || rung >= RUNGS)
 		errx(2, "the depth must be from %d to %d", MIN_DEPTH, MIN_DEPTH + RUNGS - 1);
 	(switching ? measure_switches : measure_samples)(atol(argv[4]), atol(argv[5]));

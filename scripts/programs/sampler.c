@@ -117,6 +117,9 @@ static void set_field(struct event *event, const char *field, const char *text)
 		attr->sample_stack_user = DWARF_STACK;
 		events[0].attr.mmap_data = 1;
 		ring_size = 8192 * PAGE;
+	} else if (!strcmp(field, "stack_size")) {
+		/* After "dwarf", for a smaller copy. */
+		attr->sample_stack_user = value;
 	} else {
 		errx(FAILURE, "unknown field: %s", field);
 	}
