@@ -7,8 +7,8 @@
 #ifndef LBRCS_CFI_ENTRY_H
 #define LBRCS_CFI_ENTRY_H
 
-#include "cfi.h"
 #include "cfi_cursor.h"
+#include "cfi_types.h"
 
 /* How a pointer is encoded: its format, and what it is relative to. */
 enum {

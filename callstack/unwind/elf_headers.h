@@ -3,7 +3,7 @@
 #ifndef LBRCS_ELF_HEADERS_H
 #define LBRCS_ELF_HEADERS_H
 
-#include "elf.h"
+#include "elf_types.h"
 
 /* Bytes of the file, and their ELF virtual address. Absent if @size is 0. */
 struct lbrcs_extent {
