@@ -1,0 +1,189 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A table is there before its code runs, and describes no other code afterwards."""
+
+import pytest
+
+from harness import roots, sampler, scenes, steps
+from harness.steps import LARGE, MARK, SMALL, Chain, Script, library, unread_copy
+
+PAGE_FAULTS = sampler.event("faults", type=1, config=2, period=1)
+EVERY_KERNEL = pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake", "debug/skylake")
+
+
+def copies(machine, **files):
+    """A directory on tmpfs, with these files under these names."""
+    directory = scenes.local_copy(machine, library(machine))
+    machine.run(" && ".join(f"cp {file} {directory}/{name}" for name, file in files.items()))
+    return directory
+
+
+@EVERY_KERNEL
+def test_ready_before_the_first_instruction(machine, figures):
+    """Each file is new, and its first instruction takes a page fault, which is sampled too."""
+    machine.load()
+    script = Script(machine)
+    script.sample("first exec", "dive")
+    script.sample("constructor", "dlopen", unread_copy(machine, library(machine)))
+    script.do("slot", 1, "mmap", unread_copy(machine, library(machine)))
+    script.sample("mmap")
+    script.do("slot", 2, "mmap_data", unread_copy(machine, library(machine)), "mprotect")
+    script.sample("mprotect")
+    script.do("mremap", 3)
+    script.sample("mremap")
+    script.do("fork")
+    script.sample("fork")
+    script.do("mmap", unread_copy(machine, library(machine, LARGE)))
+    script.sample("mmap after fork")
+    script.do("exec", unread_copy(machine, steps.program(machine, "-DPADDING=400")))
+    script.sample("exec of other code at the same address", "dive")
+
+    recording = sampler.record(
+        machine, script.command(unread_copy(machine, steps.program(machine))), MARK, PAGE_FAULTS)
+    script.check(recording.select(event="sys_enter_getsid"))
+    figures("page faults", roots.judge_all(recording.select(event="faults"))).require(complete=100)
+
+
+@EVERY_KERNEL
+def test_no_stale_rule(machine):
+    """Each step follows a sample that left the rule for the smaller frame in use."""
+    machine.load()
+    small, large = library(machine, SMALL), library(machine, LARGE)
+    files = copies(machine, small=small, large=large, replaced=small, replacement=large,
+                   unmapped=small, mapped=small)
+    script = Script(machine)
+
+    def prime(name):
+        script.do("mmap", files / name)
+        script.sample(f"{name}, at first")
+
+    script.sample("first library", "dlopen", files / "small")
+    script.sample("first library")
+    script.do("dlclose")
+    script.sample("second library", "dlopen", files / "large")
+    script.sample("second library")
+    script.do("dlclose")
+
+    prime("small")
+    script.do("mmap", files / "large")
+    script.sample("mapped over")
+    prime("small")
+    script.do("munmap", "mmap", files / "large")
+    script.sample("mapped after munmap")
+    script.do("slot", 1)
+    prime("small")
+    script.do("slot", 0, "mremap", 1)
+    script.sample("moved over")
+    for label, steps_before in ("generated over", []), ("generated after munmap", ["munmap"]):
+        prime("small")
+        script.do(*steps_before, "generate", files / "large")
+        script.sample(label, chain=Chain.TO_LIBRARY)
+
+    prime("replaced")
+    script.do("shell", f"mv {files}/replacement {files}/replaced")
+    script.sample("replaced, old mapping")
+    script.do("mmap", files / "replaced")
+    script.sample("replaced, new mapping")
+
+    prime("unmapped")
+    script.do("munmap", "shell", f"cat {large} 1<>{files}/unmapped", "mmap", files / "unmapped")
+    script.sample("overwritten between mappings")
+
+    prime("mapped")
+    loaded = f"{scenes.STATS}/tables_loaded"
+    script.do("shell", f"cat {loaded} >{files}/loaded && cat {large} 1<>{files}/mapped")
+    script.sample("overwritten while mapped", chain=Chain.ANY)
+    # That sample asks for the new table, but is not counted as pending at once.
+    script.do("shell", scenes.until(f"[ $(cat {loaded}) -gt $(cat {files}/loaded) ]"))
+    script.await_loads()
+    script.sample("overwritten while mapped, later")
+    script.run()
+
+
+def test_a_file_overwritten_through_a_shared_mapping(machine):
+    """On tmpfs, that leaves the file's times as they were."""
+    machine.load()
+    files = copies(machine, unmapped=library(machine), mapped=library(machine))
+    script = Script(machine)
+    script.do("mmap", files / "unmapped")
+    script.sample("at first")
+    script.do("munmap", "store", library(machine, LARGE), files / "unmapped")
+    script.do("mmap", files / "unmapped")
+    script.sample("between mappings")
+    script.do("mmap", files / "mapped")
+    script.sample("at first")
+    script.do("store", library(machine, LARGE), files / "mapped")
+    script.sample("while mapped", chain=Chain.ANY)
+    script.run()
+
+
+def test_a_file_is_read_again_only_if_it_changed_between_runs(machine):
+    machine.load()
+    file = copies(machine, library=library(machine)) / "library"
+    script = Script(machine)
+    script.show("before", "tables_loaded")
+    script.do("mmap", file)
+    script.sample("library")
+    script.show("after", "tables_loaded")
+
+    def loads():
+        shown = script.run()
+        return shown["after tables_loaded"] - shown["before tables_loaded"]
+
+    assert [loads(), loads()] == [1, 0]
+    # The size, the inode and the mtime stay the same.
+    machine.run(f"touch -r {file} {file}.time && cat {library(machine, LARGE)} 1<>{file} && "
+                f"touch -r {file}.time {file}")
+    assert loads() == 1
+
+
+def test_a_cached_table_does_not_hold_its_file_system(machine):
+    machine.load()
+    place = copies(machine, library=library(machine)) / "mount"
+    machine.defer(f"! mountpoint -q {place} || umount --lazy {place}")
+    script = Script(machine)
+    # The second file system may get the first one's device and inode numbers.
+    for words in SMALL, LARGE:
+        script.do("shell", f"mkdir -p {place} && mount -t tmpfs none {place} && "
+                           f"cp {library(machine, words)} {place}/library")
+        script.do("mmap", place / "library")
+        script.sample(f"frame of {words} words")
+        script.show(f"mapped {words}", "tables")
+        script.do("munmap")
+        script.show(f"unmapped {words}", "tables")
+        script.do("shell", f"umount {place}")
+    shown = script.run()
+    assert shown[f"unmapped {SMALL} tables"] == shown[f"mapped {SMALL} tables"]
+
+
+@pytest.mark.model
+def test_only_regular_files_are_read(machine):
+    machine.load()
+    machine.run(f"{{ [ -b /dev/ram0 ] || modprobe brd; }} && cat {library(machine)} >/dev/ram0")
+    counters = "tables", "tables_loaded", "tables_damaged", "tables_unreadable"
+    script = Script(machine)
+    script.show("before", *counters)
+    script.do("mmap", "/dev/zero", "mmap", "/dev/ram0")
+    script.sample("block device", chain=Chain.TO_LIBRARY)
+    script.show("after", *counters)
+    shown = script.run()
+    assert all(shown[f"after {name}"] == shown[f"before {name}"] for name in counters), shown
+
+
+def test_tables_switched_while_recording(machine):
+    machine.load()
+    machine.set_parameter("tables", 0)
+    script = Script(machine)
+    script.do("mmap", library(machine))
+    script.sample("off, within the LBR", "shallow")
+    script.sample("off", chain=Chain.SHORT)
+    script.show("off", "tables", "tables_loaded")
+    for _ in range(2):
+        script.set_parameter("tables", 1)
+        script.sample("just on", chain=Chain.ANY)
+        script.await_loads()
+        script.sample("on")
+        script.set_parameter("tables", 0)
+        script.sample("off again", chain=Chain.SHORT)
+    script.show("finally", "tables")
+    loaded = int(machine.run(f"cat {scenes.STATS}/tables_loaded").stdout)
+    assert script.run() == {"off tables": 0, "off tables_loaded": loaded, "finally tables": 0}

@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Whole runs of real work reach the root, with nothing done but loading the module."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import perf, roots, scenes, subjects
+from harness.recording import Frame, Recording
+from harness.subjects import Subject
+from testbed import apt
+from testbed.process import run
+
+pytestmark = [pytest.mark.matrix, pytest.mark.on(
+    "6.1/skylake", "6.12/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")]
+
+USER = f"-g -e instructions:u -c {perf.PERIOD}"
+REQUESTS = 100
+NGINX_EVENTS = {"on-cpu": f"cycles/period={perf.PERIOD},name=on-cpu/",
+                "off-cpu": "context-switches/period=1,name=off-cpu/"}
+
+
+def test_a_parallel_build(machine, figures):
+    machine.load()
+    names = [f"unit{number}" for number in range(7)]
+    for name in names:
+        (machine.directory / f"{name}.c").write_text(f"""
+            #include <stdio.h>
+            #include <string.h>
+            int {name}(const char **words, int count)
+            {{
+                int total = 0;
+                for (int i = 0; i < count; i++)
+                    total += strchr(words[i], 'x') ? printf("%s", words[i]) : i % 7;
+                return total;
+            }}
+        """)
+    (machine.directory / "Makefile").write_text(
+        f"CFLAGS = -O2\nall: {' '.join(f'{name}.o' for name in names)}\n")
+    samples = perf.record(machine, USER, "make -j2").samples
+    assert {"make", "cc", "cc1", "as"} <= {sample.comm for sample in samples}
+    figures("make -j2", roots.judge_all(samples)).require(complete=98)
+
+
+def serve_tls(machine):
+    """Start nginx, and a client that keeps it busy. Return its workers' PIDs and its log."""
+    apt.install("nginx-light", "wrk", "openssl", "iproute2")
+    home = machine.directory
+    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",
+        "-keyout", home / "key.pem", "-out", home / "certificate.pem")
+    (home / "page.txt").write_text("".join(f"line {number}\n" for number in range(2000)))
+    site = scenes.local_copy(machine, home / "page.txt")
+    (home / "nginx.conf").write_text(f"""
+        daemon off;
+        worker_processes 2;
+        pid {site}/pid;
+        events {{}}
+        http {{
+            access_log {site}/log;
+            gzip on;
+            keepalive_requests 20;
+            server {{
+                listen 127.0.0.1:8443 ssl reuseport;
+                ssl_certificate {home}/certificate.pem;
+                ssl_certificate_key {home}/key.pem;
+                root {site};
+            }}
+        }}
+    """)
+    server = machine.start(f"ip link set lo up && exec nginx -e stderr -c {home}/nginx.conf")
+    machine.run(scenes.until(f"[ $(pgrep --count --parent {server.pid}) = 2 ]"))
+    machine.start("exec wrk --threads 1 --connections 8 --duration 1h --timeout 1m "
+                  "--header 'Accept-Encoding: gzip' https://127.0.0.1:8443/page.txt")
+    machine.run(scenes.until(f"grep -q ' 200 ' {site}/log"))
+    return machine.run(f"pgrep --parent {server.pid}").stdout.split(), site / "log"
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("scope", ["-p", "-a"])
+def test_a_running_nginx(machine, figures, scope):
+    machine.load()
+    workers, log = serve_tls(machine)
+    target = f"-p {','.join(workers)}" if scope == "-p" else scope
+    recording = perf.record(machine, f"-g -e {','.join(NGINX_EVENTS.values())} {target}",
+                            f"sh -c 'tail -n 0 -f {log} | head -n {REQUESTS}'")
+    verdicts = [figures(event, roots.judge_all(recording.select(comm="nginx", event=event)))
+                for event in NGINX_EVENTS]
+    assert any("libssl" in frame.file for sample in recording.select(comm="nginx")
+               for frame in sample.frames)
+    for verdict in verdicts:
+        verdict.require(complete=99)
+
+
+def test_one_bpftrace_ustack_as_python_exits(machine):
+    apt.install("bpftrace")
+    machine.load()
+    # The mappings are printed for want of names: bpftrace looks them up after the exit.
+    (machine.directory / "job.py").write_text("print(open('/proc/self/maps').read())")
+    probe = 'tracepoint:syscalls:sys_enter_exit_group /pid == cpid/ { printf("%s", ustack(perf)); }'
+    output = machine.run(f"bpftrace -e '{probe}' -c '/usr/bin/python3 job.py'").stdout
+    maps = [(int(start, 16), int(end, 16), int(offset, 16), file) for start, end, offset, file
+            in re.findall(r"^(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)$", output, re.M)]
+    chain = [next(((file, address - start + offset) for start, end, offset, file in maps
+                   if start <= address < end), ("", address))
+             for address in (int(word, 16) for word in re.findall(r"^\t(\w+) ", output, re.M))]
+    # _exit, __run_exit_handlers, exit, __libc_start_call_main, __libc_start_main and _start.
+    assert [Path(file).name for file, _ in chain[:-1]] == ["libc.so.6"] * 5, output
+    file, offset = chain[-1]
+    assert "python3" in file and roots.is_rooted([Frame(offset, "", file)]), output
+
+
+def test_300_busy_workers(machine, figures):
+    machine.load()
+    subject, output = Subject(), machine.new_file("perf.data")
+    program = subject.build(machine)
+    ready = scenes.local_copy(machine, program) / "ready"
+    # Only perf and its shell are favoured, or they would take many minutes to start.
+    machine.run(f"""
+        set -e
+        mkfifo {ready}
+        {program} deep {2**31 - 1} workers >{ready} &
+        renice -n -20 -p $$ >&2
+        read line <{ready}
+        {perf.command_line(ready.with_name('data'), f'{USER} --max-size=8M -a')}
+        kill $!
+        cp {ready.with_name('data')} {output}
+        echo $line >{output}.line""", timeout=900)
+    bias = int(output.with_suffix(".data.line").read_text().split()[1])
+    samples = subjects.named(Recording(output).select(comm=program.name), program, bias)
+    assert len({sample.pid for sample in samples}) == 300
+    figures("-a", roots.judge_all(samples, subject.stacks("deep"))).require(complete=99, wrong=0.1)
