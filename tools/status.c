@@ -215,8 +215,9 @@ static const char *json_bool(bool value)
 static void print_json_tables(const struct module_state *module)
 {
 	if (module->tables_mode == TABLES_UNSUPPORTED) {
-		fputs("\"tables_enabled\": null, \"tables\": null, \"tables_bytes\": null, ", stdout);
-		fputs("\"tables_pending\": null, \"max_tables_kb\": null, ", stdout);
+		fputs("\"tables_enabled\": null, \"tables\": null, ", stdout);
+		fputs("\"tables_bytes\": null, \"tables_pending\": null, ", stdout);
+		fputs("\"max_tables_kb\": null, ", stdout);
 		return;
 	}
 	printf("\"tables_enabled\": %s, \"tables\": %llu, \"tables_bytes\": %llu, ",
