@@ -9,6 +9,7 @@
 #include "../callstack/unwind/frame_size.c"
 #include "../callstack/unwind/lbr_match.c"
 #include "../callstack/unwind/plain.c"
+#include "../callstack/unwind/prologue.c"
 #include "../callstack/unwind/records.c"
 #include "../callstack/unwind/signal_frame.c"
 #include "../callstack/unwind/stack_scan.c"

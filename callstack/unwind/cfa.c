@@ -83,16 +83,20 @@ bool lbrcs_caller_plausible(struct lbrcs_walk *w, struct caller *caller)
 	caller->marker = call.marker;
 	rule->follows_call = caller->site == SITE_CALL;
 	/* Generated code may push a return address by hand. */
-	return rule->code == LBRCS_CODE_GENERATED || may_be_return(w, caller->site, caller->ret);
+	if (rule->code == LBRCS_CODE_GENERATED)
+		return true;
+	/* A fiber returns to the start of a function, whose page may never have been touched. */
+	if (caller->site == SITE_UNREADABLE && rule->into_function == LBRCS_NO_FUNCTION &&
+	    !rule_at(w, caller->ret)->into_function)
+		caller->site = SITE_EXIT;
+	return may_be_return(w, caller->site, caller->ret);
 }
 
-/* Where @row says that the caller's value of @reg is, in the terms of place_of(). */
-static u64 saved_place(struct lbrcs_walk *w, const struct lbrcs_row *row, u16 saved,
-		       enum lbrcs_reg reg, u64 cfa)
+/* Where a row's @saved says that the caller's value of @reg is, in the terms of place_of(). */
+static u64 saved_place(struct lbrcs_walk *w, u16 saved, enum lbrcs_reg reg, u64 cfa)
 {
 	const unsigned int n = saved & LBRCS_SAVED_MASK;
 	const struct position *at = &w->at;
-	u64 slot;
 
 	switch (saved & ~LBRCS_SAVED_MASK) {
 	case LBRCS_SAVED_UNCHANGED:
@@ -104,11 +108,7 @@ static u64 saved_place(struct lbrcs_walk *w, const struct lbrcs_row *row, u16 sa
 	case LBRCS_SAVED_IN_REG:
 		return n < LBRCS_REGS ? place_of(w, n) : 0;
 	case LBRCS_SAVED_BELOW_BP:
-		slot = at->bp - n * w->word;
-		/* GCC leaves this rule in force after a realigned frame has popped %rbp. */
-		if (row->kind == LBRCS_ROW_REG && (slot < at->sp || slot >= cfa))
-			return place_of(w, reg);
-		return slot;
+		return at->bp ? at->bp - n * w->word : 0;
 	}
 	return 0;
 }
@@ -129,8 +129,7 @@ bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
 		return lbrcs_signal_leave(w, caller->cfa - w->word, caller->marker);
 
 	for (n = 0; n < LBRCS_SAVED_REGS; n++)
-		places[n] = saved_place(w, row, row->saved[n], saved_regs[w->word == 4][n],
-					caller->cfa);
+		places[n] = saved_place(w, row->saved[n], saved_regs[w->word == 4][n], caller->cfa);
 	if (places[0] > IN_REGISTER(LBRCS_R15))
 		at->bp = lbrcs_walk_word(w, places[0]);
 	else if (row->saved[0] == LBRCS_SAVED_UNKNOWN || (row->saved[0] & LBRCS_SAVED_IN_REG))

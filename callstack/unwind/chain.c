@@ -64,7 +64,7 @@ static bool step_out(struct lbrcs_walk *w)
 		return true;
 	if (w->sample->has_rules ? lbrcs_step_by_rule(w) : lbrcs_take_plain_frames(w))
 		return true;
-	if (lbrcs_step_by_record(w))
+	if (lbrcs_step_by_prologue(w) || lbrcs_step_by_record(w))
 		return true;
 	if (w->doubt)
 		return false;

@@ -95,7 +95,9 @@ struct lbrcs_frame_rule {
  * @ret: the return address that it last had
  * @entry: the start of its function, or 0
  * @bytes: its size, return address included; 0 if not known
+ * @by_prologue: its size according to the prologue, or 0
  * @fingerprint: of its code at the time
+ * @searched: a prologue has been looked for
  * @repeated: it has had that size twice
  * @varies: it has had another too
  * @contradicted: its rule is wrong
@@ -106,7 +108,9 @@ struct lbrcs_frame_size {
 	u64 ret;
 	u64 entry;
 	u32 bytes;
+	u32 by_prologue;
 	u32 fingerprint;
+	bool searched;
 	bool repeated;
 	bool varies;
 	bool contradicted;

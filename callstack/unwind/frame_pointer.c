@@ -139,23 +139,6 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link)
 	return is_own(w, link) || in_run(w, link);
 }
 
-/* Whether a runtime has made the link without a call, under a frame that @call has made. */
-bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct fp_frame *link, const struct call *call)
-{
-	u64 bp = link->bp, next = link->next;
-	unsigned int n;
-
-	if (!w->at.exact || lbrcs_link_plausible(w, link) || !looks_pushed(w, link))
-		return false;
-	for (n = 0; n < LOOKAHEAD && next > bp && bp_is_above(w, next); n++) {
-		if (returns_to(call, lbrcs_walk_word(w, next + w->word)))
-			return lbrcs_link_sound(w, link);
-		bp = next;
-		next = lbrcs_walk_word(w, bp);
-	}
-	return false;
-}
-
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
 {
 	struct position *at = &w->at;
@@ -258,8 +241,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 /* Reads the link at @bp, if that is no lower than @floor and returns into an executable mapping. */
 static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame *link)
 {
-	return bp >= floor && read_link(w, bp, link) &&
-	       rule_at(w, link->call.ret - 1)->code >= LBRCS_CODE_FILE;
+	return bp >= floor && read_link(w, bp, link) && is_executable(w, link->call.ret - 1);
 }
 
 /*
@@ -271,8 +253,7 @@ static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
 	struct fp_frame outer = *link;
 	unsigned int n = 0;
 
-	if (w->at.fp_run || rule_at(w, inside(w))->code == LBRCS_CODE_GENERATED ||
-	    rule_at(w, link->call.ret - 1)->code == LBRCS_CODE_GENERATED)
+	if (w->at.fp_run || is_generated(w, inside(w)) || is_generated(w, link->call.ret - 1))
 		return false;
 	while (n < RUN && read_rising(w, outer.next, outer.bp + 2 * w->word, &outer))
 		n++;
@@ -288,8 +269,8 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 {
 	struct fp_frame link;
 
-	if (!read_rising(w, w->at.bp, w->at.sp, &link) || may_repeat(w, &link) ||
-	    is_outer_link(w, &link))
+	if (!bp_is_above(w, w->at.bp) || !read_rising(w, w->at.bp, w->at.sp, &link) ||
+	    may_repeat(w, &link) || is_outer_link(w, &link))
 		return false;
 	lbrcs_link_decode(w, &link);
 	return lbrcs_link_follow(w, &link);

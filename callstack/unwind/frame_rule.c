@@ -59,7 +59,8 @@ static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_fra
 
 	if (w->sample->outdated)
 		return false;
-	slot = overruling_slot(w, rule, caller->ret);
+	/* longjmp() describes the frame that it is about to land in. */
+	slot = rule->row.ret == LBRCS_NO_REG ? overruling_slot(w, rule, caller->ret) : 0;
 	if (!slot)
 		return lbrcs_caller_plausible(w, caller) && lbrcs_row_follow(w, &rule->row, caller);
 	/* If the callee's rule has found a dead copy, this one was given a wrong stack pointer. */

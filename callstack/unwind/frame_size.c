@@ -12,7 +12,7 @@
 #include "walk.h"
 
 /* Of the function's prologue, which sets the size, and of the call that the frame is at. */
-static u32 fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
+u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
 {
 	u64 code[6] = {}, sum = 0;
 	unsigned int n;
@@ -23,11 +23,6 @@ static u32 fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
 	for (n = 0; n < ARRAY_SIZE(code); n++)
 		sum = (sum ^ code[n] ^ sum >> 32) * 0x9e3779b97f4a7c15ULL;
 	return sum >> 32;
-}
-
-static struct lbrcs_frame_size *size_at(struct lbrcs_walk *w, u64 address, bool create)
-{
-	return w->sample->size ? w->sample->size(w->sample, address, create) : NULL;
 }
 
 /* Stops the current frame's rule from being used in this address space. */
@@ -58,7 +53,8 @@ static void learn(struct lbrcs_walk *w, unsigned int index)
 
 	if (!size)
 		return;
-	if (size->bytes && size->fingerprint == fingerprint(w, size->entry, crossed->address)) {
+	if (size->bytes &&
+	    size->fingerprint == lbrcs_code_fingerprint(w, size->entry, crossed->address)) {
 		if (bytes == size->bytes) {
 			size->repeated = true;
 			size->ret = crossed->ret;
@@ -74,7 +70,7 @@ static void learn(struct lbrcs_walk *w, unsigned int index)
 		.ret = crossed->ret,
 		.entry = entry,
 		.bytes = bytes,
-		.fingerprint = fingerprint(w, entry, crossed->address),
+		.fingerprint = lbrcs_code_fingerprint(w, entry, crossed->address),
 		.contradicted = size->contradicted,
 	};
 }
@@ -114,7 +110,7 @@ bool lbrcs_step_by_size(struct lbrcs_walk *w)
 		return false;
 	slot = w->at.sp + size->bytes - w->word;
 	ret = lbrcs_walk_word(w, slot);
-	if (size->fingerprint != fingerprint(w, size->entry, inside(w)) ||
+	if (size->fingerprint != lbrcs_code_fingerprint(w, size->entry, inside(w)) ||
 	    !may_have_called(w, size, ret))
 		return false;
 	lbrcs_walk_past(w, slot);

@@ -95,9 +95,11 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	}
 
 	slot = find_record(w, at->next, at->sp, end);
-	/* The frame has lost its record, as when a runtime has made up a call. */
-	if (link && slot > link->bp && lbrcs_link_leads_to(w, link, call))
-		return lbrcs_link_follow(w, link);
+	/* The frame has no record, as when a runtime has made up a call. */
+	if (link && slot > link->bp && at->exact &&
+	    (is_generated(w, inside(w)) || !lbrcs_link_plausible(w, link)) &&
+	    lbrcs_step_by_any_link(w))
+		return true;
 
 	if (likely(slot) && (w->careful ? lbrcs_record_trusted(w, at->next, slot) :
 					  !lbrcs_record_suspect(w, at->next, slot)))

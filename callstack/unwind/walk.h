@@ -247,6 +247,21 @@ static inline struct lbrcs_frame_rule *rule_at(struct lbrcs_walk *w, u64 address
 	return w->sample->rule(w->sample, address, &w->budget);
 }
 
+static inline struct lbrcs_frame_size *size_at(struct lbrcs_walk *w, u64 address, bool create)
+{
+	return w->sample->size ? w->sample->size(w->sample, address, create) : NULL;
+}
+
+static inline bool is_generated(struct lbrcs_walk *w, u64 address)
+{
+	return rule_at(w, address)->code == LBRCS_CODE_GENERATED;
+}
+
+static inline bool is_executable(struct lbrcs_walk *w, u64 address)
+{
+	return is_user(address) && rule_at(w, address)->code >= LBRCS_CODE_FILE;
+}
+
 static inline bool has_cfa(const struct lbrcs_row *row)
 {
 	return row->kind == LBRCS_ROW_REG || row->kind == LBRCS_ROW_DEREF;
@@ -358,7 +373,6 @@ struct fp_frame *lbrcs_link_load(struct lbrcs_walk *w);
 void lbrcs_link_decode(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_plausible(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
-bool lbrcs_link_leads_to(struct lbrcs_walk *w, struct fp_frame *link, const struct call *call);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
@@ -380,10 +394,14 @@ void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial);
 bool lbrcs_find_exact_sp(struct lbrcs_walk *w);
 
 /* frame_size.c */
+u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address);
 void lbrcs_size_contradict(struct lbrcs_walk *w);
 bool lbrcs_size_is_contradicted(struct lbrcs_walk *w);
 void lbrcs_sizes_learn(struct lbrcs_walk *w);
 bool lbrcs_step_by_size(struct lbrcs_walk *w);
+
+/* prologue.c */
+bool lbrcs_step_by_prologue(struct lbrcs_walk *w);
 
 /* frame_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);
