@@ -5,7 +5,7 @@ The processes here never touch what they map, so every read is the module's.
 """
 
 import time
-from signal import SIGTERM
+from signal import SIGKILL, SIGTERM
 
 import pytest
 
@@ -16,6 +16,7 @@ from testbed import apt
 
 # The module's own limits, in seconds.
 ATTACH_WAIT, READ_TIMEOUT = 5, 30
+FIRST_DIRECT = 100  # as in tables_fuse.c
 
 
 @pytest.fixture
@@ -70,6 +71,19 @@ def test_a_hung_read(machine, fuse):
     machine.run("rmmod lbr_callstack", timeout=2 * READ_TIMEOUT)
     job.wait()
     assert not server.finished()
+
+
+def test_a_hung_read_that_no_signal_ends(machine, fuse):
+    """The reader cannot leave the module's code, so rmmod may be refused until the server ends."""
+    job = held(machine, fuse, FIRST_DIRECT)
+    machine.run(f"pkill --parent {job.pid}")
+    assert job.wait(timeout=READ_TIMEOUT / 2, check=False).status == 128 + SIGTERM
+    rmmod = machine.start("rmmod lbr_callstack")
+    returned = rmmod.finished(within=READ_TIMEOUT)
+    fuse[1].signal(SIGKILL)
+    if rmmod.wait(check=False).status:
+        machine.run(scenes.until("rmmod lbr_callstack"))
+    assert returned, "rmmod waited for the server"
 
 
 def test_nothing_is_read_unless_tables_are_wanted(machine, fuse):

@@ -5,7 +5,8 @@
  *	tables_fuse DIRECTORY
  *
  * Every number from 2 up is the name of a regular file. It prints "mounted",
- * and then "read N" for each request to read file N.
+ * and then "read N" for each request to read file N. Files from FIRST_DIRECT on
+ * bypass the page cache, so a reader waits for the request itself, unkillably.
  */
 #define FUSE_USE_VERSION 31
 #include <err.h>
@@ -16,6 +17,7 @@
 #include <unistd.h>
 
 #define CACHE_SECONDS	3600
+#define FIRST_DIRECT	100
 #define UNUSED		__attribute__((unused))
 
 static struct stat attributes(fuse_ino_t inode)
@@ -50,6 +52,12 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 	fuse_reply_attr(request, &status, CACHE_SECONDS);
 }
 
+static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
+{
+	file->direct_io = inode >= FIRST_DIRECT;
+	fuse_reply_open(request, file);
+}
+
 static void on_read(fuse_req_t request UNUSED, fuse_ino_t inode, size_t size UNUSED,
 		    off_t offset UNUSED, struct fuse_file_info *file UNUSED)
 {
@@ -61,6 +69,7 @@ int main(int argc, char **argv)
 	static const struct fuse_lowlevel_ops operations = {
 		.lookup = on_lookup,
 		.getattr = on_getattr,
+		.open = on_open,
 		.read = on_read,
 	};
 	struct fuse_args arguments = FUSE_ARGS_INIT(1, argv);
