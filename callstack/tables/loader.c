@@ -10,6 +10,7 @@
 #include <linux/file.h>
 #include <linux/kref.h>
 #include <linux/kthread.h>
+#include <linux/magic.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
@@ -144,6 +145,23 @@ static bool add_table(struct load *load, struct lbrcs_table *table)
 	return !cancelled;
 }
 
+/*
+ * A FUSE server can take a request and never answer, which no signal ends, and
+ * any user can run one. rmmod is refused during such a read, and does not hang.
+ */
+static struct lbrcs_table *read_table(const struct lbrcs_origin *origin, unsigned int account)
+{
+	struct lbrcs_table *table;
+
+	if (!origin->file || file_inode(origin->file)->i_sb->s_magic != FUSE_SUPER_MAGIC)
+		return lbrcs_table_read(origin, account);
+	if (!try_module_get(THIS_MODULE))
+		return NULL;
+	table = lbrcs_table_read(origin, account);
+	module_put(THIS_MODULE);
+	return table;
+}
+
 static void load_mapping(struct load *load, unsigned long start, unsigned long end)
 {
 	struct lbrcs_origin origin;
@@ -153,7 +171,7 @@ static void load_mapping(struct load *load, unsigned long start, unsigned long e
 	for (n = 0; n < READS_PER_MAPPING; n++) {
 		if (scan(load->mm, start, end, &origin, true) <= 0)
 			return;
-		table = lbrcs_table_read(&origin, load->account);
+		table = read_table(&origin, load->account);
 		if (origin.file)
 			fput(origin.file);
 		if (!table || !add_table(load, table))
@@ -208,10 +226,8 @@ static int run_load(void *data)
 }
 
 /*
- * A FUSE server can take a request and never answer, which no signal ends.
- * rmmod is then refused, and does not hang.
- *
- * Context: A worker.
+ * Not every file system's waits are killable, so the module is pinned until the
+ * thread has ended. Context: A worker.
  */
 static void on_timeout(struct work_struct *work)
 {
