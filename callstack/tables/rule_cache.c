@@ -22,8 +22,9 @@
 #define SIZE_BITS	7
 /* Sizes cannot be read again from a file, so a collision should not lose one. */
 #define SIZE_WAYS	4
-/* What a miss takes from the walk's budget, besides the CFI that it decodes. */
-#define COST_MISS	64
+/* What it takes from the walk's budget to find a mapping, and an FDE. */
+#define COST_MAPPING	4
+#define COST_FDE	64
 
 struct rule_slot {
 	u64 address;
@@ -181,6 +182,7 @@ static bool resolve(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *map
 		rule->code = LBRCS_CODE_FILE;
 	}
 
+	*budget -= COST_FDE;
 	*budget -= lbrcs_cfi_find(&table->elf.cfi, address - mapping->bias, &rule->row, &function);
 	if (function)
 		rule->into_function = min_t(u64, address - mapping->bias - function,
@@ -194,7 +196,7 @@ static noinline struct lbrcs_frame_rule *miss(struct lbrcs_lookup *lookup, struc
 {
 	const struct lbrcs_mapping *mapping = lbrcs_maps_find(lookup->maps, address);
 
-	*budget -= COST_MISS;
+	*budget -= COST_MAPPING;
 	/* Only what took a look at the CFI is worth a slot. */
 	if (!resolve(lookup, mapping, sample, address, &lookup->uncached, budget) || !slot ||
 	    !mapping || !mapping->table)

@@ -9,6 +9,8 @@
 #define THREAD_DATA	(16 * 1024)
 /* The part of the budget that is held back for starting over. */
 #define SECOND_WALK	(LBRCS_BUDGET / 3)
+/* The most work for one frame pointer. */
+#define LAST_RESORT	(16 * LBRCS_COST_READ)
 
 static void start(struct lbrcs_walk *w)
 {
@@ -57,6 +59,17 @@ static bool step_to_entry_point(struct lbrcs_walk *w)
 	return true;
 }
 
+/* Frame pointers are followed even when the budget is spent, each for a fixed price. */
+static bool step_without_budget(struct lbrcs_walk *w)
+{
+	bool found;
+
+	w->budget = LAST_RESORT;
+	found = lbrcs_step_by_any_link(w);
+	w->budget = 0;
+	return found;
+}
+
 /* Asks the sources in the order of their strength. */
 static bool step_out(struct lbrcs_walk *w)
 {
@@ -83,7 +96,8 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
 			return at->nr > w->chain->max ? LBRCS_END_DEPTH : LBRCS_END_ROOT;
 		if (at->nr >= w->chain->max)
 			return LBRCS_END_DEPTH;
-	} while (w->budget > 0 && step_out(w));
+	} while ((w->budget > 0 && step_out(w)) ||
+		 (w->budget <= 0 && !w->doubt && step_without_budget(w)));
 
 	if (!may_search(w))
 		return LBRCS_END_BUDGET;

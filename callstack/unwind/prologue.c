@@ -31,20 +31,26 @@ static u32 subtracted(const u8 **text)
 	return bytes;
 }
 
+/* mov %rsp, %rbp */
+static bool sets_link(const u8 *text)
+{
+	return !memcmp(text, "\x48\x89\xe5", 3) || !memcmp(text, "\x48\x8b\xec", 3);
+}
+
 /*
  * Whether a prologue starts at @text. Sets *@bytes to the size of its frame
  * with the return address, or to 0 if it makes a link.
  */
 static bool is_prologue(const u8 *text, u32 *bytes)
 {
-	const bool pushes = *text == 0x55;
+	const bool pushes = *text == OP_PUSH_BP;
 	u32 slot = 0;
 
 	text += pushes;
 	*bytes = subtracted(&text);
 	if (pushes) {
 		*bytes += *bytes ? 16 : 0;
-		return *bytes || !memcmp(text, "\x48\x89\xe5", 3) || !memcmp(text, "\x48\x8b\xec", 3);
+		return *bytes || sets_link(text);
 	}
 	/* mov %rbp, slot(%rsp) */
 	if (!*bytes || text[0] != REX_W || text[1] != 0x89 || text[3] != 0x24 ||
@@ -68,7 +74,7 @@ static u64 find_prologue(struct lbrcs_walk *w, u32 *bytes)
 			break;
 		w->budget -= n;
 		while (n--) {
-			if ((w->text[n] == 0x55 || w->text[n + 2] == 0xec) &&
+			if ((w->text[n] == OP_PUSH_BP || w->text[n + 2] == 0xec) &&
 			    is_prologue(w->text + n, bytes))
 				return base + n;
 		}
@@ -127,6 +133,26 @@ static u64 frame_start(struct lbrcs_walk *w)
 	return sp - at->sp < NEAR_FRAME && !(sp % 16) ? sp : at->sp;
 }
 
+/* At the first two instructions of a function and at its last, %rbp is still the caller's. */
+static bool step_at_edge(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	const u8 *text = w->text + 1;
+	u64 slot = at->sp, ret;
+
+	lbrcs_walk_read(w, w->text, at->pc - 1, 8);
+	if (text[-1] == OP_PUSH_BP && sets_link(text))
+		slot += 8;
+	else if (text[0] != OP_RETURN && (text[0] != OP_PUSH_BP || !sets_link(text + 1)))
+		return false;
+	ret = lbrcs_walk_word(w, slot);
+	if (!is_executable(w, ret - 1))
+		return false;
+	at->sp = slot + 8;
+	lbrcs_walk_return(w, ret, LBRCS_FROM_RULES);
+	return true;
+}
+
 bool lbrcs_step_by_prologue(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
@@ -135,6 +161,8 @@ bool lbrcs_step_by_prologue(struct lbrcs_walk *w)
 
 	if (!w->sample->size || w->word != 8 || !is_generated(w, inside(w)))
 		return false;
+	if (at->interrupted && step_at_edge(w))
+		return true;
 	entry = recall_prologue(w, &bytes);
 	if (!bytes || bytes % 8)
 		return false;

@@ -31,6 +31,9 @@
 /* Searches leave this much of the budget, so that frame pointers can still be followed. */
 #define RESERVE		(LBRCS_BUDGET / 8)
 
+#define OP_RETURN	0xc3
+#define OP_PUSH_BP	0x55
+
 #define MAX_ENTRIES	96
 #define RECENT_SLOTS	4
 

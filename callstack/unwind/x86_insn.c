@@ -8,8 +8,6 @@
 #define OP_SHORT_JUMP	0xeb
 #define OP_GROUP_5	0xff
 #define OP_NOP		0x90
-#define OP_RETURN	0xc3
-#define OP_PUSH_BP	0x55
 #define PREFIX_REP	0xf3
 #define PREFIX_BND	0xf2
 
