@@ -26,8 +26,8 @@ REFUSED, UNJUDGED = "refused", "not judged"
 
 Events = Mapping[str, Mapping[str, int]]
 # What --call-graph lbr and --call-graph dwarf open.
-STOCK_LBR: Events = {"lbr": {"branch": Branch.CALL_GRAPH_LBR}}
-STOCK_DWARF: Events = {"dwarf8k": {"dwarf": 1, "stack_size": 8192, "exclude_callchain_user": 1}}
+STOCK_LBR = {"branch": Branch.CALL_GRAPH_LBR}
+STOCK_DWARF = {"dwarf": 1, "stack_size": 8192, "exclude_callchain_user": 1}
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,11 @@ ROWS = [*map(_program_row, jobs.NAMES),
         *(_case_row(kind.case(mode)) for kind in odd_frames.KINDS for mode in odd_frames.MODES)]
 
 
-def _rooted_percent(row: Row, samples: Sequence[Sample]) -> float:
-    return 100 * fmean(judge.reaches_root(sample.frames)
-                       or any(name in row.roots for name in sample.symbols)
-                       for sample in samples if sample.event in STOCK_DWARF)
+def _rooted(row: Row, samples: Sequence[Sample], event: str) -> str:
+    share = fmean(judge.reaches_root(sample.frames)
+                  or any(name in row.roots for name in sample.symbols)
+                  for sample in samples if sample.event == event)
+    return f"{100 * share:.1f}"
 
 
 def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
@@ -92,10 +93,16 @@ def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
                 f"{verdict.mean_callers:.1f}")
 
     for row in rows:
-        samples = row.record(machine, {**(STOCK_LBR if row.on_pmu else {}), **STOCK_DWARF})
-        add(row, judged(row, samples))
-        add(row, judged(row, samples, "lbr") if row.on_pmu else REFUSED)
-        add(row, f"{_rooted_percent(row, samples):.1f}")
+        if row.on_pmu:
+            samples = row.record(machine, {"dwarf8k": STOCK_DWARF, "lbr": STOCK_LBR})
+            add(row, judged(row, samples))
+            add(row, judged(row, samples, "lbr"))
+            add(row, _rooted(row, samples, "dwarf8k"))
+        else:
+            # Two software events that fire together cannot be told apart in a recording.
+            add(row, judged(row, row.record(machine, {})))
+            add(row, REFUSED)
+            add(row, _rooted(row, row.record(machine, {"fp": STOCK_DWARF}), "fp"))
     machine.load()
     for row in rows:
         # This also drops the tables, so that no row gains from an earlier one's.

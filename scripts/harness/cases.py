@@ -355,13 +355,13 @@ def record(machine: Machine, case: Case,
     """The samples of the event "fp", which is -g, from the program's first own instruction on.
 
     They come with twins of the event "dwarf" if the case needs them, and of `others`, which maps
-    an event's name to its own fields.
+    an event's name to its own fields. One that copies the stack must be the first of them.
     """
     fields: dict[str, int] = {"period": PERIOD, **case.event}
-    events = [sampler.event("fp", **fields),
-              *(sampler.event(name, **own, **fields) for name, own in others.items())]
-    if case.twin:
-        events.insert(0, sampler.event("dwarf", dwarf=1, exclude_callchain_user=1, **fields))
+    twin = {"dwarf": {"dwarf": 1, "exclude_callchain_user": 1}} if case.twin else {}
+    # perf unwinds stack copies only if the first event has one.
+    events = [sampler.event(name, **own, **fields)
+              for name, own in {**twin, **others, "fp": others.get("fp", {})}.items()]
 
     program = machine.program(case.program, *case.flags)
     command = f"{program} {case.scenario} {case.rounds}"
