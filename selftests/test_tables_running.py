@@ -25,14 +25,22 @@ def start(machine, subject):
     return job, lambda samples: subjects.named(samples, program, bias)
 
 
-@pytest.mark.parametrize("subject", [
-    pytest.param(Subject(), id="plain"),
-    pytest.param(Subject(action="main_exits"), id="main-exits", marks=pytest.mark.matrix)])
-def test_attaching_is_complete_from_the_first_sample(machine, figures, subject):
+def test_attaching_is_complete_from_the_first_sample(machine, figures):
     machine.load()
+    subject = Subject()
     job, named = start(machine, subject)
     samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -p {job.pid}", "").samples)
     figures("-p", roots.judge_all(samples, subject.stacks("deep"))).require(complete=100, wrong=0)
+
+
+@pytest.mark.matrix
+def test_attaching_after_the_main_thread_has_ended(machine):
+    machine.load()
+    job, named = start(machine, Subject(action="main_exits"))
+    samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -p {job.pid}", "").samples)
+    # perf finds no mappings for such a process, so start_thread and clone have no names.
+    assert {sample.symbols[-4:] for sample in samples} == {
+        ("run", "survivor", "[unknown]", "[unknown]")}
 
 
 def test_all_cpus(machine, figures):

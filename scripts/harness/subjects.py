@@ -55,7 +55,7 @@ def named(samples: Iterable[Sample], program: Path, bias: int) -> list[Sample]:
             if "/lib32/" in frame.file and caller.symbol == "__libc_start_main":
                 return "__libc_start_call_main"
             return "clock_gettime" if "clock_gettime" in frame.symbol else frame.symbol
-        anonymous = frame.file.startswith(("/tmp/perf-", "/anon_hugepage"))
+        anonymous = frame.file.startswith(("/tmp/perf-", "/anon_hugepage", "[unknown]"))
         return file.function(frame.address - bias if anonymous else file.address(frame.address))
 
     return [dataclasses.replace(sample, frames=tuple(
