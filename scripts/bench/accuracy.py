@@ -55,10 +55,13 @@ def _program_row(name: str) -> Row:
 
 
 def _case_row(case: cases.Case) -> Row:
+    roots = {case.through} if case.through else {true[-1] for true in case.stacks}
+    # A fiber returns to the first byte of this function. DWARF names the byte before it.
+    roots |= {true[-2] for true in case.stacks if true[-1] == "__start_context"}
     return Row(case.name, case.title + " (*)" * bool(case.through),
                lambda machine, others: cases.record(machine, case, others),
                lambda samples, event: cases.verdict(case, samples, event), case.on_pmu,
-               {case.through} if case.through else {true[-1] for true in case.stacks})
+               roots)
 
 
 ROWS = [*map(_program_row, jobs.NAMES),
