@@ -13,8 +13,8 @@ lbr_callstack-y := \
 		device_rules.o exec_maps.o lifecycle.o loader.o mm_hooks.o quota.o read_table.o \
 		rule_cache.o rule_set.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
-	$(addprefix callstack/perf/, branch_stack.o demand.o event_info.o events.o \
-		moment.o sample.o splice.o) \
+	$(addprefix callstack/perf/, branch_stack.o call_stack.o demand.o event_info.o \
+		events.o moment.o sample.o splice.o) \
 	$(addprefix callstack/, main.o sysfs.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)

@@ -61,10 +61,26 @@ bool lbrcs_lbr_resume(void);
 void lbrcs_lbr_stop(bool idle);
 void lbrcs_lbr_release(void);
 
-/* The two addresses of a PEBS record. */
+/**
+ * struct lbrcs_pebs_calls - the calls in an adaptive PEBS record
+ * @precise: the instruction that caused the event
+ * @unmodified: the instruction pointer after it
+ * @recorded: the LBR after it; its top is not known
+ * @at_interrupt: the LBR as the driver began the sample; valid until its next one
+ */
+struct lbrcs_pebs_calls {
+	u64 precise;
+	u64 unmodified;
+	struct lbrcs_records recorded;
+	const struct lbrcs_records *at_interrupt;
+};
+
+/* PEBS records. pebs.c gives each function's context. */
 extern struct lbrcs_hook lbrcs_pebs_hooks[];
 bool lbrcs_pebs_has_both_ips(void);
-bool lbrcs_pebs_needs_registers(void);
+bool lbrcs_pebs_is_adaptive(void);
 bool lbrcs_pebs_take_ips(const struct perf_event *event, u64 *precise, u64 *unmodified);
+bool lbrcs_pebs_take_calls(const struct perf_event *event, struct lbrcs_pebs_calls *pebs);
+struct perf_event *lbrcs_pebs_asking_for_calls(const struct perf_event *event);
 
 #endif /* LBRCS_LBR_H */

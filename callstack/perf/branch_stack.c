@@ -10,13 +10,11 @@
 
 #include <linux/module.h>
 #include <linux/perf_regs.h>
-#include <linux/sched/task_stack.h>
 
 #include "branch_stack.h"
+#include "call_stack.h"
 #include "demand.h"
 #include "lbr.h"
-#include "sample.h"
-#include "splice.h"
 #include "util/task_work.h"
 
 #define CALL_STACK_REQUEST	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK)
@@ -50,55 +48,6 @@ void lbrcs_branch_stack_init(struct perf_event *forward, struct perf_event *back
 	sink = forward;
 }
 
-static void add_entry(struct perf_branch_stack *stack, u64 from, u64 to)
-{
-	stack->entries[stack->nr++] = (struct perf_branch_entry){ .from = from, .to = to };
-}
-
-static noinline void fill_call_stack(struct perf_event *event, struct pt_regs *regs,
-				     struct perf_branch_stack *stack)
-{
-	const unsigned int depth = lbrcs_lbr_depth();
-	const bool precise = event->attr.precise_ip && !is_software_event(event);
-	const bool in_user = user_mode(regs);
-	u64 ip = in_user ? regs->ip : current_pt_regs()->ip;
-	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
-	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
-	struct lbrcs_request request = {
-		.asker = lbrcs_event_asker(event),
-		.quiet = event->attr.sample_type & PERF_SAMPLE_CALLCHAIN &&
-			 !event->attr.exclude_callchain_user,
-	};
-	unsigned int n;
-
-	if (!lbrcs_is_enabled() || !lbrcs_event_is_current(event) || !current->mm ||
-	    current->flags & (PF_KTHREAD | PF_IO_WORKER | PF_VCPU))
-		return;
-
-	/*
-	 * The registers of a PEBS record are older than the LBR and the stack, and do not
-	 * tell what was interrupted. The driver has just made a callchain from those that do.
-	 */
-	if (precise)
-		request.moment = lbrcs_splice_moment();
-	else
-		lbrcs_moment_set(&request.moment, regs);
-	if (lbrcs_sample_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
-		if (!in_user)
-			ip = ips[0];
-		for (n = 1; n < chain.nr_confirmed; n++)
-			add_entry(stack, sites[n], 0);
-		stack->hw_idx = request.top % depth;
-	}
-	/*
-	 * perf may take the innermost frame from the first entry, even if there is
-	 * none. It makes no frame of a context marker.
-	 */
-	if (!stack->nr)
-		add_entry(stack, PERF_CONTEXT_USER, 0);
-	stack->entries[0].to = ip;
-}
-
 static u64 permitted(const struct perf_event *event, u64 address)
 {
 	return event->attr.exclude_kernel && (s64)address < 0 ? 0 : address;
@@ -109,7 +58,7 @@ static void fill_skid(struct perf_event *event, struct perf_branch_stack *stack)
 	u64 precise, unmodified;
 
 	if (lbrcs_pebs_take_ips(event, &precise, &unmodified) && lbrcs_is_enabled())
-		add_entry(stack, permitted(event, precise), permitted(event, unmodified));
+		lbrcs_add_branch(stack, permitted(event, precise), permitted(event, unmodified));
 }
 
 /* Takes the request for a branch stack off the attributes, so that the driver ignores it. */
@@ -154,7 +103,7 @@ static void write_sample(struct perf_event *event, struct perf_sample_data *shar
 	if (lbrcs_marks(event) & LBRCS_MARK_SKID)
 		fill_skid(event, &branches.stack);
 	else
-		fill_call_stack(event, regs, &branches.stack);
+		lbrcs_fill_call_stack(event, regs, &branches.stack);
 
 	/*
 	 * The code that frees an event must not see the request. It removes the
@@ -257,6 +206,10 @@ static unsigned int hardware_marks(const struct perf_event *event)
 	if (!attr->freq && attr->sample_period == 1 && attr->precise_ip < 2)
 		return 0;
 
+	/* Only the driver can read the LBR from records of a format unknown here. */
+	if (attr->precise_ip && lbrcs_pebs_is_adaptive() && !lbrcs_pebs_has_both_ips())
+		return 0;
+
 	/* Without a callchain it is perf record -j, which gets the hardware as it is. */
 	if (branches_asked(event) == CALL_STACK_REQUEST)
 		return attr->sample_type & PERF_SAMPLE_CALLCHAIN ? LBRCS_MARK_CALL_STACK : 0;
@@ -264,7 +217,7 @@ static unsigned int hardware_marks(const struct perf_event *event)
 	if ((branches_asked(event) & ~PERF_SAMPLE_BRANCH_PLM_ALL) != SKID_REQUEST ||
 	    !attr->precise_ip || !lbrcs_pebs_has_both_ips())
 		return 0;
-	if (lbrcs_pebs_needs_registers() && !(attr->sample_type & PERF_SAMPLE_REGS_INTR))
+	if (lbrcs_pebs_is_adaptive() && !(attr->sample_type & PERF_SAMPLE_REGS_INTR))
 		return LBRCS_MARK_SKID | LBRCS_MARK_REGISTERS;
 	return LBRCS_MARK_SKID;
 }
@@ -275,6 +228,15 @@ static LBRCS_HANDLER(on_hardware_init)
 	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
 
 	take_request(event, hardware_marks(event));
+}
+
+/* Context: IRQs off, not NMI, with the PMU disabled. */
+static LBRCS_HANDLER(on_pebs_add)
+{
+	const struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+
+	if (lbrcs_marks(event) & LBRCS_MARK_CALL_STACK && lbrcs_pebs_is_adaptive())
+		lbrcs_set_first_arg(fregs, lbrcs_pebs_asking_for_calls(event));
 }
 
 /* Its children inherit the handler. Context: Process context, as a parent event is created. */
@@ -296,6 +258,7 @@ void lbrcs_branch_stack_detach(struct perf_event *event)
 
 struct lbrcs_hook lbrcs_branch_stack_hooks[] = {
 	LBRCS_HOOK(on_direct_output, "perf_event_output"),
+	LBRCS_HOOK(on_pebs_add, "intel_pmu_pebs_add"),
 	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
 	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
 	LBRCS_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
