@@ -127,8 +127,6 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	w->budget = LBRCS_BUDGET - SECOND_WALK;
 	w->careful = sample->careful || sample->outdated;
 	w->doubt = false;
-	w->chose_link = false;
-	w->first_copies = false;
 	w->holes = false;
 	w->nr_entries = -1;
 	w->window_base = 1;
@@ -145,11 +143,6 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	if (unlikely(w->doubt)) {
 		w->doubt = false;
 		w->budget = max(w->budget, 0) + SECOND_WALK;
-		start(w);
-		if (w->chose_link && chain->irregular && lbrcs_first_missing(w) == w->nr_calls) {
-			w->first_copies = true;
-			chain->irregular = false;
-		}
 		w->careful = true;
 		chain->end = walk(w);
 	}

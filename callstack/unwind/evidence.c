@@ -192,56 +192,8 @@ u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 	return may_hold(entry, pc) && entry >= floor ? entry : 0;
 }
 
-/* The frame pointer leads past @slot to a call that fits the current frame better. */
-static u64 better_link(struct lbrcs_walk *w, const struct call *call, u64 slot)
-{
-	struct fp_frame *link = lbrcs_link_load(w);
-	u64 pc = inside(w), entry;
-
-	if (!link || link->bp < slot)
-		return 0;
-	lbrcs_link_decode(w, link);
-	entry = link->call.entry;
-	if (pc - entry >= SMALL_FUNCTION || (may_hold(call->entry, pc) && call->entry >= entry))
-		return 0;
-	return lbrcs_code_link_prologue(w, entry) ? entry : 0;
-}
-
 /**
- * lbrcs_record_suspect() - the quick test, for programs that have behaved so far
- * @w: the walk
- * @index: a record
- * @slot: where its return address is
- *
- * Tail calls make many a true record look wrong, so it takes a better candidate
- * to raise doubt: one that the frame pointer leads to, or one on the stack
- * together with a call made by the record's own function.
- *
- * Return: true if the walk should start over and be careful.
- */
-bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot)
-{
-	const struct call *call = &w->calls[index];
-	u64 pc = inside(w), end = min(slot, w->at.sp + NEAR_FRAME), rival = 0;
-	bool fits = may_hold(call->entry, pc);
-
-	if (unlikely(slot > end && !w->at.stack_end) && on_other_stack(w, slot, 0))
-		return true;
-	if (!call->entry || slot == w->at.sp)
-		return false;
-
-	if (bp_is_above(w, w->at.bp))
-		rival = better_link(w, call, slot);
-	if (!rival && lbrcs_gap_has_return(w, end, call->entry, own_code(call, pc))) {
-		rival = closest_in_gap(w, end, call);
-		if (pc - rival >= SMALL_FUNCTION || (fits && call->entry >= rival))
-			return false;
-	}
-	return rival && callee_of(w, call) && !lbrcs_record_vouched(w, index, rival);
-}
-
-/**
- * lbrcs_record_trusted() - the thorough test
+ * lbrcs_record_trusted() - whether a record is the current frame's
  * @w: the walk
  * @index: a record
  * @slot: where its return address is

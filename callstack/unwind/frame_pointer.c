@@ -14,8 +14,6 @@
 #define RUN		2
 /* How many links are read to find them. */
 #define LOOKAHEAD	6
-/* How many registers a function may push below its return address. */
-#define SAVED_REGISTERS	6
 /* How much of a frame is searched for calls that the link would skip. */
 #define GAP_SEARCH	(16 * 1024)
 
@@ -107,8 +105,7 @@ static bool may_repeat(struct lbrcs_walk *w, const struct fp_frame *link)
 	u64 bp = link->bp;
 	unsigned int n;
 
-	/* A function that has pushed next to nothing has no room for one. */
-	if (at->exact || at->sp - at->start_sp <= 2 * w->word)
+	if (at->exact)
 		return false;
 	for (n = 0; n < LOOKAHEAD && bp_is_above(w, bp); n++) {
 		if (lbrcs_walk_word(w, bp + w->word) == at->pc)
@@ -118,20 +115,11 @@ static bool may_repeat(struct lbrcs_walk *w, const struct fp_frame *link)
 	return false;
 }
 
-/* A runtime may push the address of an interrupted instruction, as Go does to preempt. */
-static bool looks_pushed(const struct lbrcs_walk *w, const struct fp_frame *link)
-{
-	return link->site == SITE_OTHER && link->next > link->bp &&
-	       is_near(link->call.ret, w->at.pc, SAME_BINARY);
-}
-
 /* Whether the link, which lies above the frame, is the next that the program has made. */
 bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link)
 {
-	if (may_repeat(w, link))
+	if (may_repeat(w, link) || !lbrcs_link_plausible(w, link))
 		return false;
-	if (!lbrcs_link_plausible(w, link))
-		return looks_pushed(w, link) && in_run(w, link);
 	if (link->site == SITE_EXIT)
 		return w->at.fp_run || !link->next || skips_nothing(w, link);
 	if (w->at.fp_run >= RUN && (!callee_of(w, &link->call) || owner_of(w, link)))
@@ -157,42 +145,6 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
 	return true;
 }
 
-/* With nothing to contradict it, a link that no call lies under will do as well. */
-static bool is_good_enough(struct lbrcs_walk *w, struct fp_frame *link)
-{
-	if (lbrcs_link_sound(w, link))
-		return true;
-	if (may_repeat(w, link) || !lbrcs_link_plausible(w, link) ||
-	    (w->word == 8 && link->bp % 16))
-		return false;
-	return (w->at.fp_run || link->site == SITE_SIGNAL ||
-		(link->site == SITE_CALL && !link->call.entry)) && skips_nothing(w, link);
-}
-
-/* A function without a frame pointer saves its caller's among the registers it pushes. */
-static bool follow_saved(struct lbrcs_walk *w, bool contested)
-{
-	struct position *at = &w->at;
-	unsigned int age, n;
-	struct fp_frame link;
-
-	for (age = 1; age <= RECENT_SLOTS && age < at->nr; age++) {
-		u64 slot = at->slots[(at->nr - age) % RECENT_SLOTS];
-
-		for (n = 1; slot && n <= SAVED_REGISTERS; n++) {
-			u64 bp = lbrcs_walk_word(w, slot - n * w->word);
-
-			if (bp == at->bp || !bp_is_above(w, bp) || !read_link(w, bp, &link) ||
-			    !lbrcs_link_plausible(w, &link) || may_repeat(w, &link))
-				continue;
-			if (is_own(w, &link) ? !contested || in_run(w, &link) :
-					       in_run(w, &link) && skips_nothing(w, &link))
-				return lbrcs_link_follow(w, &link);
-		}
-	}
-	return false;
-}
-
 /* At a return instruction the frame pointer is the caller's already. */
 static bool leave_epilogue(struct lbrcs_walk *w)
 {
@@ -212,21 +164,14 @@ static bool leave_epilogue(struct lbrcs_walk *w)
 	return true;
 }
 
-/* Against a record that is in doubt, nothing less than a run of links will do. */
-static bool beats_record(struct lbrcs_walk *w, struct fp_frame *link)
-{
-	return lbrcs_link_sound(w, link) && (link->site == SITE_EXIT || in_run(w, link));
-}
-
 bool lbrcs_step_by_link(struct lbrcs_walk *w)
 {
 	struct fp_frame *link = lbrcs_link_load(w), far;
 	struct position *at = &w->at;
-	const bool contested = at->next < w->nr_calls && !at->fp_run;
 
 	if (leave_epilogue(w))
 		return true;
-	if (link && (contested ? beats_record(w, link) : is_good_enough(w, link)))
+	if (link && lbrcs_link_sound(w, link))
 		return lbrcs_link_follow(w, link);
 
 	/* A runtime that changes stacks may link one to the other. */
@@ -234,8 +179,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	    at->bp + 2 * w->word != at->sp && read_link(w, at->bp, &far) &&
 	    lbrcs_link_plausible(w, &far) && (far.site == SITE_EXIT || in_run(w, &far)))
 		return lbrcs_link_follow(w, &far);
-
-	return !at->fp_run && follow_saved(w, contested);
+	return false;
 }
 
 /* Reads the link at @bp, if that is no lower than @floor and returns into an executable mapping. */

@@ -83,10 +83,9 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 
 	end = reach(w, LBRCS_MAX_FRAME);
 	link = bp_is_above(w, at->bp) ? lbrcs_link_load(w) : NULL;
-	if (link && returns_to(call, link->call.ret) && !w->first_copies) {
+	if (link && returns_to(call, link->call.ret)) {
 		slot = find_record(w, at->next, at->sp, min(link->bp, at->sp + NEAR_FRAME));
 		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
-		w->chose_link |= slot > link->bp;
 		return lbrcs_record_take(w, at->next, slot);
 	}
 	if (link && w->careful && link_decides(w, link)) {
@@ -101,8 +100,7 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	    lbrcs_step_by_any_link(w))
 		return true;
 
-	if (likely(slot) && (w->careful ? lbrcs_record_trusted(w, at->next, slot) :
-					  !lbrcs_record_suspect(w, at->next, slot)))
+	if (likely(slot) && (!w->careful || lbrcs_record_trusted(w, at->next, slot)))
 		return lbrcs_record_take(w, at->next, slot);
 	return distrust(w, slot);
 }

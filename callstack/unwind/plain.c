@@ -142,7 +142,6 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 		} else {
 			break;
 		}
-		at->slots[(at->nr + n) % RECENT_SLOTS] = slot;
 		sp = slot + 8;
 		half += 2;
 	}

@@ -102,7 +102,6 @@ void lbrcs_walk_past(struct lbrcs_walk *w, u64 slot)
 	struct position *at = &w->at;
 	const bool linked = slot == at->bp + w->word;
 
-	at->slots[at->nr % RECENT_SLOTS] = slot;
 	at->exact = linked;
 	at->fp_run = linked ? at->fp_run + 1 : 0;
 	/* A callee that had other uses for the frame pointer may have saved it there too. */

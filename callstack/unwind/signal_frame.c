@@ -45,7 +45,6 @@ static bool resume_interrupted(struct lbrcs_walk *w, u64 frame, enum lbrcs_marke
 	lbrcs_walk_move(w, lbrcs_walk_word(w, frame + layout->sp));
 	append(w, ip, ip, LBRCS_FROM_SIGNAL);
 	at->interrupted = true;
-	memset(at->slots, 0, sizeof(at->slots));
 	return true;
 }
 

@@ -95,7 +95,6 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp)
 	struct position *at = &w->at;
 
 	at->sp = is_user(sp) ? sp & ~(w->word - 1ULL) : 0;
-	at->start_sp = at->sp;
 	at->exact = at->sp == sp;
 	if (sp >= sample->main_stack[0] && sp <= sample->main_stack[1])
 		at->stack_end = sample->main_stack[1];

@@ -35,7 +35,6 @@
 #define OP_PUSH_BP	0x55
 
 #define MAX_ENTRIES	96
-#define RECENT_SLOTS	4
 
 /**
  * struct call - a record, or a call instruction, decoded
@@ -126,9 +125,7 @@ struct trial {
  * @pc: the last address in the chain
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
- * @start_sp: the stack pointer of the last frame that was interrupted
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
- * @slots: where the last few records were found, by @nr modulo their number
  * @signal_bp: where %rbp is in the last signal frame, or 0 before the first
  * @saved: where the registers that calls preserve are, by lbrcs_saved_index()
  * @saved_for: the @nr for which @saved holds
@@ -145,9 +142,7 @@ struct trial {
  */
 struct position {
 	u64 pc, sp, bp;
-	u64 start_sp;
 	u64 stack_end;
-	u64 slots[RECENT_SLOTS];
 	u64 signal_bp;
 	u64 saved[LBRCS_SAVED_REGS];
 	unsigned int saved_for;
@@ -174,8 +169,6 @@ struct position {
  * @first_decoded: @calls is valid from this index on
  * @careful: only records that the code vouches for are taken
  * @doubt: a record looks wrong, so the walk must start over and be careful
- * @chose_link: a link has been preferred to a search for a record
- * @first_copies: that has led astray, and is not done again
  * @holes: a search has passed over stack that could not be read
  * @nr_entries: how many @entries there are, or -1 before the survey
  * @window_base: the address of @window, or 1
@@ -196,8 +189,6 @@ struct lbrcs_walk {
 	unsigned int first_decoded;
 	bool careful;
 	bool doubt;
-	bool chose_link;
-	bool first_copies;
 	bool holes;
 	int nr_entries;
 	u64 window_base;
@@ -349,7 +340,6 @@ bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
 u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor);
 u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index);
 u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
-bool lbrcs_record_suspect(struct lbrcs_walk *w, unsigned int index, u64 slot);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
 u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 
