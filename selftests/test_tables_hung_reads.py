@@ -68,8 +68,10 @@ def test_a_hung_read(machine, fuse):
     assert seconds < 2 * ATTACH_WAIT
 
     job = held(machine, fuse, 4)
-    machine.run("rmmod lbr_callstack", timeout=2 * READ_TIMEOUT)
-    job.wait()
+    # rmmod is refused during a read from FUSE. Turning the tables off ends the reads.
+    machine.set_parameter("tables", 0)
+    job.wait(timeout=READ_TIMEOUT / 2)
+    machine.run(scenes.until("rmmod lbr_callstack"))
     assert not server.finished()
 
 
@@ -98,3 +100,4 @@ def test_nothing_is_read_unless_tables_are_wanted(machine, fuse):
 def test_a_hung_read_is_given_up(machine, fuse):
     held(machine, fuse, 2).wait(timeout=2 * READ_TIMEOUT)
     assert machine.stats()["tables_unreadable"] == 1
+    machine.run(scenes.until("rmmod lbr_callstack"))
