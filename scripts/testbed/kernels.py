@@ -36,6 +36,7 @@ class Kernel:
     root: Path | None  # holds lib/modules, if the kernel has modules of its own
     tools: Path | None = None  # holds the usr that builds for it, if the host's cannot
     sparse: tuple[str, ...] = ("C=2",)  # the arguments that make kbuild run sparse
+    compiler: tuple[str, ...] = ()  # the arguments that choose another than kbuild's default
 
     def make(self, directory: Path, *arguments: str) -> str:
         """Run kbuild on the external module in `directory`, and return all that it printed."""
@@ -44,7 +45,7 @@ class Kernel:
         enter = ["unshare", "--map-root-user", "--mount", "sh", "-c",
                  'mount --bind "$0/usr" /usr && exec "$@"', str(self.tools)] if self.tools else []
         return run(*enter, "env", "-u", "MAKEFLAGS", "PATH=/usr/bin:/usr/sbin", "make", "-C",
-                   self.headers, f"M={directory}", JOBS, *arguments, merge=True)
+                   self.headers, f"M={directory}", JOBS, *self.compiler, *arguments, merge=True)
 
     def module_files(self, names: tuple[str, ...]) -> list[Path]:
         """The files that provide these modules, in loading order; none for built-in ones."""
@@ -136,10 +137,13 @@ def _backport(name: str) -> Kernel:
 def _debug() -> Kernel:
     fragment = (TOP / "kunit-tests/debug-kernel.config").read_text()
     options = sorted(re.findall(r"^CONFIG_.*$", fragment, re.M))
+    # clang inlines other functions than Debian's GCC does, and so takes other hooks away.
+    compiler = ("CC=clang",)
 
     def build(tree: Path) -> None:
-        apt.install(*_BUILD_TOOLS, "bc", "bison", "flex")
-        make = ["env", "-u", "MAKEFLAGS", "make", "-s", "-C", str(source()), f"O={tree}"]
+        apt.install(*_BUILD_TOOLS, "bc", "bison", "clang", "flex")
+        make = ["env", "-u", "MAKEFLAGS", "make", "-s", "-C", str(source()), f"O={tree}",
+                *compiler]
         (tree / "fragment").write_text("\n".join(options) + "\n")
         run(*make, f"KCONFIG_ALLCONFIG={tree}/fragment", "allnoconfig")
         if dropped := set(options) - set((tree / ".config").read_text().splitlines()):
@@ -147,9 +151,10 @@ def _debug() -> Kernel:
         say("building the debug kernel, once: 10 to 20 minutes on two cores")
         run(*make, JOBS, "bzImage", "modules")
 
-    tree = cache.provide("debug-kernel", build, cache.digest(*options), incremental=True)
+    tree = cache.provide("debug-kernel", build, cache.digest(*options, *compiler), incremental=True)
     release = (tree / "include/config/kernel.release").read_text().strip()
-    return Kernel("debug", release, tree / "arch/x86/boot/bzImage", tree, None)
+    return Kernel("debug", release, tree / "arch/x86/boot/bzImage", tree, None,
+                  compiler=compiler)
 
 
 @functools.cache
