@@ -1,10 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Exact costs, which any guest program can read from a CPUID leaf of our own. */
+/* Exact costs, which any guest program can read from CPUID leaves of our own. */
 #include "pmu.h"
+#include "exec/helper-proto.h"
 
 #define COST_LEAF	0x4c425200
 #define COST_SIGNATURE	0x4c42524d
 #define COST_ALL_CPUS	0x100
+#define PROFILE_LEAF	0x4c425201
+/* Linux's LOCAL_TIMER_VECTOR. */
+#define TIMER_VECTOR	0xec
+
+/* The subleaves of the profile leaf. */
+enum profile_command { PROFILE_STOP, PROFILE_NMIS, PROFILE_OUTSIDE, PROFILE_TAKE };
+
+static enum profile_command profiling;
+/* Kernel instructions on all CPUs, by the address of their block. */
+static GHashTable *profile;
 
 static bool is_maximum(enum cost_item item)
 {
@@ -37,11 +48,39 @@ static uint64_t take_from_all(enum cost_item item)
 	return result;
 }
 
+static void take_from_profile(uint32_t *answer)
+{
+	gpointer address = NULL, count = NULL;
+	GHashTableIter entries;
+
+	g_hash_table_iter_init(&entries, profile);
+	if (g_hash_table_iter_next(&entries, &address, &count))
+		g_hash_table_iter_remove(&entries);
+	answer[0] = GPOINTER_TO_SIZE(address);
+	answer[1] = MIN(GPOINTER_TO_SIZE(count), UINT32_MAX);
+	answer[2] = 0;
+	answer[3] = GPOINTER_TO_SIZE(address) >> 32;
+}
+
+static void profile_cpuid(uint32_t subleaf, uint32_t *answer)
+{
+	if (!profile)
+		profile = g_hash_table_new(NULL, NULL);
+	if (subleaf < PROFILE_TAKE)
+		profiling = subleaf;
+	else
+		take_from_profile(answer);
+}
+
 bool cost_cpuid(struct pmu *pmu, uint32_t leaf, uint32_t subleaf, uint32_t *answer)
 {
 	uint32_t item = subleaf & ~COST_ALL_CPUS;
 	uint64_t value = 0;
 
+	if (leaf == PROFILE_LEAF) {
+		profile_cpuid(subleaf, answer);
+		return true;
+	}
 	if (leaf != COST_LEAF)
 		return false;
 
@@ -61,11 +100,65 @@ static uint64_t lbr_accesses(const struct pmu_cost *cost)
 	return cost->item[COST_LBR_READS] + cost->item[COST_LBR_WRITES];
 }
 
-void cost_nmi_entry(struct pmu *pmu)
+bool cost_profiling(const struct pmu *pmu)
+{
+	if (!profiling || pmu->ring != PMU_KERNEL)
+		return false;
+	if (pmu->cost.in_nmi)
+		return profiling == PROFILE_NMIS;
+	return profiling == PROFILE_OUTSIDE && !pmu->cost.in_timer;
+}
+
+void cost_add_instructions(struct pmu *pmu, uint64_t count)
+{
+	struct pmu_cost *cost = &pmu->cost;
+	gpointer block = GSIZE_TO_POINTER(pmu->resume_ip);
+
+	cost->item[COST_KERNEL_INSTRUCTIONS + pmu->ring] += count;
+	if (cost->in_timer && !cost->in_nmi)
+		cost->item[COST_TIMER_INSTRUCTIONS] += count;
+	if (count && cost_profiling(pmu)) {
+		count += GPOINTER_TO_SIZE(g_hash_table_lookup(profile, block));
+		g_hash_table_insert(profile, block, GSIZE_TO_POINTER(count));
+	}
+}
+
+void helper_pmu_string_element(CPUX86State *env, uint32_t bytes)
+{
+	struct pmu_cost *cost = &pmu_of(env)->cost;
+
+	if (cost->in_nmi)
+		cost->item[COST_NMI_STRING_BYTES] += bytes;
+	else if (!cost->in_timer)
+		cost->item[COST_OTHER_STRING_BYTES] += bytes;
+}
+
+void helper_pmu_stac(CPUX86State *env)
+{
+	struct pmu_cost *cost = &pmu_of(env)->cost;
+
+	cost->item[COST_NMI_STACS] += cost->in_nmi;
+}
+
+/* Softirqs and other tasks, which may follow a timer interrupt, are no part of it. */
+void helper_pmu_sti(CPUX86State *env)
+{
+	struct pmu *pmu = pmu_of(env);
+
+	if (!pmu->cost.in_timer)
+		return;
+	pmu_sync(pmu);
+	pmu->cost.in_timer = false;
+	pmu_plan(pmu);
+}
+
+void cost_interrupt(struct pmu *pmu, int vector)
 {
 	struct pmu_cost *cost = &pmu->cost;
 
-	if (cost->in_nmi)
+	if (vector == TIMER_VECTOR)
+		cost->in_timer = true;
+	if (vector != EXCP02_NMI || cost->in_nmi)
 		return;
 	cost->in_nmi = true;
 	cost->nmi_ip = pmu->env->eip;
@@ -84,6 +177,8 @@ void cost_far_branch(struct pmu *pmu)
 	uint64_t *item = cost->item;
 	uint64_t instructions, accesses;
 
+	if (pmu->env->eflags & IF_MASK)
+		cost->in_timer = false;
 	if (!cost->in_nmi)
 		return;
 	if (pmu->ring == PMU_KERNEL &&
@@ -94,6 +189,7 @@ void cost_far_branch(struct pmu *pmu)
 	instructions = item[COST_KERNEL_INSTRUCTIONS] - cost->nmi_instructions;
 	accesses = lbr_accesses(cost) - cost->nmi_accesses;
 	item[COST_NMI_INSTRUCTIONS] += instructions;
+	item[COST_NMI_ACCESSES] += accesses;
 	item[COST_WORST_NMI_INSTRUCTIONS] = MAX(item[COST_WORST_NMI_INSTRUCTIONS], instructions);
 	item[COST_WORST_NMI_ACCESSES] = MAX(item[COST_WORST_NMI_ACCESSES], accesses);
 }

@@ -42,7 +42,7 @@ void pmu_sync(struct pmu *pmu)
 
 	pmu->granted = *budget(pmu);
 	pmu->time += spent;
-	pmu->cost.item[COST_KERNEL_INSTRUCTIONS + pmu->ring] += spent;
+	cost_add_instructions(pmu, spent);
 	counters_add_instructions(pmu, spent);
 }
 
@@ -52,6 +52,9 @@ static void plan(struct pmu *pmu, bool at_boundary)
 	uint64_t slice = pmu->slice_end > pmu->time ? pmu->slice_end - pmu->time : 0;
 
 	pmu->granted = MIN(slice, counters_headroom(pmu, at_boundary));
+	/* The profile needs a stop before each block. */
+	if (!at_boundary && cost_profiling(pmu))
+		pmu->granted = 0;
 	*budget(pmu) = pmu->granted;
 
 	if (!pmu->part)
@@ -112,6 +115,10 @@ void pmu_budget_spent(CPUState *cpu, unsigned int block_length)
 
 	pmu->resume_ip = pmu->env->eip;
 	plan(pmu, true);
+	if (cost_profiling(pmu)) {
+		pmu->granted = MIN(pmu->granted, block_length);
+		*budget(pmu) = pmu->granted;
+	}
 	if (pmu->granted < block_length)
 		cpu->cflags_next_tb = curr_cflags(cpu) | pmu->granted;
 }
@@ -172,6 +179,9 @@ void helper_pmu_far_branch(CPUX86State *env, target_ulong from)
 	counters_add_branch(pmu, PMU_FAR, from);
 	finish_far_branch(pmu, from);
 	cost_far_branch(pmu);
+	/* What the profile covers may resume with the end of an interrupt. */
+	if (cost_profiling(pmu))
+		pmu_plan(pmu);
 }
 
 /*
@@ -200,8 +210,7 @@ void pmu_interrupt_begin(CPUX86State *env, int vector, bool software)
 	env_cpu(env)->cflags_next_tb = -1;
 	if (software)
 		return;
-	if (vector == EXCP02_NMI)
-		cost_nmi_entry(pmu);
+	cost_interrupt(pmu, vector);
 	if (vector == EXCP01_DB && pmu_options.db_clears)
 		lbr_debug_exception(pmu);
 }

@@ -127,6 +127,11 @@ enum cost_item {
 	COST_WORST_NMI_INSTRUCTIONS,
 	COST_WORST_NMI_ACCESSES,
 	COST_NMI_INSTRUCTIONS,
+	COST_NMI_ACCESSES,
+	COST_NMI_STRING_BYTES,
+	COST_NMI_STACS,
+	COST_TIMER_INSTRUCTIONS,
+	COST_OTHER_STRING_BYTES,
 	COST_ITEMS,
 };
 
@@ -135,6 +140,8 @@ struct pmu_cost {
 	bool in_nmi;
 	/* Where the NMI struck, and the counts then. */
 	uint64_t nmi_ip, nmi_sp, nmi_instructions, nmi_accesses;
+	/* A timer interrupt has struck, and interrupts have been off since. */
+	bool in_timer;
 };
 
 struct pmu {
@@ -251,7 +258,9 @@ void bts_record(struct pmu *pmu, uint64_t from, uint64_t to);
 
 /* cost.c */
 bool cost_cpuid(struct pmu *pmu, uint32_t leaf, uint32_t subleaf, uint32_t *answer);
-void cost_nmi_entry(struct pmu *pmu);
+bool cost_profiling(const struct pmu *pmu);
+void cost_add_instructions(struct pmu *pmu, uint64_t count);
+void cost_interrupt(struct pmu *pmu, int vector);
 void cost_far_branch(struct pmu *pmu);
 
 #endif

@@ -51,6 +51,13 @@ static void gen_pmu_repeat(void)
 	tcg_temp_free_i32(budget);
 }
 
+/* Only the kernel's bytes are counted. */
+static void gen_pmu_element(DisasContext *s, MemOp size)
+{
+	if (!CPL(s))
+		gen_helper_pmu_string_element(cpu_env, tcg_constant_i32(1 << size));
+}
+
 /*
  * Report a near branch. This comes after the last step of the instruction that can
  * fault. Calls and returns are always reported, jumps only while something wants them.

@@ -119,6 +119,10 @@ _HOOKS = {
         # A fault of QEMU's own: these instructions' helpers compute the flags from an outdated
         # state. The junk reaches EFLAGS if the CPU then stops, as the model has it do often.
         _before("/* CMPXCHG8, CMPXCHG16", "mod == 3", code="gen_update_cc_op(s);"),
+        _before("void gen_repz(", "fn(s, ot)", code="gen_pmu_element(s, ot);"),
+        _before("void gen_repz2(", "fn(s, ot)", code="gen_pmu_element(s, ot);"),
+        _before("/* stac */", "gen_set_eflags", code="gen_helper_pmu_stac(cpu_env);"),
+        _before("/* sti */", "gen_set_eflags", code="gen_helper_pmu_sti(cpu_env);"),
         _before("void gen_repz(", "gen_jmp_rel_c", code="gen_pmu_repeat();"),
         _before("void gen_repz2(", "gen_jmp_rel_c", code="gen_pmu_repeat();"),
         _before("/* call Ev", "gen_op_jmp_v", code="gen_pmu_branch(s, PMU_INDIRECT_CALL, s->T0);"),
