@@ -5,12 +5,12 @@
 #include <linux/bitops.h>
 #include <linux/cpufeature.h>
 #include <linux/irqflags.h>
-#include <linux/printk.h>
+#include <linux/kernel.h>
 #include <linux/processor.h>
 
 #include "compat.h"
 #include "layout.h"
-#include "records.h"
+#include "lbr.h"
 
 #define CPUID_ARCH_LBR		0x1c
 /* EAX: bit n says that a depth of 8 * (n + 1) is supported. */
@@ -25,9 +25,12 @@
 
 #define MODEL_SAPPHIRE_RAPIDS	0x8f
 
-#define VM_ADVICE	"; in a virtual machine, the host must pass the LBR through\n"
+#define VM_ADVICE	"; in a virtual machine, the host must pass the LBR through"
 
 struct lbr_layout lbrcs_layout __read_mostly;
+
+/* Why the LBR is not used. Written like lbrcs_layout. */
+static char fault[160];
 
 /* Family 6 models with a legacy LBR that has call-stack mode. The list is closed. */
 static const struct legacy_family {
@@ -45,17 +48,40 @@ static const struct legacy_family {
 	{ { 0x5c, 0x5f, 0x7a, 0x86, 0x96, 0x9c }, 32, false },
 };
 
+/**
+ * lbrcs_lbr_refuse() - do without the LBR
+ * @format: the reason, in a user's words and without a newline
+ * @...: its arguments
+ *
+ * Context: Process context, while the module loads and before the LBR is in use.
+ * Return: -ENODEV.
+ */
+int lbrcs_lbr_refuse(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(fault, sizeof(fault), format, arguments);
+	va_end(arguments);
+	lbrcs_layout.depth = 0;
+	return -ENODEV;
+}
+
+/* Why lbrcs_lbr_depth() is 0, or NULL if it is not. Context: Any. */
+const char *lbrcs_lbr_fault(void)
+{
+	return lbrcs_layout.depth ? NULL : fault;
+}
+
 static int refuse_cpu(void)
 {
-	pr_err("this CPU (family %u, model %#x) has no LBR call-stack mode; Haswell or later is needed\n",
-	       boot_cpu_data.x86, boot_cpu_data.x86_model);
-	return -ENODEV;
+	return lbrcs_lbr_refuse("this CPU (family %u, model %#x) has no LBR call-stack mode, which came with Haswell",
+				boot_cpu_data.x86, boot_cpu_data.x86_model);
 }
 
 static int refuse_absent(void)
 {
-	pr_err("the LBR registers are absent" VM_ADVICE);
-	return -ENODEV;
+	return lbrcs_lbr_refuse("the LBR registers are absent" VM_ADVICE);
 }
 
 static int describe_architectural(struct lbr_layout *layout)
@@ -70,11 +96,9 @@ static int describe_architectural(struct lbr_layout *layout)
 	layout->depth = 8 * fls(eax & ARCH_LBR_DEPTHS);
 	if (!layout->depth)
 		return refuse_absent();
-	if (layout->depth > LBRCS_MAX_RECORDS) {
-		pr_err("the LBR has %u entries, and at most %u are supported\n",
-		       layout->depth, LBRCS_MAX_RECORDS);
-		return -ENODEV;
-	}
+	if (layout->depth > LBRCS_MAX_RECORDS)
+		return lbrcs_lbr_refuse("the LBR has %u entries, and at most %u are supported",
+					layout->depth, LBRCS_MAX_RECORDS);
 
 	layout->architectural = true;
 	layout->from = MSR_ARCH_LBR_FROM_0;
@@ -160,7 +184,7 @@ static int probe_registers(const struct lbr_layout *layout)
  * lbrcs_lbr_detect() - fill in lbrcs_layout
  *
  * Context: Process context.
- * Return: 0, or -ENODEV after one log line with the cause.
+ * Return: 0, or -ENODEV with the cause in lbrcs_lbr_fault().
  */
 int lbrcs_lbr_detect(void)
 {
@@ -168,10 +192,8 @@ int lbrcs_lbr_detect(void)
 	unsigned long flags;
 	int err;
 
-	if (boot_cpu_data.x86_vendor != X86_VENDOR_INTEL) {
-		pr_err("this is not an Intel CPU, and only those have LBR call-stack mode\n");
-		return -ENODEV;
-	}
+	if (boot_cpu_data.x86_vendor != X86_VENDOR_INTEL)
+		return lbrcs_lbr_refuse("this is not an Intel CPU, and only those have LBR call-stack mode");
 
 	if (boot_cpu_has(X86_FEATURE_PDCM) &&
 	    rdmsrq_safe(MSR_IA32_PERF_CAPABILITIES, &capabilities))
@@ -188,9 +210,7 @@ int lbrcs_lbr_detect(void)
 	local_irq_save(flags);
 	err = probe_registers(&lbrcs_layout);
 	local_irq_restore(flags);
-	if (err == -EIO) {
-		pr_err("the LBR registers do not hold what is written" VM_ADVICE);
-		return -ENODEV;
-	}
+	if (err == -EIO)
+		return lbrcs_lbr_refuse("the LBR registers do not hold what is written" VM_ADVICE);
 	return err ? refuse_absent() : 0;
 }

@@ -83,18 +83,14 @@ struct lbrcs_hook lbrcs_lbr_hooks[] = {
  * @client: what to call when a rival comes or goes
  *
  * Context: Process context.
- * Return: 0, or -ENODEV after one log line with the cause.
  */
-int lbrcs_lbr_init(const struct lbrcs_lbr_client *client)
+void lbrcs_lbr_init(const struct lbrcs_lbr_client *client)
 {
-	int err = lbrcs_lbr_detect();
-
-	if (err)
-		return err;
+	lbrcs_owner_init(client);
+	if (lbrcs_lbr_detect())
+		return;
 	if (lbrcs_layout.excludes_pt) {
 		lbrcs_lbr_hooks[0].sites[1] = "pt_event_add";
 		lbrcs_lbr_hooks[0].sites[2] = "pt_event_start";
 	}
-	lbrcs_owner_init(client);
-	return 0;
 }

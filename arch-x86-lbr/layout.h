@@ -7,7 +7,8 @@
 
 /**
  * struct lbr_layout - the LBR's geometry, the same on every core of a machine
- * @depth: entries; a power of two unless @architectural
+ * @depth: entries; a power of two unless @architectural. If it is 0, there is
+ *	no usable LBR and only @pebs_format is valid.
  * @from: the first FROM register
  * @to: the first TO register
  * @info: the first INFO register, or 0 if there are none
@@ -25,9 +26,10 @@ struct lbr_layout {
 	u8 pebs_format;
 };
 
-/* Written by lbrcs_lbr_detect() before any hook is placed, then constant. */
+/* Written while the module loads, before the LBR is in use; then constant. */
 extern struct lbr_layout lbrcs_layout;
 
 int lbrcs_lbr_detect(void);
+__printf(1, 2) int lbrcs_lbr_refuse(const char *format, ...);
 
 #endif /* LBRCS_LAYOUT_H */

@@ -38,10 +38,24 @@
 #include "tables/lifecycle.h"
 #include "util/ftrace_hooks.h"
 
+static bool has_lbr(void)
+{
+	return lbrcs_lbr_depth();
+}
+
 /* What a table relies on comes before it. */
-static struct lbrcs_hook *const hook_tables[] = {
-	lbrcs_lbr_hooks, lbrcs_pebs_hooks, lbrcs_cpu_hooks, lbrcs_balance_hooks,
-	lbrcs_event_hooks, lbrcs_splice_hooks, lbrcs_branch_stack_hooks,
+static struct hook_table {
+	struct lbrcs_hook *hooks;
+	bool (*is_needed)(void);	/* NULL if on every machine */
+	bool placed;
+} hook_tables[] = {
+	{ lbrcs_lbr_hooks, has_lbr },
+	{ lbrcs_pebs_hooks, lbrcs_pebs_has_both_ips },
+	{ lbrcs_cpu_hooks, has_lbr },
+	{ lbrcs_balance_hooks, has_lbr },
+	{ lbrcs_event_hooks },
+	{ lbrcs_splice_hooks },
+	{ lbrcs_branch_stack_hooks },
 };
 
 /* An event that never counts, and shows what the kernel gives every event. */
@@ -84,34 +98,39 @@ static void stop_events(void)
 	perf_event_release_kernel(idle_event);
 }
 
-static void remove_hooks(unsigned int nr_tables)
+static void remove_table(struct hook_table *table)
 {
-	while (nr_tables--) {
-		lbrcs_hooks_remove(hook_tables[nr_tables]);
-		lbrcs_hooks_forget(hook_tables[nr_tables]);
-	}
-}
-
-static int start_hooks(void)
-{
-	unsigned int n;
-	int err;
-
-	for (n = 0; n < ARRAY_SIZE(hook_tables); n++) {
-		err = lbrcs_hooks_find(hook_tables[n]) ?: lbrcs_hooks_place(hook_tables[n]);
-		if (err) {
-			lbrcs_hooks_forget(hook_tables[n]);
-			remove_hooks(n);
-			return err;
-		}
-	}
-	return 0;
+	if (table->placed)
+		lbrcs_hooks_remove(table->hooks);
+	lbrcs_hooks_forget(table->hooks);
+	table->placed = false;
 }
 
 static void stop_hooks(void)
 {
+	unsigned int n = ARRAY_SIZE(hook_tables);
+
 	lbrcs_demand_switch(false);
-	remove_hooks(ARRAY_SIZE(hook_tables));
+	while (n--)
+		remove_table(&hook_tables[n]);
+}
+
+static int start_hooks(void)
+{
+	struct hook_table *table;
+	int err;
+
+	for (table = hook_tables; table < hook_tables + ARRAY_SIZE(hook_tables); table++) {
+		if (table->is_needed && !table->is_needed())
+			continue;
+		err = lbrcs_hooks_find(table->hooks) ?: lbrcs_hooks_place(table->hooks);
+		if (err) {
+			stop_hooks();
+			return err;
+		}
+		table->placed = true;
+	}
+	return 0;
 }
 
 static int start_sysfs(void)
@@ -141,13 +160,26 @@ static void stop_parts(unsigned int nr)
 		parts[nr].stop();
 }
 
+static void log_sources(void)
+{
+	if (has_lbr())
+		pr_info("user callchains now come from the %u-deep LBR%s\n", lbrcs_lbr_depth(),
+			lbrcs_demand_reads_tables() ? " and unwind tables" : "");
+	else
+		pr_info("user callchains now come from unwind tables and frame pointers, but end at code with neither, and --call-graph lbr is not served: %s\n",
+			lbrcs_lbr_fault());
+}
+
 static int __init lbr_callstack_init(void)
 {
-	int err = lbrcs_lbr_init(&lbrcs_cpu_client);
 	unsigned int n;
+	int err;
 
-	if (err)
-		return err;
+	lbrcs_lbr_init(&lbrcs_cpu_client);
+	if (!has_lbr() && !lbrcs_demand_reads_tables()) {
+		pr_err("tables=0 leaves no source of callchains: %s\n", lbrcs_lbr_fault());
+		return -ENODEV;
+	}
 	for (n = 0; n < ARRAY_SIZE(parts); n++) {
 		err = parts[n].start();
 		if (err) {
@@ -156,7 +188,7 @@ static int __init lbr_callstack_init(void)
 		}
 	}
 	lbrcs_demand_switch(true);
-	pr_info("user callchains now come from the %u-deep LBR\n", lbrcs_lbr_depth());
+	log_sources();
 	return 0;
 }
 module_init(lbr_callstack_init);
@@ -167,6 +199,6 @@ static void __exit lbr_callstack_exit(void)
 }
 module_exit(lbr_callstack_exit);
 
-MODULE_DESCRIPTION("User callchains from Intel's LBR call stack, for perf and BPF");
+MODULE_DESCRIPTION("User callchains from unwind tables and Intel's LBR, for perf and BPF");
 MODULE_LICENSE("GPL");
 MODULE_VERSION(LBRCS_VERSION);

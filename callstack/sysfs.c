@@ -45,6 +45,14 @@ static ssize_t depth_show(struct device *dev, struct device_attribute *attr, cha
 }
 static DEVICE_ATTR_RO(depth);
 
+static ssize_t lbr_fault_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	const char *fault = lbrcs_lbr_fault();
+
+	return fault ? sysfs_emit(buf, "%s\n", fault) : 0;
+}
+static DEVICE_ATTR_RO(lbr_fault);
+
 static ssize_t holder_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	static const char *const names[] = {
@@ -57,6 +65,8 @@ static ssize_t holder_show(struct device *dev, struct device_attribute *attr, ch
 	/* A task's event comes and goes with the task, which is never the one that reads this. */
 	enum lbrcs_rival rival = lbrcs_events_want_lbr() ? LBRCS_RIVAL_PERF : lbrcs_cpus_rival();
 
+	if (!lbrcs_lbr_depth())
+		return sysfs_emit(buf, "none\n");
 	if (rival)
 		return sysfs_emit(buf, "%s\n", names[rival]);
 	return sysfs_emit(buf, "%s\n", lbrcs_tasks_count() ? KBUILD_MODNAME : "none");
@@ -117,6 +127,7 @@ static ssize_t counter_show(struct device *dev, struct device_attribute *attr, c
 static struct attribute *stats_attrs[] = {
 	&dev_attr_armed.attr,
 	&dev_attr_depth.attr,
+	&dev_attr_lbr_fault.attr,
 	&dev_attr_holder.attr,
 	&dev_attr_tasks.attr,
 	&dev_attr_helper.attr,
@@ -165,14 +176,17 @@ static const struct attribute_group *groups[] = {
 	NULL
 };
 
-static const char *const pmu_names[] = { "cpu", "cpu_core", "cpu_atom", "cpu_lowpower" };
+/* Every machine has the first. */
+static const char *const pmu_names[] = {
+	"software", "cpu", "cpu_core", "cpu_atom", "cpu_lowpower",
+};
+
 /* Those that exist and have our files. Written by the two functions below alone. */
 static struct device *pmus[ARRAY_SIZE(pmu_names)];
 
 /* @any_pmu leads to the bus that all PMUs are on, which is not exported. */
 int lbrcs_sysfs_init(const struct pmu *any_pmu)
 {
-	bool found = false;
 	unsigned int n;
 	int err;
 
@@ -188,12 +202,8 @@ int lbrcs_sysfs_init(const struct pmu *any_pmu)
 			return err;
 		}
 		pmus[n] = pmu;
-		found = true;
 	}
-	if (found)
-		return 0;
-	pr_err("the kernel drives no PMU on this CPU; in a virtual machine, the host must provide one\n");
-	return -ENODEV;
+	return 0;
 }
 
 /* Waits for reads and writes that have begun. */

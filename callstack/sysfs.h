@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The switch and lbr_callstack_stats/, beside the core PMU's own files. */
+/* The switch and lbr_callstack_stats/, beside the software and core PMUs' own files. */
 #ifndef LBRCS_SYSFS_H
 #define LBRCS_SYSFS_H
 

@@ -36,14 +36,15 @@ struct lbrcs_lbr_client {
 	void (*attention)(void);
 };
 
-/* Process context, once, before anything below. Logs why it returns -ENODEV. */
-int lbrcs_lbr_init(const struct lbrcs_lbr_client *client);
+/* Process context, once, before anything below. */
+void lbrcs_lbr_init(const struct lbrcs_lbr_client *client);
 
 /* To be in place whenever the LBR is in use. */
 extern struct lbrcs_hook lbrcs_lbr_hooks[];
 
-/* Any context. */
+/* Any context. The depth is 0 without a usable LBR, and the fault then says why. */
 unsigned int lbrcs_lbr_depth(void);
+const char *lbrcs_lbr_fault(void);
 enum lbrcs_rival lbrcs_lbr_rival(int cpu);
 
 /* IRQs off, NMI included. The result is undefined during a restore or a rewrite. */

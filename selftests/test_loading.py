@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Which CPUs the module takes and refuses, and what unloading leaves behind."""
+"""What the module makes of each machine, and what unloading leaves behind."""
 
 import re
 from signal import SIGTERM
@@ -9,12 +9,16 @@ import pytest
 from harness import judge, sampler
 from harness.machine import PMUS
 from harness.recording import Recording
+from harness.sampler import Branch
+from harness.scenes import STATS, SWITCH
+from test_model import ALL_CPUS, READS, WRITES, probe
 from testbed.process import run
 
-REFUSALS = {
+FAULTS = {
     "amd": "not an Intel CPU",
     "ivybridge": "has no LBR call-stack mode",
     "skylake,lbr=absent": "LBR registers are absent",
+    "skylake,pmu=off": "LBR registers are absent",
     "skylake,lbr=deaf": "do not hold what is written",
     "sapphirerapids,lbr=absent": "LBR registers are absent",
 }
@@ -34,13 +38,45 @@ def files_left(machine):
                        "/sys/module/lbr_callstack", check=False).stdout
 
 
-@pytest.mark.cpus(*REFUSALS)
-def test_refusal_names_its_cause(machine):
-    result = machine.run(f"insmod {machine.module}", check=False)
+@pytest.mark.cpus(*FAULTS)
+def test_without_an_lbr_only_tables_0_is_refused(machine):
+    result = machine.run(f"insmod {machine.module} tables=0", check=False)
     assert result.status and result.stderr.endswith(": No such device\n")
-    [line] = own_lines(machine)
-    assert REFUSALS[machine.cpu] in line
     assert not files_left(machine)
+    machine.load(fresh=True)
+    fault = machine.run(f"cat {STATS}/lbr_fault").stdout.removesuffix("\n")
+    assert FAULTS[machine.cpu] in fault
+    refusal, greeting = own_lines(machine)
+    assert "tables=0" in refusal and refusal.endswith(fault)
+    assert "from unwind tables" in greeting and greeting.endswith(fault)
+    assert machine.run(f"cat {SWITCH} {STATS}/depth {STATS}/holder").stdout == "1\n0\nnone\n"
+
+
+@pytest.mark.cpus("ivybridge", "skylake,lbr=absent", "amd")
+def test_without_an_lbr_it_is_left_alone(machine):
+    def accesses():
+        return probe(machine, ("cost", READS | ALL_CPUS), ("cost", WRITES | ALL_CPUS))
+
+    machine.load()
+    hooked = machine.run("cat /sys/kernel/tracing/enabled_functions").stdout
+    assert "perf_callchain_user" in hooked and "intel_pmu_lbr" not in hooked
+    before = accesses()
+    clock = {"type": 1, "config": 0, "period": 2_000_000}
+    assert sampler.record(machine, f"{machine.program('storm')} 6", sampler.event(**clock),
+                          all_cpus=True).raw
+    event = sampler.event(**clock, branch=Branch.CALL_GRAPH_LBR)
+    result = machine.run(sampler.command_line(machine, "/dev/null", "true", event), check=False)
+    assert "Operation not supported" in result.stderr
+    assert accesses() == before
+
+
+@pytest.mark.cpus("skylake", "alderlake")
+def test_the_files_are_under_the_software_and_core_pmus(machine):
+    machine.load()
+    cores = ["cpu_atom", "cpu_core"] if machine.cpu == "alderlake" else ["cpu"]
+    listing = machine.run(f"echo 0 >{SWITCH}; cd {PMUS}; grep . */lbr_callstack; "
+                          "cat */lbr_callstack_stats/lbr_fault; echo 1 >software/lbr_callstack")
+    assert listing.stdout.split() == [f"{pmu}/lbr_callstack:0" for pmu in (*cores, "software")]
 
 
 @pytest.mark.cpus(*DEPTHS)

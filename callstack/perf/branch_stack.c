@@ -184,11 +184,17 @@ static u64 branches_asked(const struct perf_event *event)
 	return event->attr.branch_sample_type & ~FORMAT_BITS;
 }
 
+/* Without an LBR, the kernel gives such a request its own answer. */
+static bool serves_call_stack(const struct perf_event *event)
+{
+	return branches_asked(event) == CALL_STACK_REQUEST && lbrcs_lbr_depth();
+}
+
 /* Context: Process context. Must not sleep. */
 static LBRCS_HANDLER(on_software_init)
 {
 	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
-	const bool asked = branches_asked(event) == CALL_STACK_REQUEST;
+	const bool asked = serves_call_stack(event);
 
 	/* A PMU may be offered the events of others. */
 	if (event->attr.type == event->pmu->type || event->attr.type == PERF_TYPE_SOFTWARE)
@@ -211,7 +217,7 @@ static unsigned int hardware_marks(const struct perf_event *event)
 		return 0;
 
 	/* Without a callchain it is perf record -j, which gets the hardware as it is. */
-	if (branches_asked(event) == CALL_STACK_REQUEST)
+	if (serves_call_stack(event))
 		return attr->sample_type & PERF_SAMPLE_CALLCHAIN ? LBRCS_MARK_CALL_STACK : 0;
 
 	if ((branches_asked(event) & ~PERF_SAMPLE_BRANCH_PLM_ALL) != SKID_REQUEST ||

@@ -188,6 +188,12 @@ static const struct kernel_param_ops tables_ops = {
 module_param_cb(tables, &tables_ops, &tables, 0644);
 MODULE_PARM_DESC(tables, "Read the unwind tables of the files that are profiled (default: Y)");
 
+/* The parameter "tables". Context: Any. */
+bool lbrcs_demand_reads_tables(void)
+{
+	return READ_ONCE(tables);
+}
+
 /* Counts a user of the chains of @task, or of all. Context: Process context; does not sleep. */
 void lbrcs_demand_add(struct task_struct *task)
 {

@@ -18,6 +18,7 @@ static inline bool lbrcs_is_enabled(void)
 int lbrcs_demand_init(void);
 void lbrcs_demand_exit(void);
 void lbrcs_demand_switch(bool on);
+bool lbrcs_demand_reads_tables(void);
 void lbrcs_demand_add(struct task_struct *task);
 void lbrcs_demand_remove(bool wide);
 void lbrcs_demand_seen(enum lbrcs_asker asker, bool armed);

@@ -21,13 +21,13 @@ UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
 
 # The files of lbr_callstack_stats/ that are not counts.
 _STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes", "tables", "tables_bytes",
-          "tables_pending"}
+          "tables_pending", "lbr_fault"}
 # Like the module after loading, if this prints what it printed then. It leaves out the tables,
 # which outlast their last user by idle_seconds.
-_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/cpu*/lbr_*_stats && "
+_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/*/lbr_*_stats && "
               "cd $1 && grep -H '' armed holder tasks helper rules_bytes")
 # Turns the switch off and drops the tables, so that the next test has to read its files anew.
-_PUT_ASIDE = (f"set -- {PMUS}/cpu*/lbr_callstack; echo 0 >$1; cd {MODULE}/parameters; "
+_PUT_ASIDE = (f"set -- {PMUS}/*/lbr_callstack; echo 0 >$1; cd {MODULE}/parameters; "
               "[ ! -e tables ] || { echo 0 >tables && echo 1 >tables; }")
 
 
@@ -135,8 +135,8 @@ class Machine:
 
     @property
     def switch_path(self) -> str:
-        """The switch of the loaded module; on a hybrid CPU, the first of the two."""
-        return self.run(f"set -- {PMUS}/cpu*/lbr_callstack; test -e $1 && echo $1").stdout.strip()
+        """The switch of the loaded module, under the first PMU that has it."""
+        return self.run(f"set -- {PMUS}/*/lbr_callstack; test -e $1 && echo $1").stdout.strip()
 
     def switch(self, on: bool) -> None:
         self.run(f"echo {on:d} >{self.switch_path}")

@@ -20,8 +20,8 @@ from .pool import Pool
 from .recording import CONTEXT_USER, RawSample, Recording, Sample
 from .sampler import Branch
 
-STATS = f"{PMUS}/cpu/lbr_callstack_stats"
-SWITCH = f"{PMUS}/cpu/lbr_callstack"
+STATS = f"{PMUS}/software/lbr_callstack_stats"
+SWITCH = f"{PMUS}/software/lbr_callstack"
 # Two places for a program's code, so that an address shows whose it is. A heap starts up to 1 GB
 # above its program, and a frame-pointer walk may report pointers into it: the gap is wider.
 HOMES = range(0x11000000, 0x11400000), range(0x62000000, 0x62400000)

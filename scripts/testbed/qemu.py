@@ -43,6 +43,7 @@ _WITHOUT_PMU = {"amd"}
 # Each option's default and, unless it is a number, its words as pmu.h numbers them.
 _OPTIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     "hypervisor": ("on", ("off", "on")),
+    "pmu": ("on", ("off", "on")),
     "lbr": ("present", ("present", "absent", "deaf")),
     "freeze": ("part", ("part", "overflow", "interrupt")),
     "skid": ("16", ()),
@@ -219,7 +220,7 @@ def _property(option: str, value: str) -> str:
     if not (value in words if words else re.fullmatch("[0-9]{1,9}", value)):
         expected = " or ".join(words) or "a number of up to nine digits"
         raise TestbedError(f"CPU option '{option}' takes {expected}, not '{value}'")
-    if option == "hypervisor":
+    if option in ("hypervisor", "pmu"):
         return f"{option}={value}"
     return f"pmu-{option}={words.index(value) if words else int(value)}"
 
@@ -234,7 +235,7 @@ def arguments(cpu: str) -> list[str]:
 
     # check=off: QEMU would list each feature of the real part that it cannot emulate.
     properties = [PARTS[part], "check=off", *(_property(*item) for item in options.items())]
-    if part not in _WITHOUT_PMU:
+    if part not in _WITHOUT_PMU and options["pmu"] == "on":
         properties.append(f"pmu-part={part}")
     # Multi-threaded emulation races with the kernel's patching of its own code.
     return ["-accel", "tcg,thread=single", "-cpu", ",".join(properties),
