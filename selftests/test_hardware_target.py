@@ -50,5 +50,5 @@ def test_writes_a_report(machine):
     assert re.findall("^## (.*)", report, re.M) == ["Machine", "Loading", "Tests", "Benchmark",
                                                     "Kernel log"]
     assert "2 passed, 2 skipped" in report and LOADED in report
-    assert re.search(r"^-g, module +20 +[1-9]\d* +\d+ +20$", report, re.M), report
+    assert re.search(r"^Warm sample, depth 20 .* \d+\.\d\d / - / 100\.0$", report, re.M), report
     machine.run("test ! -e /sys/module/lbr_callstack")

@@ -15,8 +15,9 @@ from pathlib import Path
 from harness.pairs import HARDWARE
 from testbed import TOP, TestbedError, apt, say
 
-from . import machines, workloads
-from .manual import Table
+from . import machines, report, runs
+from .targets import Selection
+from .workloads import Plan
 
 MODULE = TOP / "lbr_callstack.ko"
 REPORT = TOP / "results/hardware-report.txt"
@@ -93,20 +94,17 @@ def run_tests(selection: str | None, write: Callable[[str], None]) -> bool:
 
 
 def benchmark(quick: bool) -> str:
-    plan = (workloads.Plan("time", [20], [2], switches=2000, samples=50, period=500_009) if quick
-            else workloads.Plan("time", [4, 20, 100], [2, 1000], switches=200_000, samples=1000,
-                                period=500_009))
+    # At a shorter period the kernel would throttle the event.
+    plan = Plan("cycles", period=500_009, samples=150 if quick else 1000,
+                switches=2000 if quick else 200_000, repeats=5)
+    selection = (Selection(["warm", "switch"], [20], ["indirect"], ["pie"]) if quick
+                 else Selection())
     with machines.start(HARDWARE) as machine:
-        results = workloads.measure(
-            machine, plan, [workloads.STOCK_LBR, workloads.MODULE] if quick else None)
-    switches = Table(["Per context switch", "Depth", "Threads", "Median ns"],
-                     [[mode, str(depth), str(threads), f"{found['cost']:.0f}"]
-                      for (mode, depth, threads), found in results.switches.items()])
-    samples = Table(["Per sample", "Depth", "Median ns", "Bytes", "Callers"],
-                    [[mode, str(depth),
-                      *(f"{found[key]:.0f}" for key in ("cost", "bytes", "callers"))]
-                     for (mode, depth), found in results.samples.items()])
-    return f"{switches}\n{samples}"
+        results = runs.measure(machine, plan, selection.runs)
+    tables = [*runs.grids(results, "Cycles"),
+              report.summary(selection.rows, {"This machine": results}, with_targets=False)]
+    return ("Costs are in cycles of the time stamp counter. MSR accesses cannot be counted.\n\n"
+            + "\n".join(map(str, tables)))
 
 
 def main() -> None:
@@ -115,7 +113,7 @@ def main() -> None:
                         help="only tell whether this machine will do; load nothing")
     parser.add_argument("-k", metavar="EXPRESSION", help="run only these tests, as pytest does")
     parser.add_argument("--quick", action="store_true",
-                        help="time only stock lbr and the module, briefly")
+                        help="time only a sample and a switch on one ladder")
     options = parser.parse_args()
 
     check_machine()
@@ -124,12 +122,12 @@ def main() -> None:
     confirm()
     apt.install("python3-pytest", "build-essential", "libc6-dbg", "linux-perf")
     REPORT.parent.mkdir(exist_ok=True)
-    with open(REPORT, "w") as report:
+    with open(REPORT, "w") as file:
         def write(text: str) -> None:
             """What has been written must survive a crash."""
             print(text, end="", flush=True)
-            print(text, end="", flush=True, file=report)
-            os.fsync(report.fileno())
+            print(text, end="", flush=True, file=file)
+            os.fsync(file.fileno())
 
         try:
             write(f"## Machine\n{shell(MACHINE)}\n## Loading\n")
@@ -138,10 +136,10 @@ def main() -> None:
             write("\n## Benchmark\n")
             write(benchmark(options.quick))
         except TestbedError as error:
-            print(error, file=report)
+            print(error, file=file)
             raise
         finally:
-            print(f"\n## Kernel log\n{shell(KERNEL_LOG)}", end="", file=report)
+            print(f"\n## Kernel log\n{shell(KERNEL_LOG)}", end="", file=file)
             say(f"the report, to attach to a bug, is {REPORT}")
     if not passed:
         raise TestbedError("some tests failed")

@@ -1,102 +1,348 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs scripts/programs/bench_workload.c under the stock perf, in each call-graph mode."""
+"""What the benchmark runs, and the figures of one run in one mode."""
 
 import json
-import statistics
-import struct
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
+from statistics import fmean
+from typing import Any, Protocol
 
-from harness import perf
+from harness import elf, jobs, judge, roots, sampler, scenes
 from harness.machine import Machine
-from harness.recording import Recording
-from testbed import say
+from harness.programs import FRAME_POINTERS
+from harness.recording import Recording, Sample
+from testbed import TestbedError, apt
+from testbed.process import run
 
-from .manual import plain
+SHAPES = ("direct", "indirect", "recursion", "dead")
+COLD_SAMPLES = 2000
 
-NOTHING = "no recording"
-STOCK_FP = "stock ``-g``"
-STOCK_LBR = "stock ``lbr``"
-STOCK_DWARF = "stock ``dwarf``"
-IDLE = "loaded, nobody asking"
-LBR_ALONE = "``-g``, ``tables=0``"
-MODULE = "``-g``, module"
+_NEVER = 2**31 - 1  # a period that no run reaches
+_TIMEOUT = 1800
+_MIN_DEPTH = 5  # as in bench_ladder.c
 
-_OPTIONS = {STOCK_FP: "-g", STOCK_LBR: "--call-graph lbr", STOCK_DWARF: "--call-graph dwarf",
-            LBR_ALONE: "-g", MODULE: "-g"}
-_NEVER = 2**31 - 1  # a period that no thread of the switch benchmark reaches
-_PIPE_HEADER = 16
-_RECORD_SAMPLE = 9
 
-Figures = dict[str, float]
+class Mode(Enum):
+    """In the order in which they run: the stock ones come before the module is loaded."""
+
+    NOTHING = "no recording"
+    STOCK = "stock ``-g``"
+    STOCK_LBR = "stock ``lbr``"
+    STOCK_DWARF = "stock DWARF"
+    IDLE = "nobody asking"
+    MODULE = "module"
+    NO_TABLES = "``tables=0``"
+    NO_LBR = "``lbr=0``"
+
+
+_EVENTS: Mapping[Mode, Mapping[str, int]] = {
+    Mode.STOCK_LBR: {"branch": sampler.Branch.CALL_GRAPH_LBR},
+    Mode.STOCK_DWARF: {"dwarf": 1, "stack_size": 8192, "exclude_callchain_user": 1},
+}
 
 
 @dataclass(frozen=True)
 class Plan:
-    meter: str  # "count" or "time"
-    depths: Sequence[int]
-    threads: Sequence[int]
-    switches: int
-    samples: int
+    meter: str  # one of those in programs/bench_meter.h
     period: int
+    samples: int  # on a ladder
+    switches: int
+    repeats: int  # of a run that the timer disturbs; the cheapest counts
+
+    @property
+    def counts(self) -> bool:
+        return self.meter != "cycles"
 
 
 @dataclass
-class Results:
-    switches: dict[tuple[str, int, int], Figures] = field(default_factory=dict)  # depth, threads
-    samples: dict[tuple[str, int], Figures] = field(default_factory=dict)  # by mode and depth
+class Result:
+    """`cost` is in instructions or in cycles. Like the other counts, it is for one sample, one
+    switch or the whole run. A figure that the meter cannot give is absent.
+    """
+
+    figures: dict[str, float]
+    profile: Mapping[int, float] = field(default_factory=dict)  # by kernel address
+
+    def __getitem__(self, name: str) -> float:
+        return self.figures.get(name, float("nan"))
 
 
-def _run(machine: Machine, mode: str, period: int, commands: Sequence[str]) -> list[Figures]:
-    """Leave the recording in perf.data. perf has the first CPU, and the workload the last."""
-    program = machine.program("bench_workload")
-    script = machine.new_file("workload.sh")
-    script.write_text("".join(f"taskset -c $1 {program} {command} >&3 || exit\n"
-                              for command in commands))
-    line = f"sh {script} $last"
-    if mode in _OPTIONS:
-        options = f"--mmap-pages 16M {_OPTIONS[mode]} -e instructions:u -c {period}"
-        line = f"taskset -c 0 {perf.command_line(Path('-'), options, line)}"
-    output = machine.run(f"last=$(($(nproc) - 1)); {line} 3>&1 >perf.data").stdout
-    return [json.loads(result) for result in output.splitlines()]
+Reading = dict[str, Any]  # a line of bench_meter's or bench_ladder's
 
 
-def _sample_sizes(data: bytes) -> Iterator[int]:
-    position = _PIPE_HEADER
-    while position < len(data):
-        kind, _, size = struct.unpack_from("<IHH", data, position)
-        if kind == _RECORD_SAMPLE:
-            yield size
-        position += size
+class Session:
+    """A machine in one mode. The benchmark's programs run from its memory."""
+
+    def __init__(self, machine: Machine, plan: Plan) -> None:
+        self.machine, self.plan, self.mode = machine, plan, Mode.NOTHING
+        self._copied: set[Path] = set()
+        self._scratch = scenes.local_copy(machine, self.program("sampler")) / "recording"
+        self.meter = f"{self.program('bench_meter')} {plan.meter}"
+        if plan.counts:
+            # Fixed addresses make the counts repeatable.
+            machine.set("/proc/sys/kernel/randomize_va_space", 0)
+
+    def program(self, name: str, *flags: str) -> Path:
+        built = self.machine.program(name, *flags)
+        if built not in self._copied:
+            # perf, on the host, must find the program under the name that it ran under.
+            self._copied.add(built)
+            copy = scenes.local_copy(self.machine, built) / name
+            self.machine.run(f"mount --bind {copy} {built}")
+            self.machine.defer(f"umount {built}")
+        return built
+
+    def drop_tables(self) -> None:
+        if self.mode in (Mode.MODULE, Mode.NO_LBR):
+            self.machine.set_parameter("tables", 0)
+            self.machine.set_parameter("tables", 1)
+
+    def run(self, command: str, period: int = _NEVER,
+            around: str = "") -> tuple[list[Reading], Recording]:
+        """Record `command` as `perf record` would, with `around` in front of it all.
+
+        Samples and switches are measured with no shell or wrapper in between. One would leave
+        stale records in the stock kernel's LBR, and by chance keep or pass on the one event
+        whose samples also update its user page.
+        """
+        output = self.machine.new_file("sampler.data")
+        if self.mode not in (Mode.NOTHING, Mode.IDLE):
+            event = sampler.event(period=period, like_perf=1, **_EVENTS.get(self.mode, {}))
+            line = sampler.command_line(self.machine, Path("/dev/null" if period == _NEVER else
+                                                           self._scratch), command, event)
+            command = f"{around or 'taskset -c 0'} {line}"
+            if period != _NEVER:
+                command += f" && mv {self._scratch} {output}"
+        lines = self.machine.run(command, _TIMEOUT).stdout.splitlines()
+        return [json.loads(line) for line in lines], Recording(output)
+
+    def repeat(self, command: str, period: int = _NEVER) -> tuple[Result, Recording]:
+        """The cheapest of several runs in one recording, after one that fills the caches.
+
+        With one real-time priority, a process runs until it waits, however slow the host is.
+        """
+        script = "set -e\n" + f"{command}\n" * (1 + self.plan.repeats)
+        readings, recording = self.run(f"chrt --fifo 1 sh -c {shlex.quote(script)}", period)
+        return _cheapest(self.plan, readings[1:]), recording
 
 
-def _samples(machine: Machine, plan: Plan, mode: str, depth: int) -> Figures:
-    [figures] = _run(machine, mode, plan.period,
-                     [f"{plan.meter} sample {depth} {plan.period} {plan.samples}"])
-    data = machine.directory / "perf.data"
-    measured = slice(-plan.samples, None)
-    figures["bytes"] = statistics.median([*_sample_sizes(data.read_bytes())][measured])
-    figures["callers"] = statistics.median(len(sample.frames) - 1
-                                           for sample in Recording(data).samples[measured])
-    return figures
+def _profile(reading: Reading, units: float) -> dict[int, float]:
+    return {address: count / units for address, count in reading["profile"]}
 
 
-def measure(machine: Machine, plan: Plan, modes: Sequence[str] | None = None) -> Results:
-    """The stock modes run before the module is loaded."""
-    results = Results()
-    for mode in NOTHING, STOCK_FP, STOCK_LBR, STOCK_DWARF, IDLE, LBR_ALONE, MODULE:
-        if mode == IDLE:
-            machine.load()
-        if modes and mode not in modes:
-            continue
-        say(f"{machine.cpu}: {plain(mode)}")
-        if mode in (LBR_ALONE, MODULE):
-            machine.set_parameter("tables", int(mode == MODULE))
-        keys = [(mode, depth, threads) for depth in plan.depths for threads in plan.threads]
-        results.switches.update(zip(keys, _run(machine, mode, _NEVER, [
-            f"{plan.meter} switch {depth} {threads} {plan.switches}"
-            for _, depth, threads in keys]), strict=True))
-        for depth in plan.depths if mode in _OPTIONS else ():
-            results.samples[mode, depth] = _samples(machine, plan, mode, depth)
-    return results
+def _per_sample(reading: Reading) -> Result:
+    samples = reading["pmis"]
+    return Result({"cost": reading["nmi"] / samples, "worst": reading["worst_nmi"],
+                   "accesses": reading["nmi_accesses"] / samples,
+                   "bytes": reading["nmi_bytes"] / samples,
+                   "stacs": reading["nmi_stacs"] / samples}, _profile(reading, samples))
+
+
+def _cheapest(plan: Plan, readings: Iterable[Reading]) -> Result:
+    """Of whole runs: all but the samples and the timer, whose share depends on the host."""
+    def result(reading: Reading) -> Result:
+        if not plan.counts:
+            return Result({"cost": reading["cycles"]})
+        return Result({"cost": reading["user"] + reading["kernel"] - reading["nmi"]
+                       - reading["timer"],
+                       "accesses": reading["reads"] + reading["writes"] - reading["nmi_accesses"],
+                       "bytes": reading["other_bytes"]}, _profile(reading, 1))
+
+    return min(map(result, readings), key=lambda found: found["cost"])
+
+
+def _rooted(samples: Sequence[Sample]) -> dict[str, float]:
+    return {"samples": len(samples),
+            "complete": 100 * fmean(roots.is_rooted(sample.frames) for sample in samples),
+            "callers": fmean(len(sample.frames[1:]) for sample in samples)}
+
+
+class Workload(Hashable, Protocol):
+    def run(self, session: Session) -> Result:
+        """Measure it in the session's mode."""
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """What a ladder's process has besides the ladder."""
+
+    processes: int = 0
+    mappings: int = 0
+    functions: int = 0
+
+    def __str__(self) -> str:
+        return "".join(f", {count:,} {name}" for name, count in vars(self).items() if count)
+
+
+@dataclass(frozen=True)
+class Ladder:
+    shape: str
+    pie: bool
+    depth: int
+    crowd: Crowd = Crowd()
+
+    def __str__(self) -> str:
+        return f"{self.shape}, {'PIE' if self.pie else 'non-PIE'}, depth {self.depth}{self.crowd}"
+
+    def program(self, session: Session, frame_pointers: bool = False) -> Path:
+        flags = [*FRAME_POINTERS * frame_pointers, *("-no-pie", "-fno-pie") * (not self.pie)]
+        if self.crowd.functions:
+            flags.append(f"-DPADDING={self.crowd.functions}")
+        return session.program("bench_ladder", *flags)
+
+    def arguments(self, plan: Plan, samples: int) -> str:
+        return (f"{plan.meter} {self.shape} {self.depth} sample {plan.period} {samples} "
+                f"{self.crowd.processes} {self.crowd.mappings}")
+
+    def stacks(self) -> Iterator[judge.Stack]:
+        for side in "left", "right":
+            rungs = [f"{self.shape}_{side}_{'all' if self.shape == 'recursion' else f'{n:02}'}"
+                     for n in range(self.depth - _MIN_DEPTH + 1)]
+            path = ["foot", *rungs, "main"]
+            yield from (judge.stack(*path[level:]) for level in range(len(path)))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Warm samples. The stock -g gets a ladder with frame pointers, and is complete at main()."""
+
+    ladder: Ladder
+
+    def __str__(self) -> str:
+        return str(self.ladder)
+
+    def run(self, session: Session) -> Result:
+        plan, ladder, stock = session.plan, self.ladder, session.mode == Mode.STOCK
+        [reading], recording = session.run(
+            f"{ladder.program(session, stock)} {ladder.arguments(plan, plan.samples)}", plan.period)
+        samples = recording.select(comm="measured")
+        recording.path.unlink()
+        if len(samples) < 0.9 * plan.samples:
+            raise TestbedError(f"{ladder}: only {len(samples)} of {plan.samples} samples were "
+                               "recorded. Is the kernel throttling perf?")
+        verdict = judge.against_graph(samples, ladder.stacks(), "main" if stock else None)
+        result = _per_sample(reading) if plan.counts else Result({"cost": reading["median"]})
+        result.figures.update(samples=len(samples), complete=verdict.complete_percent,
+                              wrong=verdict.wrong_percent, callers=verdict.mean_callers,
+                              memory=reading["tables_bytes"])
+        return result
+
+
+@dataclass(frozen=True)
+class Switches:
+    ladder: Ladder
+
+    def __str__(self) -> str:
+        return str(self.ladder)
+
+    def run(self, session: Session) -> Result:
+        plan, ladder = session.plan, self.ladder
+        [reading], _ = session.run(f"{ladder.program(session)} {plan.meter} {ladder.shape} "
+                                   f"{ladder.depth} switch {plan.switches}")
+        result = Result({"cost": reading["median"]}, _profile(reading, plan.switches))
+        if plan.counts:
+            result.figures.update(accesses=(reading["reads"] + reading["writes"]) / plan.switches)
+        return result
+
+
+@dataclass(frozen=True)
+class Cold:
+    """The mean sample over a whole run of one of Debian's programs, with no table loaded before."""
+
+    job: str
+
+    def __str__(self) -> str:
+        return self.job
+
+    def run(self, session: Session) -> Result:
+        plan = session.plan
+        # The jobs' sizes are rough.
+        job = jobs.command(self.job, session.machine.directory,
+                           COLD_SAMPLES * plan.period * 11 // 10)
+
+        def once(period: int) -> tuple[Reading, Recording]:
+            session.drop_tables()
+            [reading], recording = session.run(job, period, around=f"{session.meter} nmis")
+            return reading, recording
+
+        reading, recording = min((once(plan.period) for _ in range(1 if plan.counts else
+                                                                   plan.repeats)),
+                                 key=lambda pair: pair[0]["cycles"])
+        samples = recording.samples
+        if len(samples) < COLD_SAMPLES:
+            raise TestbedError(f"{self.job} gave {len(samples)} samples, not {COLD_SAMPLES}")
+        if plan.counts:
+            result = _per_sample(reading)
+        else:
+            unsampled = min(once(_NEVER)[0]["cycles"] for _ in range(plan.repeats))
+            result = Result({"cost": (reading["cycles"] - unsampled) / len(samples)})
+        result.figures.update(_rooted(samples))
+        return result
+
+
+@dataclass(frozen=True)
+class Build:
+    """make, sh, cc, cc1, as, ar and mv on files of one line. The first run loads the tables."""
+
+    units: int = 5
+
+    def __str__(self) -> str:
+        return f"make, {self.units} files"
+
+    def run(self, session: Session) -> Result:
+        apt.install("build-essential")
+        makefile = session.machine.directory / "Makefile"
+        makefile.write_text(f"""
+all.a: {' '.join(f'unit{number}.o' for number in range(self.units))}
+\tar rc $@ $^
+%.c:
+\techo 'int $*(int n) {{ return n % 7; }}' >$@.new && mv $@.new $@
+""")
+        directory = scenes.local_copy(session.machine, makefile)
+        result, recording = session.repeat(f"{session.meter} outside make -B -C {directory}",
+                                           session.plan.period)
+        result.figures.update(_rooted(recording.samples))
+        return result
+
+
+@dataclass(frozen=True)
+class Load:
+    """The mmap() of cc1plus's code, from the page cache."""
+
+    def __str__(self) -> str:
+        return "cc1plus"
+
+    def run(self, session: Session) -> Result:
+        apt.install("g++")
+        file = run("g++", "-print-prog-name=cc1plus").strip()
+        text = elf.read(file).section(".text")
+        command = f"{session.meter} map {file} {text.start & ~0xfff} {len(text)}"
+        readings = []
+        # The first run fills the page cache.
+        for _ in range(1 + session.plan.repeats):
+            session.drop_tables()
+            readings += session.run(command)[0]
+        result = _cheapest(session.plan, readings[1:])
+        if session.mode == Mode.MODULE:
+            result.figures["memory"] = int(session.machine.stats()["tables_bytes"])
+            if result["memory"] < len(elf.read(file).section(".eh_frame")):
+                raise TestbedError("mapping cc1plus did not load its table")
+        return result
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """A new copy of a ladder's file starts, gathers its crowd and exits, with no sample taken."""
+
+    ladder: Ladder
+
+    def __str__(self) -> str:
+        return f"start and exit{self.ladder.crowd}"
+
+    def run(self, session: Session) -> Result:
+        return session.repeat(
+            f"copy=$(mktemp); cp {self.ladder.program(session)} $copy; chmod +x $copy; "
+            f"{session.meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy")[0]

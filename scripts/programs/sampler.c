@@ -108,6 +108,9 @@ static void set_field(struct event *event, const char *field, const char *text)
 		attr->exclude_callchain_kernel = value;
 	} else if (!strcmp(field, "exclude_callchain_user")) {
 		attr->exclude_callchain_user = value;
+	} else if (!strcmp(field, "like_perf")) {
+		/* For a lone event: its samples hold no more than those of "perf record -g". */
+		attr->sample_type &= ~(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_CPU);
 	} else if (!strcmp(field, "branch")) {
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
 		attr->branch_sample_type = value;

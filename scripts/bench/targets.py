@@ -1,0 +1,188 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The comparisons that the benchmark makes, and the target of each."""
+
+import argparse
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .runs import Results, Run
+from .workloads import (SHAPES, Build, Cold, Crowd, Ladder, Lifetime, Load, Mode, Result, Samples,
+                        Switches, Workload)
+
+GROUPS = ("warm", "cold", "switch", "lbr0", "tables0", "build", "load", "scale", "idle", "modes")
+DEPTHS = (5, 20, 100)
+MIDDLE_DEPTH = 20
+
+_RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: Callable[..., float]  # of the results of one case's runs
+    digits: int
+    relation: str = "<="  # which also says what the worst is
+    limit: float | None = None
+
+    def show(self, value: float) -> str:
+        return "-" if math.isnan(value) else f"{round(value, self.digits) + 0:,.{self.digits}f}"
+
+    @property
+    def target(self) -> str:
+        return "-" if self.limit is None else f"{self.relation}{self.limit:,}"
+
+    def misses(self, value: float) -> bool:
+        """Judged as it is printed."""
+        return self.limit is not None and not _RELATIONS[self.relation](round(value, self.digits),
+                                                                        self.limit)
+
+
+Case = Sequence[Run]  # the module's run, and those that it is compared with
+
+
+class Worst(NamedTuple):
+    figure: Figure
+    value: float
+    case: Case
+
+
+@dataclass(frozen=True)
+class Row:
+    group: str
+    title: str
+    cases: Sequence[Case]
+    figures: Sequence[Figure]
+
+    def worst(self, results: Results) -> Iterator[Worst]:
+        for figure in self.figures:
+            found = [Worst(figure, figure.value(*(results[run] for run in case)), case)
+                     for case in self.cases]
+            yield (min if figure.relation == ">=" else max)(found, key=lambda each: each.value)
+
+
+def _own(name: str) -> Callable[..., float]:
+    return lambda ours, *others: ours[name]
+
+
+def _ratio(ours: Result, base: Result) -> float:
+    return ours["cost"] / base["cost"]
+
+
+def _extra(ours: Result, base: Result) -> float:
+    return ours["cost"] - base["cost"]
+
+
+def _accesses(limit: float | None = None) -> Figure:
+    return Figure("MSRs", _own("accesses"), 1, limit=limit)
+
+
+def _complete(name: str) -> Figure:
+    return Figure(name, _own("complete"), 1, ">=", 99)
+
+
+def _against(ours: Mode, base: Mode, workloads: Sequence[Workload]) -> list[Case]:
+    return [[Run(ours, workload), Run(base, workload)] for workload in workloads]
+
+
+def _tenfold(title: str, ladder: Ladder, few: Crowd) -> Row:
+    many = Crowd(**{name: 10 * count for name, count in vars(few).items()})
+    large, small = (Ladder(ladder.shape, ladder.pie, MIDDLE_DEPTH, crowd) for crowd in (many, few))
+    case = [*(Run(mode, Lifetime(each)) for each in (large, small)
+              for mode in (Mode.MODULE, Mode.STOCK)),
+            Run(Mode.MODULE, Samples(large)), Run(Mode.MODULE, Samples(small))]
+
+    def time(*found: Result) -> float:
+        # Noise that swamps the smaller difference must not pass for a good ratio.
+        less = _extra(*found[2:4])
+        return _extra(*found[:2]) / less if less > 0 else math.inf
+
+    return Row("scale", f"Ten times the {title}", [case], [
+        Figure("x added cost", time, 1, limit=10),
+        Figure("x memory", lambda *found: found[4]["memory"] / found[5]["memory"], 1, limit=10),
+        Figure("x sample", lambda *found: _ratio(*found[4:]), 2, limit=1.02)])
+
+
+def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
+    def samples(depth: int) -> list[Samples]:
+        return [Samples(ladder) for ladder in ladders if ladder.depth == depth]
+
+    switches = [Switches(ladder) for ladder in ladders]
+    for depth in DEPTHS:
+        yield Row("warm", f"Warm sample, depth {depth}",
+                  _against(Mode.MODULE, Mode.STOCK, samples(depth)),
+                  [Figure("x frame pointers", _ratio, 2, limit=1.15), _accesses(2),
+                   _complete("% complete")])
+    for job, cost, accesses in ("python3", 6000, 8), ("perl", 6000, 8), ("cc1plus", 9000, 12):
+        yield Row("cold", f"Cold start, {job}", [[Run(Mode.MODULE, Cold(job))]] * (job in programs),
+                  [Figure("cost", _own("cost"), 0, limit=cost), _accesses(accesses),
+                   _complete("% rooted")])
+    yield Row("tables0", f"Sample, ``tables=0``, depth {MIDDLE_DEPTH}",
+              _against(Mode.NO_TABLES, Mode.STOCK_LBR, samples(MIDDLE_DEPTH)),
+              [Figure("x stock ``lbr``", _ratio, 2, limit=0.7), _accesses(),
+               Figure("right callers", _own("callers"), 1, ">=")])
+    yield Row("switch", "Context switch", _against(Mode.MODULE, Mode.STOCK, switches),
+              [Figure("added cost", _extra, 0), _accesses(20)])
+    yield Row("lbr0", "Context switch, ``lbr=0``", _against(Mode.NO_LBR, Mode.STOCK, switches),
+              [Figure("added cost", _extra, 0, "<", 50), Figure("MSRs", _own("accesses"), 3, limit=0)])
+    yield Row("idle", "Context switch, nobody asking",
+              _against(Mode.IDLE, Mode.NOTHING, switches[:1]),
+              [Figure("added cost", _extra, 0, limit=0), Figure("MSRs", _own("accesses"), 3, limit=0)])
+    yield Row("build", "Build, outside samples", _against(Mode.MODULE, Mode.STOCK, [Build()]),
+              [Figure("% added cost", lambda *found: 100 * _ratio(*found) - 100, 1, limit=2),
+               Figure("% rooted", _own("complete"), 1, ">=")])
+    yield Row("load", "First load of cc1plus's table", _against(Mode.MODULE, Mode.STOCK, [Load()]),
+              [Figure("added cost", _extra, 0, limit=5_000_000)])
+    yield _tenfold("processes", ladders[0], Crowd(processes=30))
+    yield _tenfold("mappings", ladders[0], Crowd(mappings=100))
+    yield _tenfold("file size", ladders[0], Crowd(functions=20_000))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a part of the benchmark; each may be repeated")
+    group.add_argument("--only", action="append", choices=GROUPS,
+                       help="these rows; `modes` has the other modes' figures, with no target")
+    group.add_argument("--depth", action="append", type=int, choices=DEPTHS)
+    group.add_argument("--shape", action="append", choices=SHAPES)
+    group.add_argument("--link", action="append", choices=("pie", "non-pie"))
+    group.add_argument("--program", action="append", choices=("python3", "perl", "cc1plus"))
+
+
+@dataclass(frozen=True)
+class Selection:
+    only: Sequence[str] = GROUPS
+    depth: Sequence[int] = DEPTHS
+    shape: Sequence[str] = SHAPES
+    link: Sequence[str] = ("pie", "non-pie")
+    program: Sequence[str] = ("python3", "perl", "cc1plus")
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "Selection":
+        return cls(**{name: chosen for name in cls.__annotations__
+                      if (chosen := getattr(options, name))})
+
+    @property
+    def ladders(self) -> list[Ladder]:
+        return [Ladder(shape, link == "pie", depth)
+                for depth in self.depth for shape in self.shape for link in self.link]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for row in _rows(self.ladders, self.program)
+                if row.cases and row.group in self.only]
+
+    @property
+    def modes(self) -> dict[Mode, list[Run]]:
+        """The runs that compare all ways to get a stack, at one depth."""
+        ladders = [ladder for ladder in self.ladders if ladder.depth == MIDDLE_DEPTH]
+        return {mode: [Run(mode, kind(ladder)) for kind in (Samples, Switches)
+                       for ladder in ladders]
+                for mode in Mode if mode not in (Mode.NOTHING, Mode.IDLE)
+                and ladders and "modes" in self.only}
+
+    @property
+    def runs(self) -> list[Run]:
+        return [*(run for row in self.rows for case in row.cases for run in case),
+                *(run for runs in self.modes.values() for run in runs)]

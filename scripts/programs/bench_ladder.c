@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Takes samples or context switches at the foot of a ladder of calls, and prints
+ * their cost as one line of JSON.
+ *
+ *	bench_ladder METER SHAPE DEPTH sample PERIOD SAMPLES [PROCESSES MAPPINGS]
+ *	bench_ladder METER SHAPE DEPTH switch SWITCHES
+ *
+ * bench_meter.h lists the meters. DEPTH is the number of the foot's callers.
+ * Sampling first adds idle processes and mappings of code; with no SAMPLES it does
+ * only that. While samples count, the process has the name "measured".
+ *
+ * -DPADDING=N adds N functions to the file.
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <glob.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench_meter.h"
+#include "work.h"
+
+#define RUNGS		100
+/* One rung, main() and the three functions that lead to it. */
+#define MIN_DEPTH	5
+#define SLICE		10000
+#define SLICES_A_VISIT	7
+#define WARM_UP		200
+#define PAGE		4096
+
+#ifdef PADDING
+#define TEXT_OF(number)	#number
+#define TEXT(number)	TEXT_OF(number)
+asm(".text; .rept " TEXT(PADDING) "; .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16;"
+	"pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .endr");
+#endif
+
+/* The two processes that switch share this. They have one CPU. */
+static struct {
+	struct meter meter;
+	long done, alike;
+	pid_t last;
+	long readings[];
+} *shared;
+
+static bool switching;
+static long first, total;	/* the slices or switches before the measured ones, and all */
+static pid_t self;
+
+/* With one CPU and one real-time priority, each yield is one switch. */
+static INLINE void take_turn(void)
+{
+	long number = SYS_sched_yield;
+
+	if (shared->done == first)
+		meter_start(&shared->meter);
+	if (shared->done == total)
+		meter_stop(&shared->meter);
+	shared->alike += shared->done > first && shared->last == self;
+	shared->last = self;
+	shared->readings[shared->done++] = counting ? cost(KERNEL) : cycles();
+	asm volatile("syscall" : "+a"(number) : : "rcx", "r11", "memory");
+}
+
+static INLINE void run_slices(void)
+{
+	bool measured = shared->done >= first;
+
+	if (measured)
+		meter_start(&shared->meter);
+	for (int n = 0; n < SLICES_A_VISIT; n++) {
+		long start = cycles();
+
+		burn(SLICE / 2);
+		shared->readings[shared->done++] = cycles() - start;
+	}
+	if (measured)
+		meter_stop(&shared->meter);
+}
+
+typedef void rung_t(long below);
+
+static FRAME void foot(long below)
+{
+	(void)below;
+	if (switching)
+		take_turn();
+	else
+		run_slices();
+}
+
+/* Frames take 64 to 208 bytes, and save two registers: %rbp too, where that is free. */
+#define RUNG(name, call)						\
+	static FRAME void name(long below)				\
+	{								\
+		void *volatile frame[4 + __COUNTER__ * 7 % 19];		\
+		long kept;						\
+									\
+		frame[0] = NULL;					\
+		asm volatile("" : "=r"(kept));				\
+		call;							\
+		asm volatile("" : : "r"(kept), "r"(below), "m"(frame[0]));	\
+	}
+
+static void *volatile dead_address;
+
+#define DIRECT(name, next)	RUNG(name, next(below - 1))
+#define INDIRECT(name, next)						\
+	static rung_t *volatile name##_next = next;			\
+	RUNG(name, name##_next(below - 1))
+/* Below its return address lie a copy of it, and that of its caller. */
+#define DEAD(name, next)						\
+	RUNG(name, frame[1] = dead_address;				\
+	     dead_address = __builtin_return_address(0);		\
+	     frame[3] = dead_address; next(below - 1))
+
+#define TEN(R, p, next)							\
+	R(p##0, next) R(p##1, p##0) R(p##2, p##1) R(p##3, p##2) R(p##4, p##3)	\
+	R(p##5, p##4) R(p##6, p##5) R(p##7, p##6) R(p##8, p##7) R(p##9, p##8)
+#define NAMES(p)	p##0, p##1, p##2, p##3, p##4, p##5, p##6, p##7, p##8, p##9
+#define LADDER(R, p)							\
+	TEN(R, p##0, foot) TEN(R, p##1, p##09) TEN(R, p##2, p##19) TEN(R, p##3, p##29)	\
+	TEN(R, p##4, p##39) TEN(R, p##5, p##49) TEN(R, p##6, p##59) TEN(R, p##7, p##69)	\
+	TEN(R, p##8, p##79) TEN(R, p##9, p##89)				\
+	static rung_t *const p##rungs[RUNGS] = {			\
+		NAMES(p##0), NAMES(p##1), NAMES(p##2), NAMES(p##3), NAMES(p##4),	\
+		NAMES(p##5), NAMES(p##6), NAMES(p##7), NAMES(p##8), NAMES(p##9)		\
+	}
+#define RECURSION(p)							\
+	RUNG(p##all, below ? p##all(below - 1) : foot(below))		\
+	static rung_t *const p##rungs[RUNGS] = { [0 ... RUNGS - 1] = p##all }
+
+/* Each shape has two ladders with no call site in common, so that stacks keep changing. */
+LADDER(DIRECT, direct_left_);
+LADDER(DIRECT, direct_right_);
+LADDER(INDIRECT, indirect_left_);
+LADDER(INDIRECT, indirect_right_);
+LADDER(DEAD, dead_left_);
+LADDER(DEAD, dead_right_);
+RECURSION(recursion_left_);
+RECURSION(recursion_right_);
+
+static const struct shape {
+	const char *name;
+	rung_t *const *sides[2];
+} shapes[] = {
+	{ "direct", { direct_left_rungs, direct_right_rungs } },
+	{ "indirect", { indirect_left_rungs, indirect_right_rungs } },
+	{ "dead", { dead_left_rungs, dead_right_rungs } },
+	{ "recursion", { recursion_left_rungs, recursion_right_rungs } },
+};
+
+static const struct shape *find_shape(const char *name)
+{
+	for (size_t n = 0; n < sizeof(shapes) / sizeof(*shapes); n++) {
+		if (!strcmp(name, shapes[n].name))
+			return &shapes[n];
+	}
+	errx(2, "unknown shape: %s", name);
+}
+
+static void share(long readings, enum profile_command profile)
+{
+	shared = mmap(NULL, sizeof(*shared) + readings * sizeof(long), PROT_READ | PROT_WRITE,
+		      MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	if (shared == MAP_FAILED)
+		err(1, "mmap");
+	shared->meter.profile = profile;
+}
+
+static pid_t fork_or_fail(void)
+{
+	pid_t pid = fork();
+
+	if (pid < 0)
+		err(1, "fork");
+	return pid;
+}
+
+/* Returns the descriptor whose closing ends the processes. */
+static int add_crowd(long processes, long mappings)
+{
+	int file = open("/proc/self/exe", O_RDONLY), ends[2];
+	char byte;
+
+	if (file < 0 || pipe(ends))
+		err(1, "cannot set up the crowd");
+	while (processes--) {
+		if (!fork_or_fail())
+			_exit(close(ends[1]) || read(ends[0], &byte, 1));
+	}
+	/* The code begins on the file's second page. */
+	while (mappings--) {
+		if (mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, PAGE) == MAP_FAILED)
+			err(1, "mmap");
+	}
+	return ends[1];
+}
+
+/* Or 0 without the module. */
+static long tables_bytes(void)
+{
+	long bytes = 0;
+	glob_t found;
+	FILE *file;
+
+	if (glob("/sys/bus/event_source/devices/cpu*/lbr_callstack_stats/tables_bytes", 0, NULL,
+		 &found))
+		return 0;
+	file = fopen(found.gl_pathv[0], "r");
+	if (!file || fscanf(file, "%ld", &bytes) != 1)
+		err(1, "%s", found.gl_pathv[0]);
+	return bytes;
+}
+
+static int ascending(const void *a, const void *b)
+{
+	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
+}
+
+static void wait_for_children(void)
+{
+	while (wait(NULL) > 0)
+		;
+}
+
+/* The median leaves out the timer's interrupts. It is over pairs, as two tasks may differ. */
+static void report_switches(long switches)
+{
+	long *readings = shared->readings;
+
+	if (shared->alike > switches / 100)
+		errx(1, "%ld of %ld yields were no switch", shared->alike, switches);
+	for (long n = 0; n < switches / 2; n++)
+		readings[n] = readings[first + 2 * n + 2] - readings[first + 2 * n];
+	qsort(readings, switches / 2, sizeof(*readings), ascending);
+	printf("{\"median\": %.1f, ", readings[switches / 4] / 2.0);
+	meter_print(&shared->meter);
+}
+
+/* The slowest slices are those that a sample interrupted. */
+static void report_samples(long samples)
+{
+	long *readings = shared->readings + first, slices = total - first;
+
+	qsort(readings, slices, sizeof(*readings), ascending);
+	printf("{\"median\": %ld, \"tables_bytes\": %ld, ",
+	       readings[slices - 1 - samples / 2] - readings[slices / 2], tables_bytes());
+	meter_print(&shared->meter);
+}
+
+static INLINE void measure_switches(const struct shape *shape, long rung, long switches)
+{
+	const struct sched_param lowest = { .sched_priority = 1 };
+	bool child;
+
+	first = WARM_UP;
+	total = first + switches;
+	share(total + 1, PROFILE_OUTSIDE);
+	if (sched_setscheduler(0, SCHED_FIFO, &lowest))
+		err(1, "SCHED_FIFO");
+	child = !fork_or_fail();
+	self = getpid();
+	while (shared->done <= total)
+		shape->sides[child][rung](rung);
+	if (child)
+		_exit(0);
+	wait_for_children();
+	report_switches(switches);
+}
+
+static INLINE void measure_samples(const struct shape *shape, long rung, long period, long samples)
+{
+	long visit = 0;
+
+	first = WARM_UP * period / SLICE;
+	total = first + samples * period / SLICE;
+	share(total + 2 * SLICES_A_VISIT, PROFILE_NMIS);
+	while (shared->done < first)
+		shape->sides[visit++ % 2][rung](rung);
+	prctl(PR_SET_NAME, "measured");
+	while (shared->done < total)
+		shape->sides[visit++ % 2][rung](rung);
+	prctl(PR_SET_NAME, "reporting");
+	report_samples(samples);
+}
+
+int main(int argc, char **argv)
+{
+	const struct shape *shape;
+	long rung;
+	int crowd;
+
+	switching = argc == 6 && !strcmp(argv[4], "switch");
+	if (!switching && ((argc != 7 && argc != 9) || strcmp(argv[4], "sample")))
+		errx(2, "usage: bench_ladder METER SHAPE DEPTH sample|switch NUMBER...");
+	set_up_meter(argv[1]);
+	shape = find_shape(argv[2]);
+	rung = atol(argv[3]) - MIN_DEPTH;
+	if (rung < 0 || rung >= RUNGS)
+		errx(2, "the depth must be from %d to %d", MIN_DEPTH, MIN_DEPTH + RUNGS - 1);
+	if (switching) {
+		measure_switches(shape, rung, atol(argv[5]));
+		return 0;
+	}
+	crowd = argc == 9 ? add_crowd(atol(argv[7]), atol(argv[8])) : add_crowd(0, 0);
+	if (atol(argv[6]))
+		measure_samples(shape, rung, atol(argv[5]), atol(argv[6]));
+	close(crowd);
+	wait_for_children();
+	return 0;
+}
