@@ -17,7 +17,7 @@
 #include <linux/types.h>
 
 /* The release. The module, the tool, DKMS and the packages all take it from here. */
-#define LBRCS_VERSION		"0.1.0"
+#define LBRCS_VERSION		"0.2.0"
 
 #define LBRCS_DEVICE		"lbr_callstack"
 
