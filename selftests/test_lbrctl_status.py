@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from harness import lbrctl, rules, sampler
+from harness import lbrctl, rules, sampler, scenes
+from harness.machine import MODULE
 from testbed import TOP
 from testbed.process import run
 
@@ -38,8 +39,14 @@ def status(machine, state, prefix=""):
     assert text.stderr == data.stderr == ""
     assert report["reason"] in text.stdout and report["advice"] in text.stdout
     assert report["advice"] or state == "working"
-    assert len(re.findall(r"^(?!Refused|Damaged|Unread).", text.stdout, re.M)) <= 9
+    assert all(warning["text"] in text.stdout for warning in report["warnings"])
+    assert any(source["in_use"] for source in report["sources"].values()) == report["working"]
     return text.stdout, report
+
+
+def limits(report):
+    """The files that the warnings tell the user to raise."""
+    return [warning["raise"] for warning in report["warnings"] if warning["raise"]]
 
 
 def test_help_and_version(program):
@@ -47,14 +54,15 @@ def test_help_and_version(program):
     assert run(program, "--version").split() == [
         "lbrctl", re.search(r'LBRCS_VERSION\s+"(.*)"', header)[1]]
     manual = (TOP / "tools/lbrctl.8").read_text().replace("\\-", "-")
-    for word in ("status", "serve", "--json", "--daemon", "--version"):
+    for word in ("status", "run", "serve", "--json", "--daemon", "--version"):
         assert word in run(program, "serve", "--help") and word in manual
 
 
 @pytest.mark.parametrize("arguments, cause", [
     ("", "give a command"), ("stats", "unknown command 'stats'"), ("status --jason", "--jason"),
     ("status now", "unexpected argument 'now'"), ("status --daemon", "goes with serve"),
-    ("serve --json", "goes with status")])
+    ("serve --json", "goes with status"), ("run --json --", "run needs a command"),
+    ("run --daemon true", "goes with serve")])
 def test_wrong_usage(program, arguments, cause):
     result = subprocess.run([program, *arguments.split()], text=True, capture_output=True)
     assert (result.returncode, result.stdout) == (2, "")
@@ -80,9 +88,19 @@ def test_models_are_the_modules():
 @pytest.mark.cpus(*WITHOUT_LBR)
 def test_machine_without_a_usable_lbr(machine):
     state, words = WITHOUT_LBR[machine.cpu]
-    text, report = status(machine, state, lbrctl.AS_NOBODY)
+    text, report = status(machine, "not-loaded", lbrctl.AS_NOBODY)
     assert words in text and report["module"] is None
-    assert "No such device" in machine.run(f"insmod {machine.module}", check=False).stderr
+
+    machine.load()
+    fault = machine.stats()["lbr_fault"]
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    assert f"LBR:     not in use: {fault}\n" in text and "Tables:  in use" in text
+
+    machine.set_parameter("tables", 0)
+    report = status(machine, state, lbrctl.AS_NOBODY)[1]
+    assert report["reason"] == fault
+    machine.run(re.search("'(.*)'", report["advice"])[1])
+    status(machine, "working")
 
 
 @pytest.mark.on("6.12/alderlake")
@@ -90,7 +108,8 @@ def test_loading_and_switching(machine):
     assert "modprobe lbr_callstack" in status(machine, "not-loaded", lbrctl.AS_NOBODY)[0]
     machine.load()
     text, report = status(machine, "working")
-    assert "idle" in text and "serve" not in text and report["advice"] == ""
+    assert "ready" in text and "serve" not in text and report["advice"] == ""
+    assert "LBR:     in use: 32 entries" in text and "Stacks:  none since loading" in text
     assert report["module"]["depth"] == machine.stats()["depth"]
 
     machine.switch(False)
@@ -101,14 +120,16 @@ def test_loading_and_switching(machine):
 
 def test_counters_are_for_root(machine):
     machine.load(fresh=True)
-    sampler.record(machine, str(machine.program("nested")))
+    samples = sampler.record(machine, str(machine.program("nested"))).samples
     text, report = status(machine, "working")
     counters, stats = report["module"]["counters"], machine.stats()
-    assert counters["end_root"] > 100 and f"root {counters['end_root']}" in text
-    assert counters == {name: stats[name] for name in stats.keys() - report["module"].keys()}
+    assert counters["end_root"] > 100 and report["stacks"]["complete"] == counters["end_root"]
+    assert f"Stacks:  {len(samples)} since loading" in text and report["warnings"] == []
+    assert counters == {name: stats[name] for name in stats.keys() - report["module"].keys()
+                        - {"lbr_fault", "cut_files"}}
 
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
-    assert report["module"]["counters"] is None and "only root" in text
+    assert report["module"]["counters"] is report["stacks"] is None and "only root" in text
 
 
 def test_tables_on_and_off(machine):
@@ -120,19 +141,19 @@ def test_tables_on_and_off(machine):
     assert module["tables_enabled"] is True and module["tables"] >= 3  # program, libc and ld.so
     for name in ("tables", "tables_bytes", "tables_pending"):
         assert module[name] == stats[name]
-    assert (f"Tables:    on, {stats['tables']} files, {math.ceil(stats['tables_bytes'] / 1024)} "
+    assert (f"Tables:  in use: {stats['tables']} files, {math.ceil(stats['tables_bytes'] / 1024)} "
             f"of {module['max_tables_kb']} KiB\n") in text
 
     machine.set_parameter("tables", 0)
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
-    assert "Tables:    off, " in text and report["module"]["tables_enabled"] is False
+    assert "Tables:  not in use" in text and report["module"]["tables_enabled"] is False
     machine.run(re.search("'(.*)'", report["advice"])[1])
     assert status(machine, "working")[1]["module"]["tables_enabled"]
 
 
 def test_files_without_a_table(machine):
     machine.load(fresh=True)
-    assert not re.search("Refused|Damaged|Unread", status(machine, "working")[0])
+    assert "warning" not in status(machine, "working")[0].lower()
 
     library = rules.library(machine)
     content = bytearray(library.read_bytes())
@@ -142,15 +163,29 @@ def test_files_without_a_table(machine):
     (machine.directory / "damaged").write_bytes(content)
     rules.record(machine, "open=./damaged")
     text, report = status(machine, "working")
-    assert "Damaged:   1 table not loaded" in text and report["advice"] == ""
+    assert "1 table not loaded: the file is malformed" in text and limits(report) == []
 
     machine.set_parameter("max_tables_kb", 16)
     machine.run(sampler.command_line(machine, "/dev/null", "bash -c true"))
     text, report = status(machine, "working")
-    assert f"Refused:   {machine.stats()['tables_refused']} table" in text
-    assert "fell back on the LBR" in report["advice"] and report["module"]["max_tables_kb"] == 16
-    limit = re.search(r"/\S+max_tables_kb", report["advice"])[0]
+    [limit] = limits(report)
+    assert f"Raise {limit}." in text and report["module"]["max_tables_kb"] == 16
     assert machine.run(f"cat {limit}").stdout == "16\n"
+
+
+def test_the_limit_on_tasks(machine):
+    machine.load("max_tasks=1 tables=0")
+    nested = machine.program("nested")
+    samples = sampler.record(machine, f"sh -c '{nested}; exec {nested}'").samples
+    text, report = status(machine, "working")
+    bare = 100 * machine.stats()["fallback_unarmed"] / len(samples)
+    assert 30 < bare < 70 and report["stacks"]["total"] == len(samples)
+    assert "is working, with 1 warning" in text
+    assert f"max_tasks (now 1) was hit, and {bare:.1f}% of stacks" in text
+    assert limits(report) == [f"{MODULE}/parameters/max_tasks"]
+
+    with scenes.held_open(machine, scenes.SILENT):
+        assert limits(status(machine, "working", lbrctl.AS_NOBODY)[1]) == limits(report)
 
 
 @pytest.mark.matrix
@@ -161,7 +196,8 @@ def test_module_of_the_old_release(machine):
     sampler.record(machine, str(machine.program("nested")))
     text, report = status(machine, "working")
     assert "too old to read unwind tables" in text and "current module" in report["advice"]
-    assert report["module"]["counters"]["chains_lbr"] > 100
+    assert report["module"]["counters"]["chains_lbr"] > 100 and report["stacks"]["complete"] > 100
+    assert "LBR:     in use: 32 entries" in text
     for name in ("tables_enabled", "tables", "tables_bytes", "tables_pending", "max_tables_kb"):
         assert report["module"][name] is None
 
@@ -185,5 +221,9 @@ def test_lbr_held_by_a_branch_recording(machine):
     rival = machine.start(sampler.command_line(
         machine, "/dev/null", "sh -c 'echo ready; exec sleep infinity'", branches, all_cpus=True))
     rival.wait_for_output("ready")
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    assert "LBR:     not in use: the LBR is held by a perf event" in text
+
+    machine.set_parameter("tables", 0)
     text, report = status(machine, "lbr-held", lbrctl.AS_NOBODY)
     assert "perf record -b" in text and report["module"]["holder"] == "perf"

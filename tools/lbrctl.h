@@ -15,9 +15,13 @@ enum {
 	EXIT_LBR_HIDDEN,
 	EXIT_SWITCHED_OFF,
 	EXIT_LBR_HELD,
+	/* For run, as in the shell. */
+	EXIT_CANNOT_RUN = 126,
+	EXIT_NOT_FOUND,
 };
 
 int status_command(bool json);
+_Noreturn void run_command(char **argv, bool json);
 int serve_command(bool detach);
 
 #endif

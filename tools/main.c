@@ -13,19 +13,33 @@
 
 static const char help[] =
 	"Usage: lbrctl status [--json]\n"
+	"       lbrctl run [--json] -- COMMAND...\n"
 	"       lbrctl serve [--daemon]\n"
 	"\n"
-	"  status      say whether lbr_callstack works and, if not, what to do\n"
+	"  status      say whether lbr_callstack works, how well, and what to do\n"
+	"  run         load the module, run a profiler, and report on its stacks\n"
 	"    --json    say it as one JSON object\n"
 	"  serve       no longer needed; only holds /dev/lbr_callstack open (as root)\n"
 	"    --daemon  go to the background once serving\n"
 	"  --help      show this text\n"
 	"  --version   show the version\n"
 	"\n"
-	"Exit status: 0 working, 1 failure, 2 wrong usage, 3 not loaded, 4 unsupported CPU,\n"
-	"5 LBR hidden, 6 switched off, 7 LBR held by another user. See lbrctl(8).\n";
+	"Exit status: 0 working, 1 failure, 2 wrong usage, 3 not loaded, 6 switched off.\n"
+	"Without unwind tables: 4 unsupported CPU, 5 LBR hidden, 7 LBR held by another user.\n"
+	"That of run is the command's. See lbrctl(8).\n";
 
-static int run(int argc, char **argv)
+/* What getopt_long() returns for a word that is no option, when it keeps their order. */
+#define OPERAND	1
+
+struct arguments {
+	const char *command;
+	/* The words after the command and its options. */
+	char **rest;
+	bool detach, json;
+};
+
+/* Returns false if there is nothing more to do. */
+static bool parse(int argc, char **argv, struct arguments *arguments)
 {
 	static const struct option options[] = {
 		{ "daemon", no_argument, NULL, 'd' },
@@ -34,50 +48,67 @@ static int run(int argc, char **argv)
 		{ "version", no_argument, NULL, 'V' },
 		{ }
 	};
-	bool detach = false, json = false;
-	const char *command;
 	int option;
 
-	while ((option = getopt_long(argc, argv, "hV", options, NULL)) != -1) {
+	while ((option = getopt_long(argc, argv, "-hV", options, NULL)) != -1) {
 		switch (option) {
+		case OPERAND:
+			/* The options that follow a profiler's name are its own. */
+			if (arguments->command) {
+				arguments->rest = &argv[optind - 1];
+				return true;
+			}
+			arguments->command = optarg;
+			break;
 		case 'd':
-			detach = true;
+			arguments->detach = true;
 			break;
 		case 'j':
-			json = true;
+			arguments->json = true;
 			break;
 		case 'h':
 			fputs(help, stdout);
-			return EXIT_SUCCESS;
+			return false;
 		case 'V':
 			puts("lbrctl " LBRCS_VERSION);
-			return EXIT_SUCCESS;
+			return false;
 		default:
 			errx(EXIT_USAGE, "wrong usage" SEE_HELP);
 		}
 	}
+	if (!arguments->command && optind >= argc)
+		errx(EXIT_USAGE, "give a command: status, run or serve" SEE_HELP);
+	if (!arguments->command)
+		arguments->command = argv[optind++];
+	arguments->rest = &argv[optind];
+	return true;
+}
 
-	if (optind >= argc)
-		errx(EXIT_USAGE, "give a command, status or serve" SEE_HELP);
-	command = argv[optind];
-	if (strcmp(command, "status") && strcmp(command, "serve"))
+static int dispatch(const struct arguments *arguments)
+{
+	const char *command = arguments->command;
+	bool run = !strcmp(command, "run"), serve = !strcmp(command, "serve");
+
+	if (!run && !serve && strcmp(command, "status"))
 		errx(EXIT_USAGE, "unknown command '%s'" SEE_HELP, command);
-	if (optind + 1 < argc)
-		errx(EXIT_USAGE, "unexpected argument '%s'" SEE_HELP, argv[optind + 1]);
+	if (run && !*arguments->rest)
+		errx(EXIT_USAGE, "run needs a command, as in 'lbrctl run -- perf record -g make'");
+	if (!run && *arguments->rest)
+		errx(EXIT_USAGE, "unexpected argument '%s'" SEE_HELP, *arguments->rest);
+	if (arguments->detach && !serve)
+		errx(EXIT_USAGE, "--daemon goes with serve, not %s", command);
+	if (arguments->json && serve)
+		errx(EXIT_USAGE, "--json goes with status and run, not serve");
 
-	if (!strcmp(command, "status")) {
-		if (detach)
-			errx(EXIT_USAGE, "--daemon goes with serve, not status");
-		return status_command(json);
-	}
-	if (json)
-		errx(EXIT_USAGE, "--json goes with status, not serve");
-	return serve_command(detach);
+	if (run)
+		run_command(arguments->rest, arguments->json);
+	return serve ? serve_command(arguments->detach) : status_command(arguments->json);
 }
 
 int main(int argc, char **argv)
 {
-	int status = run(argc, argv);
+	struct arguments arguments = { };
+	int status = parse(argc, argv, &arguments) ? dispatch(&arguments) : EXIT_SUCCESS;
 
 	if (fflush(stdout))
 		err(EXIT_FAILURE, "cannot write the output");

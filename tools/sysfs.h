@@ -4,13 +4,14 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
-#define MODULE_PATH	"/sys/module/lbr_callstack"
-#define TABLES_PATH	MODULE_PATH "/parameters/tables"
-#define MAX_TABLES_PATH	MODULE_PATH "/parameters/max_tables_kb"
-#define TURN_TABLES_ON	"echo 1 >" TABLES_PATH
+#define MODULE_NAME	"lbr_callstack"
+#define MODULE_PATH	"/sys/module/" MODULE_NAME
+#define PARAMETERS	MODULE_PATH "/parameters/"
+#define TURN_TABLES_ON	"echo 1 >" PARAMETERS "tables"
 
-#define MAX_COUNTERS	128
+#define MAX_COUNTS	256
 
 enum tables_mode {
 	/* The module predates unwind tables, and has none of their files. */
@@ -19,31 +20,48 @@ enum tables_mode {
 	TABLES_ON,
 };
 
-struct counter {
-	char name[64];
+struct count {
+	/* Printable ASCII. There is room for a file name of 31 bytes, all escaped in octal. */
+	char name[128];
 	unsigned long long value;
+};
+
+struct counts {
+	struct count entries[MAX_COUNTS];
+	size_t nr;
 };
 
 /* The files of Documentation/ABI/testing/sysfs-lbr_callstack. */
 struct module_state {
+	/* Differs each time that the module is loaded. */
+	ino_t instance;
 	char switch_path[128];
 	char holder[32];
-	bool enabled, armed, helper;
-	unsigned long long depth, tasks, rules_bytes;
+	char lbr_fault[256];
+	bool enabled, armed, helper, lbr_enabled;
+	unsigned long long depth, tasks, max_tasks, rules_bytes, max_rules_kb;
 	enum tables_mode tables_mode;
 	unsigned long long tables, tables_bytes, tables_pending, max_tables_kb;
-	/* None unless the caller is root. */
-	struct counter counters[MAX_COUNTERS];
-	size_t nr_counters;
+	/* Both are empty unless the caller is root. */
+	struct counts counters, cut_files;
 };
 
-/* Returns false if the module is not loaded. Exits on any other failure. */
-bool sysfs_read_module(struct module_state *state);
+enum sysfs_result {
+	SYSFS_LOADED,
+	SYSFS_NOT_LOADED,
+	/* The cause has been printed. */
+	SYSFS_FAILED,
+};
+
+enum sysfs_result sysfs_read_module(struct module_state *state);
 
 /* The parameter "tables" of the loaded module. */
 enum tables_mode sysfs_tables_mode(void);
 
 /* Whether the kernel's own PMU driver found an LBR. */
 bool sysfs_has_lbr(void);
+
+/* 0 if there is no such entry. */
+unsigned long long count_of(const struct counts *counts, const char *name);
 
 #endif
