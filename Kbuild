@@ -13,8 +13,8 @@ lbr_callstack-y := \
 		device_rules.o exec_maps.o lifecycle.o loader.o mm_hooks.o quota.o read_table.o \
 		rule_cache.o rule_set.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
-	$(addprefix callstack/perf/, branch_stack.o call_stack.o demand.o event_info.o \
-		events.o moment.o sample.o splice.o) \
+	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o demand.o \
+		event_info.o events.o moment.o sample.o splice.o) \
 	$(addprefix callstack/, main.o sysfs.o)
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)
@@ -28,7 +28,6 @@ headers := $(srctree)/include
 subdir-ccflags-y := -I$(src)/include -I$(src)/callstack \
 	$(call have,SAVE_BRSTACK,perf_sample_save_brstack,$(headers)/linux/perf_event.h) \
 	$(call have,BR_STACK_CNTR,br_stack_cntr,$(headers)/linux/perf_event.h) \
-	$(call have,DEFER_CALLCHAIN,defer_callchain,$(headers)/uapi/linux/perf_event.h) \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \
 	$(call have,STRUCT_SYSCORE,^struct syscore \{,$(headers)/linux/syscore_ops.h) \
 	$(call have,CPUID_API,void cpuid\b,$(srctree)/arch/x86/include/asm/cpuid/api.h) \

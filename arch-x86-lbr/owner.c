@@ -376,6 +376,14 @@ enum lbrcs_rival lbrcs_lbr_rival(int cpu)
 	return READ_ONCE(lbr->driver_users) ? LBRCS_RIVAL_PERF : READ_ONCE(lbr->rival);
 }
 
+/* Whether lbrcs_lbr_release() has nothing to do on @cpu. Context: Any. */
+bool lbrcs_lbr_is_released(int cpu)
+{
+	const struct lbr_owner *lbr = per_cpu_ptr(&lbr_owner, cpu);
+
+	return READ_ONCE(lbr->state) == LBR_FREE && !READ_ONCE(lbr->rival);
+}
+
 /* The driver is about to schedule in an event that uses the LBR. IRQs off. */
 void lbrcs_owner_driver_add(bool call_stack)
 {

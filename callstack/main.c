@@ -21,7 +21,7 @@
  *   lbrcs_tables_exit() waits for them. One that no signal ends takes a reference.
  * - Through RCU callbacks, for which lbrcs_tables_exit() and lbrcs_tasks_exit() wait.
  *
- * Events that stay open keep only marks in a field that the kernel ignores.
+ * Events that stay open keep nothing of the module's.
  */
 
 #include <linux/module.h>
@@ -53,9 +53,9 @@ static struct hook_table {
 	{ lbrcs_pebs_hooks, lbrcs_pebs_has_both_ips },
 	{ lbrcs_cpu_hooks, has_lbr },
 	{ lbrcs_balance_hooks, has_lbr },
-	{ lbrcs_event_hooks },
 	{ lbrcs_splice_hooks },
 	{ lbrcs_branch_stack_hooks },
+	{ lbrcs_event_hooks },
 };
 
 /* An event that never counts, and shows what the kernel gives every event. */
@@ -95,6 +95,7 @@ static int start_events(void)
 
 static void stop_events(void)
 {
+	lbrcs_event_info_exit();
 	perf_event_release_kernel(idle_event);
 }
 

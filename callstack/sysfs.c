@@ -154,6 +154,7 @@ static struct attribute *stats_attrs[] = {
 	COUNTER(fallback_unarmed, LBRCS_STAT_UNARMED),
 	COUNTER(fallback_task_limit, LBRCS_STAT_TASK_LIMIT),
 	COUNTER(fallback_no_memory, LBRCS_STAT_NO_MEMORY),
+	COUNTER(fallback_overload, LBRCS_STAT_OVERLOAD),
 	COUNTER(repairs, LBRCS_STAT_REPAIRS),
 	COUNTER(rules_misses, LBRCS_STAT_RULES_MISSES),
 	COUNTER(rules_pages, LBRCS_STAT_RULES_PAGES),

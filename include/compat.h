@@ -89,12 +89,14 @@ static inline void compat_sample_reset(struct perf_sample_data *data, struct per
 #endif
 }
 
-/* Deferred callchains are made without perf_callchain_user(). */
-static inline void compat_never_defer(struct perf_event *event)
+/* Make the next event that shares a sample get a callchain of its own. */
+static inline void compat_sample_drop_callchain(struct perf_sample_data *data)
 {
-#ifdef HAVE_DEFER_CALLCHAIN
-	event->attr.defer_callchain = 0;
+#ifdef HAVE_SAVE_BRSTACK
+	if (data->sample_flags & PERF_SAMPLE_CALLCHAIN)
+		data->dyn_size -= (1 + data->callchain->nr) * sizeof(u64);
 #endif
+	data->sample_flags &= ~PERF_SAMPLE_CALLCHAIN;
 }
 
 /* The instruction under the uprobe whose handlers are running, or NULL. */

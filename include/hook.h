@@ -51,4 +51,9 @@ static __always_inline void lbrcs_set_first_arg(struct ftrace_regs *fregs, void 
 	arch_ftrace_regs(fregs)->regs.di = (unsigned long)value;
 }
 
+static __always_inline void lbrcs_set_second_arg(struct ftrace_regs *fregs, unsigned long value)
+{
+	arch_ftrace_regs(fregs)->regs.si = value;
+}
+
 #endif /* LBRCS_HOOK_H */

@@ -46,6 +46,7 @@ extern struct lbrcs_hook lbrcs_lbr_hooks[];
 unsigned int lbrcs_lbr_depth(void);
 const char *lbrcs_lbr_fault(void);
 enum lbrcs_rival lbrcs_lbr_rival(int cpu);
+bool lbrcs_lbr_is_released(int cpu);
 
 /* IRQs off, NMI included. The result is undefined during a restore or a rewrite. */
 bool lbrcs_lbr_peek(struct lbrcs_records *records);

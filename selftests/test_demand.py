@@ -42,6 +42,9 @@ def test_nobody_asking_costs_nothing(machine):
         machine.load()
         loaded = costs()
         wanted = cost(machine, under(machine, SILENT, all_cpus=True))
+        # The module's probes outlast their last user by a second too.
+        machine.run(scenes.until(f"[ $({machine.program('switch_cost')} instructions) "
+                                 f"-le {2 * (stock['no event'][1] + 10):.0f} ]"))
         afterwards = cost(machine)
 
     assert all(accesses == 0 for accesses, _ in loaded.values()), loaded
@@ -119,10 +122,9 @@ def test_a_failed_open_arms_nothing(machine):
 
 @pytest.mark.parametrize("all_cpus", [False, True], ids=["per-task", "system-wide"])
 def test_an_event_older_than_the_module(machine, figures, all_cpus):
-    command = scenes.phases(machine, f"insmod {machine.module} tables=0 idle_seconds=2",
-                            until_stat("armed", "= 1"))
+    command = scenes.phases(machine, f"insmod {machine.module} tables=0",
+                            f"grep -qx 1 {STATS}/armed")
     samples = sampler.record(machine, command, all_cpus=all_cpus).select(comm="phases")
     assert scenes.phase(samples, "first").right_callers == 0
     figures("third", scenes.phase(samples, "third", through="main")).require(complete=99)
-    # Nothing says that such an event has been closed.
-    machine.run(until_stat("armed", "= 0"))
+    assert machine.stats()["armed"] == 0

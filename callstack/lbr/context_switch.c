@@ -185,10 +185,15 @@ void lbrcs_cpus_catch_up(void)
 	on_each_cpu(catch_up, NULL, true);
 }
 
+static bool needs_release(int cpu, void *unused)
+{
+	return !lbrcs_lbr_is_released(cpu);
+}
+
 /* Gives back every LBR, once no task is armed. Process context. */
 void lbrcs_cpus_release(void)
 {
-	on_each_cpu(release, NULL, true);
+	on_each_cpu_cond(needs_release, release, NULL, true);
 }
 
 /* Who has the LBR on the first CPU on which somebody else has it. Any context. */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Follows tasks through the scheduler, fork, exec and exit. The probes are in
- * place only while somebody wants chains, so that otherwise none of those
- * costs more than without the module.
+ * place only while somebody wants chains, and a moment longer, so that otherwise
+ * none of those costs more than without the module.
  */
 
 #include <linux/binfmts.h>
@@ -18,6 +18,9 @@
 
 /* Written by lbrcs_tracking_set(); the fork probe reads it without a lock. */
 static enum lbrcs_scope scope;
+/* For the functions of task_lifecycle.h alone, which run one at a time. */
+static bool probes_placed;
+static struct cpumask cpus_behind;
 /* Set once, by lbrcs_tracking_init(). */
 static bool (*is_watched)(struct task_struct *task);
 
@@ -68,6 +71,12 @@ static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct 
 		lbrcs_cpu_edit(forget_calls, 0);
 		/* Samples during exec missed the old records on the stack, which is no fault. */
 		WRITE_ONCE(armed->wary, 0);
+	}
+	/* perf takes its events off a task that gains privileges. */
+	if (armed && !is_wanted(task)) {
+		lbrcs_task_remove(task);
+		lbrcs_cpu_catch_up(task_cpu(task));
+	} else if (armed) {
 		lbrcs_tables_exec();
 	}
 	rcu_read_unlock();
@@ -96,6 +105,27 @@ int lbrcs_tracking_init(bool (*watched)(struct task_struct *task))
 	return lbrcs_probes_find(probes);
 }
 
+/* Context: Under RCU. Returns whether @task is armed. */
+static bool arm_if_wanted(struct task_struct *task, struct cpumask *behind)
+{
+	if (lbrcs_task_find(task))
+		return true;
+	if (!is_wanted(task) || !lbrcs_task_add(task))
+		return false;
+	lbrcs_task_note_cpu(task, behind);
+	return true;
+}
+
+/* Interrupts only the CPUs that may be running a task which has been armed or disarmed. */
+static void catch_up(struct cpumask *behind)
+{
+	int cpu;
+
+	for_each_cpu(cpu, behind)
+		lbrcs_cpu_catch_up(cpu);
+	cpumask_clear(behind);
+}
+
 /* Also drops the address spaces that no armed task uses any longer. */
 static void arm_wanted(void)
 {
@@ -104,55 +134,54 @@ static void arm_wanted(void)
 	lbrcs_spaces_review_begin();
 	rcu_read_lock();
 	for_each_process_thread(process, task) {
-		if (lbrcs_task_find(task) || (is_wanted(task) && lbrcs_task_add(task)))
+		if (arm_if_wanted(task, &cpus_behind))
 			lbrcs_tables_watch(task);
 	}
 	rcu_read_unlock();
-	lbrcs_cpus_catch_up();
+	catch_up(&cpus_behind);
 	lbrcs_spaces_review_end();
 }
 
-static void stop(void)
-{
-	lbrcs_tasks_admit(false);
-	lbrcs_tasks_sweep(NULL, lbrcs_cpus_catch_up);
-	lbrcs_cpus_release();
-	lbrcs_probes_remove(probes);
-}
-
-/* A new scope of LBRCS_SCOPE_WATCHED arms nobody by itself. */
-void lbrcs_tracking_set(enum lbrcs_scope new)
+/* Returns whether the scope has changed. %LBRCS_SCOPE_WATCHED arms nobody by itself. */
+bool lbrcs_tracking_set(enum lbrcs_scope new)
 {
 	const enum lbrcs_scope old = scope;
 
 	if (new == old)
-		return;
-	if (old == LBRCS_SCOPE_NONE) {
-		if (lbrcs_probes_place(probes)) {
-			lbrcs_count(LBRCS_STAT_NO_MEMORY, 1);
-			return;
-		}
-		lbrcs_tasks_admit(true);
+		return false;
+	if (!probes_placed && lbrcs_probes_place(probes)) {
+		lbrcs_count(LBRCS_STAT_NO_MEMORY, 1);
+		return false;
 	}
+	probes_placed = true;
+	lbrcs_tasks_admit(new != LBRCS_SCOPE_NONE);
 	WRITE_ONCE(scope, new);
 
-	if (new == LBRCS_SCOPE_NONE)
-		stop();
-	else if (new == LBRCS_SCOPE_ALL || old == LBRCS_SCOPE_ALL)
+	if (new == LBRCS_SCOPE_NONE) {
+		lbrcs_tasks_sweep(NULL, &cpus_behind, catch_up);
+		lbrcs_cpus_release();
+	} else if (new == LBRCS_SCOPE_ALL || old == LBRCS_SCOPE_ALL) {
 		lbrcs_tracking_review();
+	}
+	return true;
+}
+
+/* Removes the probes, unless they are needed. */
+void lbrcs_tracking_release(void)
+{
+	if (scope != LBRCS_SCOPE_NONE || !probes_placed)
+		return;
+	probes_placed = false;
+	lbrcs_probes_remove(probes);
 }
 
 /* Arms one task, on which an event has been opened, without a look at all the others. */
 void lbrcs_tracking_arm(struct task_struct *task)
 {
-	bool added;
-
 	rcu_read_lock();
-	added = !lbrcs_task_find(task) && is_wanted(task) && lbrcs_task_add(task);
+	arm_if_wanted(task, &cpus_behind);
 	rcu_read_unlock();
-	/* If it moves on meanwhile, the switch finds its entry. */
-	if (added)
-		lbrcs_cpu_catch_up(task_cpu(task));
+	catch_up(&cpus_behind);
 }
 
 /* Makes the armed tasks those that are wanted now. */
@@ -161,6 +190,6 @@ void lbrcs_tracking_review(void)
 	if (scope == LBRCS_SCOPE_NONE)
 		return;
 	if (scope == LBRCS_SCOPE_WATCHED)
-		lbrcs_tasks_sweep(is_wanted, lbrcs_cpus_catch_up);
+		lbrcs_tasks_sweep(is_wanted, &cpus_behind, catch_up);
 	arm_wanted();
 }

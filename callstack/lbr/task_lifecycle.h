@@ -13,7 +13,8 @@ enum lbrcs_scope {
 
 /* Process context; may sleep. The caller lets one run at a time. */
 int lbrcs_tracking_init(bool (*watched)(struct task_struct *task));
-void lbrcs_tracking_set(enum lbrcs_scope scope);
+bool lbrcs_tracking_set(enum lbrcs_scope scope);
+void lbrcs_tracking_release(void);
 void lbrcs_tracking_arm(struct task_struct *task);
 void lbrcs_tracking_review(void);
 

@@ -118,7 +118,10 @@ static void erase(struct lbrcs_task *armed)
 	call_rcu(&armed->rcu, free_task_entry);
 }
 
-/* For a task that will never run again. Context: Any but NMI, with preemption off. */
+/*
+ * For a task that will never run again, or for the current one if its CPU
+ * catches up in the same RCU section. Context: Any but NMI, under RCU.
+ */
 void lbrcs_task_remove(const struct task_struct *task)
 {
 	struct lbrcs_task *armed;
@@ -133,45 +136,55 @@ void lbrcs_task_remove(const struct task_struct *task)
 	spin_unlock_irqrestore(&table_lock, flags);
 }
 
-static bool sweep_bucket(struct hlist_head *bucket, bool (*keep)(struct task_struct *task))
+/*
+ * Adds to @cpus the one CPU that may not know that @task's entry has just been
+ * added or removed. If the task moves on, the switch to it looks in the table.
+ * Context: Any.
+ */
+void lbrcs_task_note_cpu(const struct task_struct *task, struct cpumask *cpus)
+{
+	/* Orders the change before the read. Pairs with smp_mb__after_spinlock() in __schedule(). */
+	smp_mb();
+	__cpumask_set_cpu(task_cpu(task), cpus);
+}
+
+static void sweep_bucket(struct hlist_head *bucket, bool (*keep)(struct task_struct *task),
+			 struct cpumask *cpus)
 {
 	struct lbrcs_task *armed;
 	struct hlist_node *next;
-	bool erased = false;
 
 	spin_lock_irq(&table_lock);
 	hlist_for_each_entry_safe(armed, next, bucket, node) {
 		if (!keep || !keep(armed->task)) {
 			erase(armed);
-			erased = true;
+			lbrcs_task_note_cpu(armed->task, cpus);
 		}
 	}
 	spin_unlock_irq(&table_lock);
-	return erased;
 }
 
 /**
  * lbrcs_tasks_sweep() - disarm tasks that may be running
  * @keep: says which to spare; NULL spares none. Called under RCU with IRQs off.
- * @let_go: makes the CPUs drop their pointers to the entries just removed
+ * @cpus: an empty mask, to collect the CPUs that may point to the entries removed
+ * @let_go: makes those CPUs drop their pointers, and empties the mask
  *
  * Context: Process context. May sleep.
  */
-void lbrcs_tasks_sweep(bool (*keep)(struct task_struct *task), void (*let_go)(void))
+void lbrcs_tasks_sweep(bool (*keep)(struct task_struct *task), struct cpumask *cpus,
+		       void (*let_go)(struct cpumask *cpus))
 {
 	unsigned int n = 0;
 
 	while (n < BUCKETS && lbrcs_tasks_count()) {
-		bool erased = false;
-
 		/* Keeps the entries from being freed until the CPUs have let go. */
 		rcu_read_lock();
 		do {
 			if (!hlist_empty(&lbrcs_task_table[n]))
-				erased |= sweep_bucket(&lbrcs_task_table[n], keep);
+				sweep_bucket(&lbrcs_task_table[n], keep, cpus);
 		} while (++n % SWEEP_BUCKETS);
-		if (erased)
-			let_go();
+		let_go(cpus);
 		rcu_read_unlock();
 		cond_resched();
 	}

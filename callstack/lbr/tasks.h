@@ -56,6 +56,8 @@ unsigned int lbrcs_tasks_count(void);
 void lbrcs_tasks_admit(bool admit);
 struct lbrcs_task *lbrcs_task_add(struct task_struct *task);
 void lbrcs_task_remove(const struct task_struct *task);
-void lbrcs_tasks_sweep(bool (*keep)(struct task_struct *task), void (*let_go)(void));
+void lbrcs_task_note_cpu(const struct task_struct *task, struct cpumask *cpus);
+void lbrcs_tasks_sweep(bool (*keep)(struct task_struct *task), struct cpumask *cpus,
+		       void (*let_go)(struct cpumask *cpus));
 
 #endif /* LBRCS_TASKS_H */

@@ -8,14 +8,12 @@
  * It is put back only for the moment in which a sample is written.
  */
 
-#include <linux/module.h>
 #include <linux/perf_regs.h>
 
 #include "branch_stack.h"
 #include "call_stack.h"
 #include "demand.h"
 #include "lbr.h"
-#include "util/task_work.h"
 
 #define CALL_STACK_REQUEST	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK)
 /* It selects no kind of branch, so the driver would give empty stacks. */
@@ -62,26 +60,26 @@ static void fill_skid(struct perf_event *event, struct perf_branch_stack *stack)
 }
 
 /* Takes the request for a branch stack off the attributes, so that the driver ignores it. */
-static void hide_request(struct perf_event *event)
+static void hide_request(struct perf_event_attr *attr, unsigned int marks)
 {
-	u64 type = event->attr.sample_type & ~PERF_SAMPLE_BRANCH_STACK;
+	u64 type = attr->sample_type & ~PERF_SAMPLE_BRANCH_STACK;
 
-	if (lbrcs_marks(event) & LBRCS_MARK_REGISTERS)
+	if (marks & LBRCS_MARK_REGISTERS)
 		type |= PERF_SAMPLE_REGS_INTR;
-	WRITE_ONCE(event->attr.sample_type, type);
-	WRITE_ONCE(event->attr.branch_sample_type, 0);
+	WRITE_ONCE(attr->sample_type, type);
+	WRITE_ONCE(attr->branch_sample_type, 0);
 }
 
 /* Puts it back, so that the kernel writes the sample in the format that the user asked for. */
-static void show_request(struct perf_event *event)
+static void show_request(struct perf_event_attr *attr, unsigned int marks)
 {
-	u64 type = event->attr.sample_type | PERF_SAMPLE_BRANCH_STACK;
+	u64 type = attr->sample_type | PERF_SAMPLE_BRANCH_STACK;
 
-	if (lbrcs_marks(event) & LBRCS_MARK_REGISTERS)
+	if (marks & LBRCS_MARK_REGISTERS)
 		type &= ~PERF_SAMPLE_REGS_INTR;
-	WRITE_ONCE(event->attr.sample_type, type);
-	if (lbrcs_marks(event) & LBRCS_MARK_HW_INDEX)
-		WRITE_ONCE(event->attr.branch_sample_type, PERF_SAMPLE_BRANCH_HW_INDEX);
+	WRITE_ONCE(attr->sample_type, type);
+	if (marks & LBRCS_MARK_HW_INDEX)
+		WRITE_ONCE(attr->branch_sample_type, PERF_SAMPLE_BRANCH_HW_INDEX);
 }
 
 /*
@@ -94,13 +92,14 @@ static void show_request(struct perf_event *event)
 static void write_sample(struct perf_event *event, struct perf_sample_data *shared,
 			 struct pt_regs *regs)
 {
+	const unsigned int marks = lbrcs_event_marks(event);
 	struct perf_sample_data data = *shared;
 	union branch_stack branches;
 	unsigned long flags;
 
 	branches.stack.nr = 0;
 	branches.stack.hw_idx = -1ULL;
-	if (lbrcs_marks(event) & LBRCS_MARK_SKID)
+	if (marks & LBRCS_MARK_SKID)
 		fill_skid(event, &branches.stack);
 	else
 		lbrcs_fill_call_stack(event, regs, &branches.stack);
@@ -111,12 +110,15 @@ static void write_sample(struct perf_event *event, struct perf_sample_data *shar
 	 */
 	local_irq_save(flags);
 	if (READ_ONCE(event->state) >= PERF_EVENT_STATE_INACTIVE) {
-		show_request(event);
-		if (is_software_event(event))
+		show_request(&event->attr, marks);
+		if (is_software_event(event)) {
 			compat_sample_reset(&data, event);
+			/* Its callchain is in the buffer that this event's is about to fill. */
+			compat_sample_drop_callchain(shared);
+		}
 		compat_save_brstack(&data, event, &branches.stack);
 		(is_write_backward(event) ? write_backward : write_forward)(event, &data, regs);
-		hide_request(event);
+		hide_request(&event->attr, marks);
 	}
 	local_irq_restore(flags);
 }
@@ -131,52 +133,12 @@ static LBRCS_HANDLER(on_direct_output)
 {
 	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
 
-	if (likely(!(lbrcs_marks(event) & LBRCS_MARK_PINS)) || has_branch_stack(event))
+	if (likely(!(lbrcs_event_marks(event) & LBRCS_MARKS_SERVED)) || has_branch_stack(event))
 		return;
 	preempt_disable_notrace();
 	write_sample(event, lbrcs_ptr_arg(fregs, 1), lbrcs_ptr_arg(fregs, 2));
 	preempt_enable_notrace();
 	lbrcs_set_first_arg(fregs, sink);
-}
-
-static void unpin(struct task_struct *unused)
-{
-	module_put(THIS_MODULE);
-}
-
-/* perf_event_open() can fail without reaching our hooks, so this reference ends with the call. */
-static bool pin_during_open(void)
-{
-	if (!try_module_get(THIS_MODULE))
-		return false;
-	if (lbrcs_after_call(unpin, NULL))
-		return true;
-	module_put(THIS_MODULE);
-	return false;
-}
-
-/* Takes on the request of @event, which is being created, unless @marks is 0. */
-static void take_request(struct perf_event *event, unsigned int marks)
-{
-	/* A child may have copied its parent in the moment of a sample. */
-	if (lbrcs_marks(event) & LBRCS_MARKS_SERVED) {
-		hide_request(event);
-		return;
-	}
-	if (!marks || event->parent || !has_branch_stack(event) || !lbrcs_is_enabled())
-		return;
-	/* The kernel's own users have handlers of their own. */
-	if (event->overflow_handler != write_forward && event->overflow_handler != write_backward)
-		return;
-	if (!pin_during_open())
-		return;
-
-	if (event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX)
-		marks |= LBRCS_MARK_HW_INDEX;
-	if (marks & LBRCS_MARK_REGISTERS)
-		event->attr.sample_regs_intr = BIT_ULL(PERF_REG_X86_IP);
-	lbrcs_marks(event) |= marks;
-	hide_request(event);
 }
 
 static u64 branches_asked(const struct perf_event *event)
@@ -188,17 +150,6 @@ static u64 branches_asked(const struct perf_event *event)
 static bool serves_call_stack(const struct perf_event *event)
 {
 	return branches_asked(event) == CALL_STACK_REQUEST && lbrcs_lbr_depth();
-}
-
-/* Context: Process context. Must not sleep. */
-static LBRCS_HANDLER(on_software_init)
-{
-	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
-	const bool asked = serves_call_stack(event);
-
-	/* A PMU may be offered the events of others. */
-	if (event->attr.type == event->pmu->type || event->attr.type == PERF_TYPE_SOFTWARE)
-		take_request(event, asked ? LBRCS_MARK_CALL_STACK : 0);
 }
 
 static unsigned int hardware_marks(const struct perf_event *event)
@@ -228,12 +179,44 @@ static unsigned int hardware_marks(const struct perf_event *event)
 	return LBRCS_MARK_SKID;
 }
 
-/* Context: Process context. Must not sleep. */
-static LBRCS_HANDLER(on_hardware_init)
+/**
+ * lbrcs_branch_stack_marks() - how the module would serve an event
+ * @event: one that its PMU has not seen yet
+ * @hardware: that PMU is the CPU's
+ *
+ * Context: Process context.
+ * Return: its marks, or 0 to leave it to the kernel.
+ */
+unsigned int lbrcs_branch_stack_marks(struct perf_event *event, bool hardware)
 {
-	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+	unsigned int marks = 0;
 
-	take_request(event, hardware_marks(event));
+	if (!has_branch_stack(event) || !lbrcs_is_enabled())
+		return 0;
+	if (hardware)
+		marks = hardware_marks(event);
+	else if (serves_call_stack(event))
+		marks = LBRCS_MARK_CALL_STACK;
+	if (marks && event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX)
+		marks |= LBRCS_MARK_HW_INDEX;
+	return marks;
+}
+
+/* For an event that is marked as served. Context: Process context, before its PMU sees it. */
+void lbrcs_branch_stack_take(struct perf_event *event)
+{
+	const unsigned int marks = lbrcs_event_marks(event);
+
+	if (marks & LBRCS_MARK_REGISTERS)
+		event->attr.sample_regs_intr = BIT_ULL(PERF_REG_X86_IP);
+	hide_request(&event->attr, marks);
+}
+
+/* Its children inherit the handler. Context: Process context, as a parent event is created. */
+void lbrcs_branch_stack_attach(struct perf_event *event)
+{
+	if (lbrcs_event_marks(event) & LBRCS_MARKS_SERVED)
+		event->overflow_handler = write_sample;
 }
 
 /* Context: IRQs off, not NMI, with the PMU disabled. */
@@ -241,34 +224,27 @@ static LBRCS_HANDLER(on_pebs_add)
 {
 	const struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
 
-	if (lbrcs_marks(event) & LBRCS_MARK_CALL_STACK && lbrcs_pebs_is_adaptive())
+	if (lbrcs_pebs_is_adaptive() && lbrcs_event_marks(event) & LBRCS_MARK_CALL_STACK)
 		lbrcs_set_first_arg(fregs, lbrcs_pebs_asking_for_calls(event));
 }
 
-/* Its children inherit the handler. Context: Process context, as a parent event is created. */
-void lbrcs_branch_stack_attach(struct perf_event *event)
+/*
+ * PERF_EVENT_IOC_MODIFY_ATTRIBUTES compares its copy of the user's attributes
+ * with the event's, so the request is taken off that copy too.
+ *
+ * Context: Process context. Must not sleep.
+ */
+static LBRCS_HANDLER(on_breakpoint_change)
 {
-	if (!(lbrcs_marks(event) & LBRCS_MARKS_SERVED))
-		return;
-	__module_get(THIS_MODULE);
-	lbrcs_marks(event) |= LBRCS_MARK_PINS;
-	event->overflow_handler = write_sample;
-}
+	const unsigned int marks = lbrcs_event_marks(lbrcs_ptr_arg(fregs, 0));
 
-/* Context: Process context, as a parent event is freed. */
-void lbrcs_branch_stack_detach(struct perf_event *event)
-{
-	if (lbrcs_marks(event) & LBRCS_MARK_PINS)
-		module_put(THIS_MODULE);
+	if (marks & LBRCS_MARKS_SERVED)
+		hide_request(lbrcs_ptr_arg(fregs, 1), marks);
 }
 
 struct lbrcs_hook lbrcs_branch_stack_hooks[] = {
 	LBRCS_HOOK(on_direct_output, "perf_event_output"),
 	LBRCS_HOOK(on_pebs_add, "intel_pmu_pebs_add"),
-	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
-	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
-	LBRCS_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
-		   "task_clock_event_init", "hw_breakpoint_event_init",
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
+	LBRCS_HOOK(on_breakpoint_change, "modify_user_hw_breakpoint_check"),
 	{}
 };

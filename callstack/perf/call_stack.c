@@ -12,9 +12,9 @@
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 
+#include "allowance.h"
 #include "call_stack.h"
 #include "lbr.h"
-#include "sample.h"
 #include "splice.h"
 
 #define OPCODE_RET		0xc3
@@ -171,7 +171,6 @@ void lbrcs_fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
 	struct lbrcs_request request = {
-		.asker = lbrcs_event_asker(event),
 		.quiet = event->attr.sample_type & PERF_SAMPLE_CALLCHAIN &&
 			 !event->attr.exclude_callchain_user,
 	};
@@ -182,13 +181,16 @@ void lbrcs_fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 
 	/*
 	 * The registers of a PEBS record are older than the LBR and the stack, and do not
-	 * tell what was interrupted. The driver has just made a callchain from those that do.
+	 * tell what was interrupted. The driver has just made a callchain from those that do,
+	 * unless the event excludes both of its parts.
 	 */
-	if (precise)
+	if (!precise)
+		lbrcs_moment_set(&request.moment, regs);
+	else if (!event->attr.exclude_callchain_kernel || !event->attr.exclude_callchain_user)
 		request.moment = lbrcs_splice_moment();
 	else
-		lbrcs_moment_set(&request.moment, regs);
-	if (lbrcs_sample_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
+		request.moment.phase = LBRCS_IN_ENTRY_CODE;
+	if (lbrcs_allowed_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
 		if (!precise || !in_user || !add_recorded(stack, event, leaf, &chain, &request.top)) {
 			leaf = ips[0];
 			add_chain(stack, &chain, 1);

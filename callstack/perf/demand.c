@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Decides which tasks are armed. Events and BPF programs are counted as they
- * come and go. Those older than the module show only when they ask for a
- * chain, and are taken to be gone once they have not asked for a while.
+ * come and go. A BPF program older than the module, and ftrace, show only when
+ * they ask for a chain, and are taken to be gone once they have not for a while.
  */
 
 #include <linux/irq_work.h>
@@ -23,27 +23,22 @@
 #define REVIEW_DELAY	msecs_to_jiffies(20)
 /* How often a task that could not be armed has another try. */
 #define RETRY_INTERVAL	HZ
+/* How long the tracepoints outlast their last user. Each change patches code on all CPUs. */
+#define PROBES_DELAY	HZ
 #define MAX_IDLE_SECONDS (24 * 3600U)
 
 static unsigned int idle_seconds = 10;
 module_param(idle_seconds, uint, 0644);
 MODULE_PARM_DESC(idle_seconds,
-		 "How long unused tables are kept, and tasks armed for an event older than the module (default: 10)");
+		 "How long unused tables are kept, and tasks armed for ftrace or an older BPF program (default: 10)");
 
-/**
- * struct demand - the users of callchains, either per task or system-wide
- * @users: how many events and programs have been counted
- * @asked: when a user that is older than the module last asked for a chain, in
- *	jiffies. Written by any sample, without protection: any of their values will do.
- * @lately: @asked is within idle_seconds. Set by samples, cleared under demand_lock.
- */
-struct demand {
-	atomic_t users;
-	unsigned long asked;
-	bool lately;
-};
+/* The BPF programs that have been counted. */
+static atomic_t nr_programs;
 
-static struct demand watched, wide;
+/* When an uncounted user last asked, in jiffies. Written by any sample: any value will do. */
+static unsigned long unknown_asked;
+/* That is within idle_seconds. Set by samples, cleared under demand_lock. */
+static bool unknown_lately;
 
 /* Serialises the switch, and the calls that start and stop tracking and tables. */
 static DEFINE_MUTEX(demand_lock);
@@ -53,12 +48,16 @@ bool lbrcs_enabled __read_mostly;
 static bool tables = true;
 static bool following;
 
-/* When an unarmed task may next cause a review. Written like &demand.asked. */
+/* When an unarmed task may next cause a review. Written like unknown_asked. */
 static unsigned long next_retry;
+/* A sample has asked for that review. Set by samples, cleared by the review. */
+static bool missed;
 
 static void review(struct work_struct *work);
 static void expire(struct work_struct *work);
 static void release_tables(struct work_struct *work);
+static void release_probes(struct work_struct *work);
+static DECLARE_DELAYED_WORK(probes_work, release_probes);
 static DECLARE_DELAYED_WORK(release_work, release_tables);
 static DECLARE_DELAYED_WORK(review_work, review);
 static DECLARE_DELAYED_WORK(expiry_work, expire);
@@ -68,16 +67,20 @@ static unsigned long idle_time(void)
 	return clamp(READ_ONCE(idle_seconds), 1U, MAX_IDLE_SECONDS) * HZ;
 }
 
-static bool is_present(struct demand *demand)
+static bool all_are_wanted(void)
 {
-	if (READ_ONCE(demand->lately) &&
-	    time_after(jiffies, READ_ONCE(demand->asked) + idle_time()))
-		WRITE_ONCE(demand->lately, false);
-	if (READ_ONCE(demand->lately)) {
+	return lbrcs_events_count(LBRCS_USE_WIDE) || atomic_read(&nr_programs) ||
+	       READ_ONCE(unknown_lately);
+}
+
+static void expire_unknown(void)
+{
+	if (!READ_ONCE(unknown_lately))
+		return;
+	if (lbrcs_enabled && time_before_eq(jiffies, READ_ONCE(unknown_asked) + idle_time()))
 		schedule_delayed_work(&expiry_work, HZ);
-		return true;
-	}
-	return atomic_read(&demand->users);
+	else
+		WRITE_ONCE(unknown_lately, false);
 }
 
 static void follow_spaces(bool follow)
@@ -101,28 +104,33 @@ static void release_tables(struct work_struct *work)
 	mutex_unlock(&demand_lock);
 }
 
+static void release_probes(struct work_struct *work)
+{
+	mutex_lock(&demand_lock);
+	lbrcs_tracking_release();
+	mutex_unlock(&demand_lock);
+}
+
 static void update_scope(void)
 {
 	enum lbrcs_scope scope = LBRCS_SCOPE_NONE;
 
 	lockdep_assert_held(&demand_lock);
-	if (lbrcs_enabled && is_present(&watched))
+	expire_unknown();
+	if (lbrcs_enabled && lbrcs_events_count(LBRCS_USE_TASK))
 		scope = LBRCS_SCOPE_WATCHED;
-	if (lbrcs_enabled && is_present(&wide))
+	if (lbrcs_enabled && all_are_wanted())
 		scope = LBRCS_SCOPE_ALL;
 	follow_spaces(scope != LBRCS_SCOPE_NONE);
-	lbrcs_tracking_set(scope);
+	if (lbrcs_tracking_set(scope) && scope == LBRCS_SCOPE_NONE)
+		mod_delayed_work(system_unbound_wq, &probes_work, PROBES_DELAY);
 }
 
-static void update(struct task_struct *task)
+static void update(void *unused)
 {
 	mutex_lock(&demand_lock);
 	update_scope();
-	if (task)
-		lbrcs_tracking_arm(task);
 	mutex_unlock(&demand_lock);
-	if (task)
-		lbrcs_tables_attach(task);
 }
 
 static void expire(struct work_struct *work)
@@ -133,6 +141,8 @@ static void expire(struct work_struct *work)
 static void review(struct work_struct *work)
 {
 	mutex_lock(&demand_lock);
+	if (xchg(&missed, false) && lbrcs_enabled)
+		lbrcs_events_adopt();
 	update_scope();
 	lbrcs_tracking_review();
 	mutex_unlock(&demand_lock);
@@ -155,8 +165,11 @@ void lbrcs_demand_switch(bool on)
 {
 	mutex_lock(&demand_lock);
 	WRITE_ONCE(lbrcs_enabled, on);
+	if (on)
+		lbrcs_events_adopt();
 	update_scope();
 	lbrcs_tracking_review();
+	lbrcs_tracking_release();
 	mutex_unlock(&demand_lock);
 }
 
@@ -194,60 +207,76 @@ bool lbrcs_demand_reads_tables(void)
 	return READ_ONCE(tables);
 }
 
-/* Counts a user of the chains of @task, or of all. Context: Process context; does not sleep. */
-void lbrcs_demand_add(struct task_struct *task)
+/* An event on @task, or on a CPU, has been counted. Context: Process context; may sleep. */
+void lbrcs_demand_opened(struct task_struct *task)
 {
-	atomic_inc(task ? &watched.users : &wide.users);
-	if (!lbrcs_after_call(update, task))
+	mutex_lock(&demand_lock);
+	update_scope();
+	if (task)
+		lbrcs_tracking_arm(task);
+	mutex_unlock(&demand_lock);
+	if (task)
+		lbrcs_tables_attach(task);
+}
+
+/* A user is no longer counted. Context: Any but NMI and the scheduler. */
+void lbrcs_demand_closed(bool wide)
+{
+	if (all_are_wanted())
+		return;
+	if ((!wide && lbrcs_events_count(LBRCS_USE_TASK)) || !lbrcs_after_call(update, NULL))
+		review_soon();
+}
+
+/* Context: Process context; does not sleep. */
+void lbrcs_demand_add_program(void)
+{
+	atomic_inc(&nr_programs);
+	if (!lbrcs_after_call(update, NULL))
 		review_soon();
 }
 
 /* Context: Any but NMI and the scheduler. */
-void lbrcs_demand_remove(bool is_wide)
+void lbrcs_demand_remove_program(void)
 {
-	if (atomic_dec_and_test(is_wide ? &wide.users : &watched.users) &&
-	    lbrcs_after_call(update, NULL) && is_wide)
-		return;
-	review_soon();
+	atomic_dec(&nr_programs);
+	lbrcs_demand_closed(true);
 }
 
-/* Notes a request of a user older than the module. Returns true for the first in a while. */
-static bool note_old(struct demand *demand)
+/* A user that cannot be counted asks for a chain. Context: Any, with the switch on. */
+void lbrcs_demand_from_unknown(void)
 {
-	if (time_after(jiffies, READ_ONCE(demand->asked)) || !READ_ONCE(demand->lately))
-		WRITE_ONCE(demand->asked, jiffies);
-	if (READ_ONCE(demand->lately))
-		return false;
-	WRITE_ONCE(demand->lately, true);
-	return true;
+	if (time_after(jiffies, READ_ONCE(unknown_asked)) || !READ_ONCE(unknown_lately))
+		WRITE_ONCE(unknown_asked, jiffies);
+	if (READ_ONCE(unknown_lately))
+		return;
+	WRITE_ONCE(unknown_lately, true);
+	irq_work_queue(&review_kick);
+}
+
+/* A BPF program does. It does not say which it is, but any that was counted arms all tasks. */
+void lbrcs_demand_from_program(void)
+{
+	if (!atomic_read(&nr_programs))
+		lbrcs_demand_from_unknown();
 }
 
 /**
- * lbrcs_demand_seen() - somebody has asked for the current task's chain
- * @asker: who
- * @armed: whether the task was armed, and its address space known
+ * lbrcs_demand_missed() - a sample has found its task unarmed, or its address space unknown
  *
- * Context: Any, with the switch on.
+ * Context: Any, with preemption off and the switch on.
+ * Return: false if nobody wants that task's chains: the event is kernel-only.
  */
-void lbrcs_demand_seen(enum lbrcs_asker asker, bool armed)
+bool lbrcs_demand_missed(void)
 {
-	bool kick = false;
-
-	if (asker == LBRCS_ASKER_NOBODY)
-		return;
-	if (asker == LBRCS_ASKER_OLD_TASK)
-		kick = note_old(&watched);
-	/* A BPF program does not say which it is; any that was counted arms all tasks. */
-	if (asker == LBRCS_ASKER_OLD_WIDE ||
-	    (asker == LBRCS_ASKER_BPF && !atomic_read(&wide.users)))
-		kick = note_old(&wide);
-
-	if (!armed && !kick && time_after(jiffies, READ_ONCE(next_retry))) {
+	if (!all_are_wanted() && !lbrcs_current_may_be_watched())
+		return false;
+	if (time_after(jiffies, READ_ONCE(next_retry))) {
 		WRITE_ONCE(next_retry, jiffies + RETRY_INTERVAL);
-		kick = true;
-	}
-	if (kick)
+		WRITE_ONCE(missed, true);
 		irq_work_queue(&review_kick);
+	}
+	return true;
 }
 
 /* The kernel that kexec starts does not expect an LBR that records. */
@@ -278,4 +307,5 @@ void lbrcs_demand_exit(void)
 	irq_work_sync(&review_kick);
 	cancel_delayed_work_sync(&review_work);
 	cancel_delayed_work_sync(&expiry_work);
+	cancel_delayed_work_sync(&probes_work);
 }

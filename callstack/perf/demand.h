@@ -19,8 +19,12 @@ int lbrcs_demand_init(void);
 void lbrcs_demand_exit(void);
 void lbrcs_demand_switch(bool on);
 bool lbrcs_demand_reads_tables(void);
-void lbrcs_demand_add(struct task_struct *task);
-void lbrcs_demand_remove(bool wide);
-void lbrcs_demand_seen(enum lbrcs_asker asker, bool armed);
+void lbrcs_demand_opened(struct task_struct *task);
+void lbrcs_demand_closed(bool wide);
+void lbrcs_demand_add_program(void);
+void lbrcs_demand_remove_program(void);
+void lbrcs_demand_from_program(void);
+void lbrcs_demand_from_unknown(void);
+bool lbrcs_demand_missed(void);
 
 #endif /* LBRCS_DEMAND_H */

@@ -1,31 +1,104 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Watches perf events and BPF programs come and go, and counts those that want user chains. */
+/*
+ * Watches perf events and BPF programs come and go.
+ *
+ * The kernel sets an event up before it checks the caller's permission, and it
+ * frees some refused events without passing a hook. So an event counts only
+ * once perf_event_open() has succeeded. Until then, the task work that waits
+ * for the result holds a reference to the module.
+ */
 
 #include <linux/bpf.h>
+#include <linux/compat.h>
 #include <linux/filter.h>
-#include <linux/timekeeping.h>
+#include <linux/sched/task.h>
+#include <linux/sched/task_stack.h>
+#include <asm/syscall.h>
+#include <asm/unistd_32_ia32.h>
 
 #include "branch_stack.h"
 #include "demand.h"
 #include "events.h"
+#include "util/task_work.h"
 
 /* Programs loaded from this time on are counted. Set once, by the first to be. */
 static u64 first_program_time;
 
-static atomic_t nr_rivals;
-
 /* Whether an event is open that takes the LBR whenever it runs. Context: Any. */
 bool lbrcs_events_want_lbr(void)
 {
-	return atomic_read(&nr_rivals);
+	return lbrcs_events_count(LBRCS_USE_RIVAL);
 }
 
-/*
- * The event's PMU has accepted it. An inherited event never outlives its
- * parent, so only the parent is counted.
- *
- * Context: Process context. Must not sleep.
- */
+/* Not so for an inherited event, or for one of the kernel's own. */
+static bool is_being_opened(const struct perf_event *event)
+{
+	if (event->parent || current->flags & (PF_KTHREAD | PF_IO_WORKER))
+		return false;
+	return (syscall_get_nr(current, current_pt_regs()) & ~__X32_SYSCALL_BIT) ==
+	       (in_ia32_syscall() ? __NR_ia32_perf_event_open : __NR_perf_event_open);
+}
+
+static void end_open(struct lbrcs_event *known, bool success)
+{
+	struct task_struct *target;
+
+	if (lbrcs_event_open_end(known, success, &target) & LBRCS_MARKS_DEMAND)
+		lbrcs_demand_opened(target);
+	if (target)
+		put_task_struct(target);
+}
+
+/* Context: Task work, which runs before a tracer can change the result. */
+static void after_open(void *known)
+{
+	end_open(known, !syscall_get_error(current, current_pt_regs()));
+}
+
+/* Returns false if @event does not get @marks. */
+static bool mark(const struct perf_event *event, unsigned int marks)
+{
+	struct lbrcs_event *known;
+
+	if (!marks || !is_being_opened(event))
+		return false;
+	if (lbrcs_event_mark(event, marks))
+		return true;
+	known = lbrcs_event_open_begin(event);
+	if (!known)
+		return false;
+	if (lbrcs_after_call(after_open, known))
+		return lbrcs_event_mark(event, marks);
+	end_open(known, false);
+	return false;
+}
+
+/* A child may have copied its parent in the moment of a sample, when the request is shown. */
+static void serve(struct perf_event *event, unsigned int marks)
+{
+	if (lbrcs_event_marks(event) & LBRCS_MARKS_SERVED || mark(event, marks))
+		lbrcs_branch_stack_take(event);
+}
+
+/* Context: Process context. Must not sleep. */
+static LBRCS_HANDLER(on_software_init)
+{
+	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+
+	/* A PMU may be offered the events of others. */
+	if (event->attr.type == event->pmu->type || event->attr.type == PERF_TYPE_SOFTWARE)
+		serve(event, lbrcs_branch_stack_marks(event, false));
+}
+
+/* Context: as above. */
+static LBRCS_HANDLER(on_hardware_init)
+{
+	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+
+	serve(event, lbrcs_branch_stack_marks(event, true));
+}
+
+/* The event's PMU has accepted it. Context: as above. */
 static LBRCS_HANDLER(on_event_alloc)
 {
 	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
@@ -33,30 +106,16 @@ static LBRCS_HANDLER(on_event_alloc)
 	if (event->parent)
 		return;
 	lbrcs_branch_stack_attach(event);
-	if (has_branch_stack(event)) {
-		lbrcs_marks(event) |= LBRCS_MARK_RIVAL;
-		atomic_inc(&nr_rivals);
-	}
-	if (lbrcs_event_wants_chains(event)) {
-		if (lbrcs_is_enabled())
-			compat_never_defer(event);
-		lbrcs_marks(event) |= LBRCS_MARK_DEMAND;
-		lbrcs_demand_add(event->attach_state & PERF_ATTACH_TASK ? event->hw.target : NULL);
-	}
+	mark(event, lbrcs_event_demand(event) | (has_branch_stack(event) ? BIT(LBRCS_USE_RIVAL) : 0));
 }
 
-/* Also called for events that never got that far. Context: as above. */
+/* Also called for some events that never got that far. Context: as above. */
 static LBRCS_HANDLER(on_event_free)
 {
-	struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
+	const unsigned int marks = lbrcs_event_forget(lbrcs_ptr_arg(fregs, 0));
 
-	if (event->parent)
-		return;
-	if (lbrcs_event_is_counted(event, LBRCS_MARK_RIVAL))
-		atomic_dec(&nr_rivals);
-	if (lbrcs_event_is_counted(event, LBRCS_MARK_DEMAND))
-		lbrcs_demand_remove(!(event->attach_state & PERF_ATTACH_TASK));
-	lbrcs_branch_stack_detach(event);
+	if (marks & LBRCS_MARKS_DEMAND)
+		lbrcs_demand_closed(marks & BIT(LBRCS_USE_WIDE));
 }
 
 /*
@@ -81,9 +140,9 @@ static LBRCS_HANDLER(on_program)
 		return;
 
 	if (type == PERF_BPF_EVENT_PROG_LOAD)
-		lbrcs_demand_add(NULL);
+		lbrcs_demand_add_program();
 	else if (type == PERF_BPF_EVENT_PROG_UNLOAD)
-		lbrcs_demand_remove(true);
+		lbrcs_demand_remove_program();
 }
 
 struct lbrcs_hook lbrcs_event_hooks[] = {
@@ -92,5 +151,11 @@ struct lbrcs_hook lbrcs_event_hooks[] = {
 	LBRCS_HOOK(on_event_alloc, "security_perf_event_alloc"),
 	LBRCS_HOOK(on_program,
 		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_BPF_SYSCALL), "perf_event_bpf_event")),
+	/* These come after the hook that gives a served event its overflow handler. */
+	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
+	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
+	LBRCS_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
+		   "task_clock_event_init", "hw_breakpoint_event_init",
+		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
 	{}
 };

@@ -22,6 +22,8 @@
 #define MAX_URETPROBES	64
 #define TRAMPOLINE_SIZE	32
 #define RED_ZONE	128
+/* Of the walk's budget. */
+#define INSTRUCTIONS_PER_UNIT	10
 
 /**
  * struct scratch - room for one chain
@@ -336,7 +338,7 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 	struct scratch *scratch = &levels->level[interrupt_context_level()];
 	struct lbrcs_task *armed;
 	enum lbrcs_calls calls;
-	bool known;
+	bool wanted;
 
 	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
 		return false;
@@ -345,16 +347,15 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 
 	calls = lbrcs_cpu_calls(&scratch->records, &armed);
 	lbrcs_lookup_begin(&scratch->lookup);
-	known = armed && scratch->lookup.space;
-	if (unlikely(request->asker != LBRCS_ASKER_KNOWN || !known))
-		lbrcs_demand_seen(request->asker, known);
+	wanted = likely(armed && scratch->lookup.space) || lbrcs_demand_missed();
 
 	if (likely(calls >= LBRCS_CALLS_SAVED)) {
 		request->top = scratch->records.top;
 		build(scratch, armed, regs, request, chain);
+		request->cost = (LBRCS_BUDGET - scratch->walk.budget) * INSTRUCTIONS_PER_UNIT;
 		if (!request->quiet)
 			count_chain(chain);
-	} else if (!request->quiet && request->asker != LBRCS_ASKER_NOBODY) {
+	} else if (!request->quiet && wanted) {
 		lbrcs_count(armed ? LBRCS_STAT_HELD : LBRCS_STAT_UNARMED, 1);
 	}
 

@@ -9,16 +9,17 @@
 
 /**
  * struct lbrcs_request - a request for the current task's chain
- * @asker: from whom
  * @moment: when
  * @quiet: the sample has been counted already, or will be
  * @top: set to &lbrcs_records.top
+ * @cost: starts as 0. Set to about how many instructions the chain took, unless
+ *	it took no more than a walk of frame pointers does. See allowance.c.
  */
 struct lbrcs_request {
-	enum lbrcs_asker asker;
 	struct lbrcs_moment moment;
 	bool quiet;
 	unsigned int top;
+	unsigned int cost;
 };
 
 int lbrcs_sample_init(void);

@@ -1,76 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Puts the module's chain in place of the user part of a callchain. perf and
- * BPF both get that part from perf_callchain_user(). The hook on its entry
- * writes the chain, and leaves the function itself no room to add to it.
+ * Puts the module's chain in place of the kernel's walk of frame pointers. The
+ * kernel has three such walks. The hook on the entry of each writes the chain,
+ * and leaves the function itself no room to add to it.
+ *
+ * Each site is called only from other files, so that it cannot be inlined.
  */
 
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
+#include <linux/sched/task_stack.h>
+#include <linux/stacktrace.h>
+#ifdef CONFIG_UNWIND_USER
+#include <linux/unwind_user.h>
+#endif
 
-#include "demand.h"
-#include "sample.h"
+#include "allowance.h"
 #include "splice.h"
 
+/* What one of ftrace's user_stack records holds. */
+#define TRACE_FRAMES	8
+
 /*
- * perf_callchain_user() is not told the event, so the hook on perf_callchain()
- * stores the request here, for its own CPU and context level. If none is
- * stored, the caller is BPF.
+ * perf_callchain_user() is given the user's registers, and not those that the
+ * event interrupted. Its only caller is get_perf_callchain(), whose hook stores
+ * the moment here, for its own CPU and context level.
  */
-struct pending_request {
-	struct lbrcs_request request;
-	bool valid;
-};
+static DEFINE_PER_CPU(struct lbrcs_moment[PERF_NR_CONTEXTS], moments);
 
-static DEFINE_PER_CPU(struct pending_request[PERF_NR_CONTEXTS], pending);
-
-static struct pending_request *this_pending(void)
+/* BPF may be preemptible, but then at task level, where the saved registers are always current. */
+static __always_inline struct lbrcs_moment *this_moment(void)
 {
-	return this_cpu_ptr(&pending[interrupt_context_level()]);
+	return raw_cpu_ptr(&moments[interrupt_context_level()]);
 }
 
-/* Context: Any, with preemption off. */
+/* Context: Any. */
 static LBRCS_HANDLER(on_callchain)
 {
-	const struct perf_event *event = lbrcs_ptr_arg(fregs, 0);
-	struct pt_regs *regs = lbrcs_ptr_arg(fregs, 1);
-	struct pending_request *here = this_pending();
-
-	here->valid = !event->attr.exclude_callchain_user && current->mm &&
-		      lbrcs_event_is_current(event);
-	here->request.asker = lbrcs_event_asker(event);
-	lbrcs_moment_set(&here->request.moment, regs);
+	lbrcs_moment_set(this_moment(), lbrcs_ptr_arg(fregs, 0));
 }
 
 /* The moment of this context level's last callchain. Any context, with preemption off. */
 struct lbrcs_moment lbrcs_splice_moment(void)
 {
-	return this_pending()->request.moment;
+	return *this_moment();
 }
 
-static void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)
+static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)
 {
-	struct lbrcs_request request = { .asker = LBRCS_ASKER_BPF };
-	struct pending_request *here = this_pending();
+	struct lbrcs_moment *moment = this_moment();
+	struct lbrcs_request request;
 	struct lbrcs_chain chain;
 
-	if (here->valid)
-		request = here->request;
-	here->valid = false;
-	if (!lbrcs_is_enabled() || ctx->contexts_maxed || ctx->nr >= ctx->max_stack)
+	if (unlikely(!lbrcs_is_enabled() || ctx->contexts_maxed || ctx->nr >= ctx->max_stack))
 		return;
+	/* perf has stored PERF_CONTEXT_USER by now, and BPF stores no such marker. */
+	if (!ctx->contexts) {
+		lbrcs_demand_from_program();
+		/* bpf_get_task_stack() passes the saved registers, whatever was interrupted. */
+		if (moment->phase == LBRCS_IN_USER)
+			moment->phase = LBRCS_IN_KERNEL;
+	}
 
+	request = (struct lbrcs_request){ .moment = *moment };
 	chain.ips = &ctx->entry->ip[ctx->entry->nr];
 	chain.sites = NULL;
 	chain.max = ctx->max_stack - ctx->nr;
-	if (!lbrcs_sample_chain(&request, regs, &chain))
+	if (!lbrcs_allowed_chain(&request, regs, &chain))
 		return;
 	ctx->entry->nr += chain.nr;
 	ctx->nr += chain.nr;
 	ctx->max_stack = 0;
 }
 
-/* Context: Any. */
+/* For perf and BPF. Context: Any. */
 static LBRCS_HANDLER(on_user_callchain)
 {
 	preempt_disable_notrace();
@@ -78,8 +81,73 @@ static LBRCS_HANDLER(on_user_callchain)
 	preempt_enable_notrace();
 }
 
+/* Returns how many of the current task's frames are in @ips, or 0 for the kernel's own walk. */
+static unsigned int walk_current(u64 *ips, unsigned int max)
+{
+	struct lbrcs_request request = { .moment.phase = LBRCS_IN_KERNEL };
+	struct lbrcs_chain chain = { .ips = ips, .max = max };
+	bool built;
+
+	preempt_disable_notrace();
+	built = lbrcs_allowed_chain(&request, current_pt_regs(), &chain);
+	preempt_enable_notrace();
+	return built ? chain.nr : 0;
+}
+
+static bool consume_nothing(void *cookie, unsigned long address)
+{
+	return false;
+}
+
+/*
+ * For ftrace's option userstacktrace. The function goes on to call
+ * consume_nothing(), and unloading waits for that as it does for this hook.
+ *
+ * Context: Any but NMI, with preemption off.
+ */
+static LBRCS_HANDLER(on_trace_walk)
+{
+	const stack_trace_consume_fn consume = lbrcs_ptr_arg(fregs, 0);
+	u64 ips[TRACE_FRAMES];
+	unsigned int n, nr;
+
+	if (!lbrcs_is_enabled())
+		return;
+	lbrcs_demand_from_unknown();
+	nr = walk_current(ips, ARRAY_SIZE(ips));
+	if (!nr)
+		return;
+	for (n = 0; n < nr && consume(lbrcs_ptr_arg(fregs, 1), ips[n]); n++)
+		;
+	lbrcs_set_first_arg(fregs, consume_nothing);
+}
+
+#ifdef CONFIG_UNWIND_USER
+/* Written by unwind_user(), and never read. */
+static DEFINE_PER_CPU(struct unwind_stacktrace, discarded);
+
+/* For perf's deferred callchains. Context: The task, on its way to user mode or to its end. */
+static LBRCS_HANDLER(on_deferred_walk)
+{
+	struct unwind_stacktrace *trace = lbrcs_ptr_arg(fregs, 0);
+	const unsigned int max = lbrcs_arg(fregs, 1);
+
+	if (!lbrcs_is_enabled() || !max)
+		return;
+	trace->nr = walk_current((u64 *)trace->entries, max);
+	if (!trace->nr)
+		return;
+	lbrcs_set_first_arg(fregs, raw_cpu_ptr(&discarded));
+	lbrcs_set_second_arg(fregs, 0);
+}
+#endif
+
 struct lbrcs_hook lbrcs_splice_hooks[] = {
-	LBRCS_HOOK(on_callchain, "perf_callchain"),
+	LBRCS_HOOK(on_callchain, "get_perf_callchain"),
 	LBRCS_HOOK(on_user_callchain, "perf_callchain_user"),
+	LBRCS_HOOK(on_trace_walk, LBRCS_SITE_IF(IS_ENABLED(CONFIG_TRACING), "arch_stack_walk_user")),
+#ifdef CONFIG_UNWIND_USER
+	LBRCS_HOOK(on_deferred_walk, "unwind_user"),
+#endif
 	{}
 };

@@ -6,22 +6,16 @@
  */
 
 #include <linux/module.h>
-#include <linux/sched/task.h>
 #include <linux/slab.h>
 #include <linux/wait.h>
-#include <linux/workqueue.h>
 
 #include "task_work.h"
 
-/* Where the end of the call cannot be waited for, it is taken to come within this time. */
-#define CALL_TIME	msecs_to_jiffies(20)
-
 /* Has one of the two functions. Belongs to its creator until it is queued, then to its runner. */
 struct job {
-	struct callback_head in_task;
-	struct delayed_work in_worker;
-	void (*for_task)(struct task_struct *task);
-	struct task_struct *task;
+	struct callback_head work;
+	void (*for_data)(void *data);
+	void *data;
 	void (*for_range)(unsigned long start, unsigned long end);
 	unsigned long start, end;
 };
@@ -40,27 +34,24 @@ static struct job *new_job(void)
 
 static void free_job(struct job *job)
 {
-	if (job->task)
-		put_task_struct(job->task);
 	kfree(job);
 	if (atomic_dec_and_test(&pending))
 		wake_up(&drained);
 }
 
-static void run(struct job *job)
+static void run(struct callback_head *work)
 {
-	if (job->for_task)
-		job->for_task(job->task);
-	else
-		job->for_range(job->start, job->end);
-	free_job(job);
-}
+	struct job *job = container_of(work, struct job, work);
 
-static void run_in_task(struct callback_head *head)
-{
-	/* From here on it ends soon, and lbrcs_task_work_drain() can wait for it. */
-	module_put(THIS_MODULE);
-	run(container_of(head, struct job, in_task));
+	if (job->for_data) {
+		job->for_data(job->data);
+		module_put(THIS_MODULE);
+	} else {
+		/* Turning the switch off ends its wait for a table, so rmmod need not be refused. */
+		module_put(THIS_MODULE);
+		job->for_range(job->start, job->end);
+	}
+	free_job(job);
 }
 
 /*
@@ -70,13 +61,15 @@ static void run_in_task(struct callback_head *head)
  *
  * A tracer can hold the task up for ever, so rmmod is refused meanwhile and does not hang.
  */
-static bool queue_in_task(struct task_struct *task, struct job *job)
+static bool queue(struct task_struct *task, struct job *job)
 {
-	struct callback_head *work = &job->in_task;
+	struct callback_head *work = &job->work;
 
-	if (!in_task() || task->flags & (PF_KTHREAD | PF_EXITING) || !try_module_get(THIS_MODULE))
+	if (!in_task() || task->flags & (PF_KTHREAD | PF_EXITING) || !try_module_get(THIS_MODULE)) {
+		free_job(job);
 		return false;
-	work->func = run_in_task;
+	}
+	work->func = run;
 	work->next = READ_ONCE(task->task_works);
 	while (!try_cmpxchg(&task->task_works, &work->next, work))
 		;
@@ -84,32 +77,23 @@ static bool queue_in_task(struct task_struct *task, struct job *job)
 	return true;
 }
 
-static void run_in_worker(struct work_struct *work)
-{
-	run(container_of(work, struct job, in_worker.work));
-}
-
 /**
- * lbrcs_after_call() - have a function called where it may sleep
- * @func: the function
- * @task: its argument, which is kept from being freed; may be NULL
+ * lbrcs_after_call() - have a function called at the end of the current system call
+ * @func: the function. It may sleep, and the module is pinned until it returns.
+ * @data: its argument
  *
  * Context: Any but NMI and the scheduler. Does not sleep.
- * Return: false for want of memory.
+ * Return: false for want of memory, outside a system call, or if the module is being unloaded.
  */
-bool lbrcs_after_call(void (*func)(struct task_struct *task), struct task_struct *task)
+bool lbrcs_after_call(void (*func)(void *data), void *data)
 {
 	struct job *job = new_job();
 
 	if (!job)
 		return false;
-	job->for_task = func;
-	job->task = task ? get_task_struct(task) : NULL;
-	if (!queue_in_task(current, job)) {
-		INIT_DELAYED_WORK(&job->in_worker, run_in_worker);
-		schedule_delayed_work(&job->in_worker, CALL_TIME);
-	}
-	return true;
+	job->for_data = func;
+	job->data = data;
+	return queue(current, job);
 }
 
 /**
@@ -133,10 +117,7 @@ bool lbrcs_before_user(struct task_struct *task,
 	job->for_range = func;
 	job->start = start;
 	job->end = end;
-	if (queue_in_task(task, job))
-		return true;
-	free_job(job);
-	return false;
+	return queue(task, job);
 }
 
 /* Waits until no job is left. Context: Process context, once no hook can add one. */

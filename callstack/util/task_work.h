@@ -5,7 +5,7 @@
 
 #include <linux/sched.h>
 
-bool lbrcs_after_call(void (*func)(struct task_struct *task), struct task_struct *task);
+bool lbrcs_after_call(void (*func)(void *data), void *data);
 bool lbrcs_before_user(struct task_struct *task,
 		       void (*func)(unsigned long start, unsigned long end),
 		       unsigned long start, unsigned long end);
