@@ -13,9 +13,10 @@ lbr_callstack-y := \
 		device_rules.o exec_maps.o lifecycle.o loader.o mm_hooks.o quota.o read_table.o \
 		rule_cache.o rule_set.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
-	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o demand.o \
-		event_info.o events.o moment.o sample.o splice.o) \
+	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o cut.o demand.o \
+		event_info.o events.o fast_walk.o moment.o sample.o splice.o user_memory.o) \
 	$(addprefix callstack/, main.o sysfs.o)
+lbr_callstack-$(CONFIG_UPROBES) += callstack/perf/uprobes.o
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)
 obj-$(if $(CONFIG_KUNIT),m) += kunit-tests/

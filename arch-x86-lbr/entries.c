@@ -61,10 +61,30 @@ void lbrcs_entries_read(struct lbrcs_records *records)
 	records->top = tos;
 }
 
+/* Entry @index alone, or 0 if it is not in use. *@tos is read if it is negative. */
+u64 lbrcs_entries_source(unsigned int index, int *tos)
+{
+	if (index >= lbrcs_layout.depth)
+		return 0;
+	if (*tos < 0)
+		*tos = read_tos();
+	return sign_extend64(lbr_rdmsr(lbrcs_layout.from + ring_slot(ring_at(*tos), index)),
+			     FROM_SIGN_BIT);
+}
+
 /* Where entry @index went. It is another call's if the entry was restored since. */
 u64 lbrcs_entries_target(unsigned int index)
 {
 	return lbr_rdmsr(lbrcs_layout.to + ring_slot(ring_at(read_tos()), index)) & TO_USER_BITS;
+}
+
+/* Clears TO in the entries whose bits are set in @which. */
+void lbrcs_entries_clear_targets(u32 which)
+{
+	const struct ring ring = ring_at(read_tos());
+
+	for (; which; which &= which - 1)
+		lbr_wrmsr(lbrcs_layout.to + ring_slot(ring, __ffs(which)), 0);
 }
 
 /*

@@ -14,7 +14,9 @@ struct lbr_image {
 };
 
 void lbrcs_entries_read(struct lbrcs_records *records);
+u64 lbrcs_entries_source(unsigned int index, int *tos);
 u64 lbrcs_entries_target(unsigned int index);
+void lbrcs_entries_clear_targets(u32 which);
 void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_records *new);
 void lbrcs_entries_push(u64 from);
 void lbrcs_entries_wipe(void);

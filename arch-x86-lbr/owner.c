@@ -4,6 +4,7 @@
 #include <linux/hardirq.h>
 #include <linux/lockdep.h>
 #include <linux/percpu.h>
+#include <linux/smp.h>
 
 #include "entries.h"
 #include "layout.h"
@@ -12,6 +13,7 @@
 
 /* Suppress ring 0, conditional branches, jumps and far branches; call-stack mode. */
 #define SELECT_USER_CALL_STACK	0x3c5
+#define SELECT_CALL_STACK	0x200
 /* Enabled in ring 3, call-stack mode, relative and indirect calls, returns. */
 #define CTL_USER_CALL_STACK	0x38000d
 
@@ -30,8 +32,7 @@ enum lbr_state {
  * @rival: who took the LBR or kept us from it last; read by sysfs from any CPU
  * @driver_users: the in-tree driver's events that use the LBR now
  * @driver_stack_gone: the driver's last event was not in call-stack mode
- * @mirror_valid: @mirror was read since the LBR last recorded user code and
- *	since the CPU last idled
+ * @mirror_valid: the LBR has stayed on, and recorded nothing, since @mirror was read
  * @paused: the enable bit was cleared while the CPU was in the kernel, so no
  *	call has been missed. Set from any context.
  * @evict: a tracer started in NMI context, where it could not be made room for
@@ -100,13 +101,24 @@ bool lbrcs_owner_is_recording(void)
 	return this_cpu_read(lbr_owner.state) == LBR_RECORDING;
 }
 
+/*
+ * While the LBR is off, a deep C-state may clear its registers, and a hypervisor
+ * may take them back. Then it has recorded the kernel for a moment.
+ */
 static void enable(struct lbr_owner *lbr)
 {
-	if (lbrcs_layout.architectural)
-		lbr_wrmsr(MSR_ARCH_LBR_CTL, CTL_USER_CALL_STACK);
-	else
-		change_debugctl(DEBUGCTL_FREEZE, DEBUGCTLMSR_LBR);
 	lbr->paused = false;
+	lbr->mirror_valid = false;
+	if (lbrcs_layout.architectural) {
+		lbr_wrmsr(MSR_ARCH_LBR_CTL, CTL_USER_CALL_STACK);
+		return;
+	}
+	lbr_wrmsr(MSR_LBR_SELECT, SELECT_USER_CALL_STACK);
+	change_debugctl(DEBUGCTL_FREEZE, DEBUGCTLMSR_LBR);
+	if (unlikely(lbr_rdmsr(MSR_LBR_SELECT) != SELECT_USER_CALL_STACK)) {
+		lbr_wrmsr(MSR_LBR_SELECT, SELECT_USER_CALL_STACK);
+		lbrcs_entries_wipe();
+	}
 }
 
 static void disable(void)
@@ -153,7 +165,6 @@ static enum lbrcs_rival take(struct lbr_owner *lbr)
 	lbr->found.freeze = debugctl & DEBUGCTL_FREEZE;
 
 	lbrcs_entries_wipe();
-	lbr->mirror_valid = false;
 	lbr->state = LBR_STOPPED;
 	return LBRCS_RIVAL_NONE;
 }
@@ -221,16 +232,53 @@ bool lbrcs_lbr_peek(struct lbrcs_records *records)
 }
 
 /**
+ * lbrcs_lbr_source() - read one call, at the least cost
+ * @index: its place in what lbrcs_lbr_peek() would return
+ * @position: -1, or what the last call has left if the LBR has not changed since
+ *
+ * Context: IRQs off; see lbr.h for NMIs.
+ * Return: its address, or 0 if there is none. It is stale if recording stopped unnoticed.
+ */
+u64 lbrcs_lbr_source(unsigned int index, int *position)
+{
+	return lbrcs_entries_source(index, position);
+}
+
+/**
  * lbrcs_lbr_target() - where a call went
  * @index: its place in what lbrcs_lbr_peek() returns
  *
  * Context: IRQs off; see lbr.h for NMIs.
- * Return: a hint only. Targets are not saved, so a call made before the last
- * restore has that of some other call, which must never leave the kernel.
+ * Return: a hint only. Targets are not saved, so until lbrcs_lbr_clear_targets()
+ * a call that was restored has that of some other call, maybe another task's.
  */
 u64 lbrcs_lbr_target(unsigned int index)
 {
 	return lbrcs_entries_target(index);
+}
+
+/**
+ * lbrcs_lbr_clear_targets() - clear the targets of the calls that may have been restored
+ * @restored: what was passed to the last restore
+ *
+ * Context: As for lbrcs_lbr_rewrite().
+ */
+void lbrcs_lbr_clear_targets(const struct lbrcs_records *restored)
+{
+	unsigned int n, old = restored->nr;
+	struct lbrcs_records now;
+	u32 which = 0;
+
+	/* Those that are left are the oldest entries, in the order in which they were restored. */
+	lbrcs_entries_read(&now);
+	for (n = now.nr; n--;) {
+		while (old && restored->from[old - 1] != now.from[n])
+			old--;
+		if (!old--)
+			break;
+		which |= BIT(n);
+	}
+	lbrcs_entries_clear_targets(which);
 }
 
 /**
@@ -314,11 +362,9 @@ bool lbrcs_lbr_restore(const struct lbrcs_records *records)
 			return false;
 	}
 
-	if (lbr->state == LBR_STOPPED && !lbr->mirror_valid && !lbrcs_layout.architectural)
-		lbr_wrmsr(MSR_LBR_SELECT, SELECT_USER_CALL_STACK);
-	lbrcs_lbr_rewrite(records);
 	if (lbr->state == LBR_STOPPED || READ_ONCE(lbr->paused))
 		enable(lbr);
+	lbrcs_lbr_rewrite(records);
 	WRITE_ONCE(lbr->state, LBR_RECORDING);
 	return true;
 }
@@ -345,11 +391,10 @@ bool lbrcs_lbr_resume(void)
 
 /**
  * lbrcs_lbr_stop() - stop recording, but keep the LBR for the next restore
- * @idle: the CPU is about to idle, which may clear the registers
  *
  * Context: IRQs off, not NMI.
  */
-void lbrcs_lbr_stop(bool idle)
+void lbrcs_lbr_stop(void)
 {
 	struct lbr_owner *lbr = this_cpu_ptr(&lbr_owner);
 
@@ -358,8 +403,6 @@ void lbrcs_lbr_stop(bool idle)
 		WRITE_ONCE(lbr->state, LBR_STOPPED);
 		disable();
 	}
-	if (idle)
-		lbr->mirror_valid = false;
 }
 
 /**
@@ -382,6 +425,30 @@ bool lbrcs_lbr_is_released(int cpu)
 	const struct lbr_owner *lbr = per_cpu_ptr(&lbr_owner, cpu);
 
 	return READ_ONCE(lbr->state) == LBR_FREE && !READ_ONCE(lbr->rival);
+}
+
+/**
+ * lbrcs_lbr_ignore_firmware() - stop an LBR that firmware has left recording
+ * @unused: for on_each_cpu()
+ *
+ * The driver turns it on either in call-stack mode or with the freeze bit.
+ *
+ * Context: IRQs off, not NMI, at loading and whenever the CPU has been powered up.
+ */
+void lbrcs_lbr_ignore_firmware(void *unused)
+{
+	if (!lbrcs_layout.depth || lbrcs_layout.architectural ||
+	    this_cpu_read(lbr_owner.driver_users))
+		return;
+	if ((lbr_rdmsr(MSR_IA32_DEBUGCTLMSR) & (DEBUGCTLMSR_LBR | DEBUGCTL_FREEZE)) ==
+	    DEBUGCTLMSR_LBR && !(lbr_rdmsr(MSR_LBR_SELECT) & SELECT_CALL_STACK))
+		disable();
+}
+
+/* The same for every CPU. Context: Process context. */
+void lbrcs_owner_ignore_firmware(void)
+{
+	on_each_cpu(lbrcs_lbr_ignore_firmware, NULL, true);
 }
 
 /* The driver is about to schedule in an event that uses the LBR. IRQs off. */

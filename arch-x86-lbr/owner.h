@@ -6,6 +6,7 @@
 #include "lbr.h"
 
 void lbrcs_owner_init(const struct lbrcs_lbr_client *client);
+void lbrcs_owner_ignore_firmware(void);
 void lbrcs_owner_driver_add(bool call_stack);
 void lbrcs_owner_driver_del(bool call_stack);
 void lbrcs_owner_tracer_starts(void);

@@ -29,6 +29,7 @@
 #include "lbr/context_switch.h"
 #include "lbr/fixups.h"
 #include "perf/branch_stack.h"
+#include "perf/cut.h"
 #include "perf/demand.h"
 #include "perf/events.h"
 #include "perf/sample.h"
@@ -145,6 +146,7 @@ static const struct part {
 	void (*stop)(void);
 } parts[] = {
 	{ lbrcs_tasks_init, lbrcs_tasks_exit },
+	{ lbrcs_cut_init, lbrcs_cut_exit },
 	{ lbrcs_sample_init, lbrcs_sample_exit },
 	{ start_events, stop_events },
 	{ lbrcs_cpus_init, lbrcs_cpus_exit },

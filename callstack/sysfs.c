@@ -6,6 +6,7 @@
 #include <linux/sysfs.h>
 
 #include "lbr/context_switch.h"
+#include "perf/cut.h"
 #include "perf/demand.h"
 #include "perf/events.h"
 #include "sysfs.h"
@@ -109,6 +110,12 @@ static ssize_t tables_pending_show(struct device *dev, struct device_attribute *
 }
 static DEVICE_ATTR_RO(tables_pending);
 
+static ssize_t cut_files_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return lbrcs_cut_files_show(buf);
+}
+static DEVICE_ATTR_ADMIN_RO(cut_files);
+
 struct counter_attribute {
 	struct device_attribute attr;
 	unsigned int stat;
@@ -135,6 +142,7 @@ static struct attribute *stats_attrs[] = {
 	&dev_attr_tables.attr,
 	&dev_attr_tables_bytes.attr,
 	&dev_attr_tables_pending.attr,
+	&dev_attr_cut_files.attr,
 	COUNTER(chains_lbr, LBRCS_STAT_CHAINS_LBR),
 	COUNTER(chains_rules, LBRCS_STAT_CHAINS_RULES),
 	COUNTER(chains_fp, LBRCS_STAT_CHAINS_FP),

@@ -141,22 +141,28 @@ static inline bool compat_has_shadow_stack(void)
 #define inode_get_mtime(inode)	((inode)->i_mtime)
 #endif
 
-/* The mtime of an inode that may have been freed. Any context. */
-static inline bool compat_mtime_nofault(const struct inode *inode, struct timespec64 *mtime)
+/* Whether an inode, which may have been freed, has @mtime. Page faults must be disabled. */
+static __always_inline bool compat_has_mtime(const struct inode *inode,
+					     const struct timespec64 *mtime)
 {
 #ifdef HAVE_I_MTIME_SEC
+	const time64_t *sec_at = &inode->i_mtime_sec;
+	const u32 *nsec_at = &inode->i_mtime_nsec;
+#elif defined(HAVE_INODE_MTIME_HIDDEN)
+	const time64_t *sec_at = &inode->__i_mtime.tv_sec;
+	const long *nsec_at = &inode->__i_mtime.tv_nsec;
+#else
+	const time64_t *sec_at = &inode->i_mtime.tv_sec;
+	const long *nsec_at = &inode->i_mtime.tv_nsec;
+#endif
+	time64_t sec;
 	u32 nsec;
 
-	if (get_kernel_nofault(mtime->tv_sec, &inode->i_mtime_sec) ||
-	    get_kernel_nofault(nsec, &inode->i_mtime_nsec))
-		return false;
-	mtime->tv_nsec = nsec;
-	return true;
-#elif defined(HAVE_INODE_MTIME_HIDDEN)
-	return !get_kernel_nofault(*mtime, &inode->__i_mtime);
-#else
-	return !get_kernel_nofault(*mtime, &inode->i_mtime);
-#endif
+	__get_kernel_nofault(&sec, sec_at, time64_t, fault);
+	__get_kernel_nofault(&nsec, nsec_at, u32, fault);
+	return sec == mtime->tv_sec && nsec == mtime->tv_nsec;
+fault:
+	return false;
 }
 
 /* System core operations gained a data argument. Can go with 6.12. */

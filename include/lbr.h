@@ -50,18 +50,21 @@ bool lbrcs_lbr_is_released(int cpu);
 
 /* IRQs off, NMI included. The result is undefined during a restore or a rewrite. */
 bool lbrcs_lbr_peek(struct lbrcs_records *records);
+u64 lbrcs_lbr_source(unsigned int index, int *position);
 u64 lbrcs_lbr_target(unsigned int index);
 
 /* IRQs off. An NMI may call it if it interrupted no function of this file. */
 void lbrcs_lbr_rewrite(const struct lbrcs_records *records);
+void lbrcs_lbr_clear_targets(const struct lbrcs_records *restored);
 
 /* IRQs off, not NMI. */
 bool lbrcs_lbr_save(struct lbrcs_records *records);
 void lbrcs_lbr_push(u64 from);
 bool lbrcs_lbr_restore(const struct lbrcs_records *records);
 bool lbrcs_lbr_resume(void);
-void lbrcs_lbr_stop(bool idle);
+void lbrcs_lbr_stop(void);
 void lbrcs_lbr_release(void);
+void lbrcs_lbr_ignore_firmware(void *unused);
 
 /**
  * struct lbrcs_pebs_calls - the calls in an adaptive PEBS record

@@ -168,9 +168,9 @@ static void look_alikes_meet_the_budget(struct kunit *test)
 	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
 }
 
-static struct lbrcs_frame_rule *no_rule(const struct lbrcs_sample *sample, u64 address, int *budget)
+static struct lbrcs_frame_rule *no_rule(struct lbrcs_sample *sample, u64 address)
 {
-	static struct lbrcs_frame_rule rule = { .requested = true };
+	static struct lbrcs_frame_rule rule = { .flags = LBRCS_RULE_REQUESTED };
 
 	return &rule;
 }

@@ -231,7 +231,7 @@ SCENARIO(writes_are_skipped_only_until_idle)
 	CHECK(lbrcs_lbr_restore(&saved) && !registers.writes);
 
 	lbrcs_lbr_save(&saved);
-	lbrcs_lbr_stop(true);
+	lbrcs_lbr_stop();
 	memset(registers.value, 0, sizeof(registers.value));
 	CHECK(lbrcs_lbr_restore(&saved) && holds_calls());
 	CHECK(lbrcs_layout.architectural || registers.value[MSR_LBR_SELECT] == 0x3c5);

@@ -305,13 +305,22 @@ static unsigned int read_from(const u8 *memory, u64 offset, u64 end, void *to, u
 	return size;
 }
 
-static struct program *program_of(const struct lbrcs_sample *sample)
+static struct program *program_of(struct lbrcs_sample *sample)
 {
 	return (struct program *)sample;
 }
 
-static unsigned int read_memory(const struct lbrcs_sample *sample, void *to, u64 from,
-				unsigned int size)
+static unsigned int read_code(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
+{
+	struct program *p = program_of(sample);
+
+	p->bytes_read += size;
+	if (from - PROGRAM_CODE >= TABLE - PROGRAM_CODE)
+		return 0;
+	return read_from(p->code, from - PROGRAM_CODE, PROGRAM_CODE_SIZE, to, size);
+}
+
+static unsigned int read_data(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
 {
 	struct program *p = program_of(sample);
 
@@ -323,12 +332,17 @@ static unsigned int read_memory(const struct lbrcs_sample *sample, void *to, u64
 	return 0;
 }
 
-static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
+static enum lbrcs_code find_code(struct lbrcs_sample *sample, u64 address)
+{
+	return address - PROGRAM_CODE < TABLE - PROGRAM_CODE ? LBRCS_CODE_FILE : LBRCS_CODE_NONE;
+}
+
+static u64 read_target(struct lbrcs_sample *sample, unsigned int index)
 {
 	return program_of(sample)->targets[index];
 }
 
-static u64 read_reg(const struct lbrcs_sample *sample, enum lbrcs_reg reg)
+static u64 read_reg(struct lbrcs_sample *sample, enum lbrcs_reg reg)
 {
 	return 0;
 }
@@ -341,10 +355,9 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 	struct lbrcs_row *row = &rule->row;
 
 	*rule = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
-	rule->code = address - PROGRAM_CODE < TABLE - PROGRAM_CODE ? LBRCS_CODE_FILE :
-								     LBRCS_CODE_NONE;
-	rule->requested = p->traits & HAS_RULE_GAPS && index % 16 == 15;
-	if (index >= PROGRAM_FUNCTIONS || rule->requested || !(p->traits & HAS_RULES))
+	if (p->traits & HAS_RULE_GAPS && index % 16 == 15)
+		rule->flags = LBRCS_RULE_REQUESTED;
+	if (index >= PROGRAM_FUNCTIONS || rule->flags || !(p->traits & HAS_RULES))
 		return;
 
 	function = &p->functions[index];
@@ -361,8 +374,7 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 		row->offset -= round_down(function->size / 2, 16);
 }
 
-static struct lbrcs_frame_rule *find_rule(const struct lbrcs_sample *sample, u64 address,
-					  int *budget)
+static struct lbrcs_frame_rule *find_rule(struct lbrcs_sample *sample, u64 address)
 {
 	struct program *p = program_of(sample);
 	struct sim_slot *slot = &p->cache[address % PROGRAM_CACHE];
@@ -374,8 +386,7 @@ static struct lbrcs_frame_rule *find_rule(const struct lbrcs_sample *sample, u64
 	return &slot->rule;
 }
 
-static struct lbrcs_frame_size *find_size(const struct lbrcs_sample *sample, u64 address,
-					  bool create)
+static struct lbrcs_frame_size *find_size(struct lbrcs_sample *sample, u64 address, bool create)
 {
 	struct program *p = program_of(sample);
 
@@ -423,7 +434,9 @@ void program_observe(struct program *p)
 		.main_stack = { MAIN_STACK, MAIN_TOP },
 		.code = { PROGRAM_CODE, TABLE },
 		.records = &p->lbr,
-		.read = read_memory,
+		.read = read_data,
+		.read_code = read_code,
+		.code_at = find_code,
 		.target = read_target,
 		.reg = read_reg,
 		.rule = find_rule,
@@ -449,6 +462,7 @@ void program_build_chain(struct program *p, unsigned int max)
 	unsigned int n;
 
 	p->bytes_read = 0;
+	p->sample.budget = LBRCS_BUDGET;
 	p->chain = (struct lbrcs_chain){ .ips = p->ips, .sites = p->sites, .max = max };
 	lbrcs_chain_build(&p->walk, &p->sample, &p->chain);
 	p->wary = lbrcs_chain_wariness(&p->chain, p->wary);

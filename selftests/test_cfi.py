@@ -202,7 +202,8 @@ def test_long_fde_costs_bounded_work(oracle, built):
     file = cfi.shapes(built, "bfd", "-DLONG_FDE")
     address = symbols(file)["expect_none_too_long"]
     late, early = oracle.load(file, address, address - 1)["rows"]
-    assert (late["kind"], late["function"], late["work"]) == ("none", address - 1, 32 * 1024)
+    assert (late["kind"], late["function"]) == ("none", address - 1)
+    assert late["work"] < 32 * 1024 + 100
     assert early["kind"] == "reg" and early["work"] < 100
 
 

@@ -5,43 +5,46 @@
  * An armed task's calls are in the LBR while it is live there, and otherwise in
  * its entry. It must be live whenever it runs user code. If it cannot be, its
  * calls are dropped: what it did meanwhile is unknown.
+ *
+ * Each record costs a switch two MSR accesses. So now and then a task that is
+ * switched in with many has its stack walked. If checked rules give all of it,
+ * its older records have nothing more to tell, and are dropped.
  */
 
 #include <linux/cpuhotplug.h>
 #include <linux/hardirq.h>
 #include <linux/irq_work.h>
 #include <linux/jiffies.h>
+#include <linux/log2.h>
+#include <linux/moduleparam.h>
+#include <linux/mutex.h>
 #include <linux/percpu.h>
 #include <linux/smp.h>
 
 #include "context_switch.h"
 
-/**
- * struct lbrcs_cpu - whose calls belong in one CPU's LBR
- * @armed: the current task's entry, or NULL. From sched_switch until the switch
- *	itself it is the next task's. An entry is not freed while it is here.
- * @live: they are there now
- * @busy: the fields above or the LBR are being changed, so an NMI must not
- * @in_guest: the current task is running a virtual CPU; read by sysfs too
- * @retried: when a sample last had the LBR asked for again, in jiffies
- * @work: catches up once IRQs are enabled
- *
- * Written by its own CPU alone, with IRQs off. NMIs read it, and write only
- * @retried.
- */
-struct lbrcs_cpu {
-	struct lbrcs_task *armed;
-	bool live;
-	bool busy;
-	bool in_guest;
-	unsigned long retried;
-	struct irq_work work;
-};
+/* How many records a task keeps that does not need them. */
+#define FEW_RECORDS	4
+/* It is walked after this many switches with more, then ever more rarely, down to the second. */
+#define FIRST_TRIM	4
+#define TRIM_INTERVAL	1024
 
-static DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
+DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
 
-/* Set by lbrcs_cpus_init(). */
+/* The parameter, and whether the CPUs are set up. Written under param_lock. */
+static DEFINE_MUTEX(param_lock);
+static bool lbr_allowed __read_mostly = true;
+static bool started;
+
+/* Set once, before any task is armed. */
 static enum cpuhp_state hotplug_state;
+static bool (*rules_suffice)(void);
+
+/* Whether there is an LBR that the module may use. Context: Any. */
+bool lbrcs_cpus_use_lbr(void)
+{
+	return READ_ONCE(lbr_allowed) && lbrcs_lbr_depth();
+}
 
 /* Only NMIs on this CPU read the flags concurrently, so compiler barriers are enough. */
 static __always_inline void set_flag(bool *flag, bool value)
@@ -75,9 +78,15 @@ static __always_inline void save(struct lbrcs_cpu *cpu)
 
 static __always_inline bool try_restore(struct lbrcs_cpu *cpu)
 {
-	if (unlikely(!lbrcs_lbr_restore(&cpu->armed->records)))
+	struct lbrcs_task *armed = cpu->armed;
+
+	if (unlikely(!lbrcs_lbr_restore(&armed->records)))
 		return false;
-	cpu->armed->held = false;
+	/* A new entry may have the address of a freed one, but has no CPU. */
+	cpu->foreign |= cpu->last != armed || armed->cpu != smp_processor_id() + 1;
+	cpu->last = armed;
+	armed->cpu = smp_processor_id() + 1;
+	armed->held = false;
 	set_flag(&cpu->live, true);
 	return true;
 }
@@ -105,22 +114,53 @@ static __always_inline bool runs_guest(const struct task_struct *task)
 #endif
 }
 
+static __always_inline struct lbrcs_task *entry_of(const struct task_struct *task)
+{
+	return lbrcs_cpus_use_lbr() ? lbrcs_task_find(task) : NULL;
+}
+
 /* Returns true if @task's calls are to be restored. */
 static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *task)
 {
-	struct lbrcs_task *armed = lbrcs_task_find(task);
+	struct lbrcs_task *armed = entry_of(task);
 
 	save(cpu);
 	WRITE_ONCE(cpu->armed, armed);
 	WRITE_ONCE(cpu->in_guest, runs_guest(task));
-	if (unlikely(cpu->in_guest)) {
-		lbrcs_lbr_release();
+	if (likely(armed && !cpu->in_guest))
+		return true;
+	lbrcs_lbr_stop();
+	if (unlikely(cpu->in_guest))
+		cpu->last = NULL;
+	return false;
+}
+
+static __always_inline bool is_trim_due(struct lbrcs_task *armed)
+{
+	unsigned int n;
+
+	if (armed->records.nr <= 2 * FEW_RECORDS)
 		return false;
+	n = ++armed->long_switches;
+	return n >= FIRST_TRIM && (is_power_of_2(n) || !(n % TRIM_INTERVAL));
+}
+
+static noinline void switch_calls(struct task_struct *next)
+{
+	struct lbrcs_cpu *cpu = begin();
+
+	if (!turn_to(cpu, next)) {
+		/* It has no calls, or keeps them in its entry. */
+	} else if (likely(try_restore(cpu))) {
+		if (unlikely(is_trim_due(cpu->armed)))
+			irq_work_queue(&cpu->trim_work);
+	} else if (cpu->armed->records.nr) {
+		/* The rival may be an event of the task that is leaving. */
+		irq_work_queue(&cpu->work);
+	} else {
+		drop_calls(cpu);
 	}
-	/* Any kernel thread may put the CPU to sleep. */
-	if (!armed)
-		lbrcs_lbr_stop(task->flags & PF_KTHREAD);
-	return armed;
+	end(cpu);
 }
 
 /**
@@ -131,16 +171,28 @@ static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *t
  */
 void lbrcs_cpu_switch(struct task_struct *next)
 {
-	struct lbrcs_cpu *cpu = begin();
+	if (READ_ONCE(lbr_allowed) || this_cpu_read(lbrcs_cpu.armed))
+		switch_calls(next);
+}
 
-	if (turn_to(cpu, next) && !try_restore(cpu)) {
-		/* The rival may be an event of the task that is leaving. */
-		if (cpu->armed->records.nr)
-			irq_work_queue(&cpu->work);
-		else
-			drop_calls(cpu);
-	}
+/* Context: Hard IRQ, soon after a switch. */
+static void trim(struct irq_work *work)
+{
+	struct lbrcs_cpu *cpu;
+
+	if (!lbrcs_cpu_is_live() || !rules_suffice())
+		return;
+	cpu = begin();
+	save(cpu);
+	cpu->armed->records.nr = min_t(unsigned int, cpu->armed->records.nr, FEW_RECORDS);
+	restore(cpu);
 	end(cpu);
+}
+
+/* @suffice tells, in a hard IRQ, whether checked rules give the current task's whole stack. */
+void lbrcs_cpus_trim_if(bool (*suffice)(void))
+{
+	rules_suffice = suffice;
 }
 
 /* Context: Hard IRQ, or IRQs off outside the scheduler. */
@@ -148,7 +200,7 @@ static void catch_up(void *unused)
 {
 	struct lbrcs_cpu *cpu = begin();
 
-	if (cpu->live && cpu->armed == lbrcs_task_find(current)) {
+	if (cpu->live && cpu->armed == entry_of(current)) {
 		if (!lbrcs_lbr_resume())
 			drop_calls(cpu);
 	} else {
@@ -242,6 +294,15 @@ static void retry_soon(struct lbrcs_cpu *cpu)
 	irq_work_queue(&cpu->work);
 }
 
+/* Whether a rival keeps the current task, @armed, from the LBR. Any context, preemption off. */
+bool lbrcs_cpu_is_held(const struct lbrcs_task *armed)
+{
+	if (!armed->held)
+		return false;
+	retry_soon(this_cpu_ptr(&lbrcs_cpu));
+	return true;
+}
+
 /**
  * lbrcs_cpu_calls() - the current task's pending calls
  * @records: set to them; empty unless they are saved or live
@@ -258,14 +319,16 @@ enum lbrcs_calls lbrcs_cpu_calls(struct lbrcs_records *records, struct lbrcs_tas
 
 	local_irq_save(flags);
 	*armed = READ_ONCE(cpu->armed);
-	if (likely(READ_ONCE(cpu->live) && (*armed)->task == current)) {
+	if (likely(lbrcs_cpu_is_live())) {
 		if (unlikely(!lbrcs_lbr_peek(records)))
 			found = LBRCS_CALLS_HELD;
 	} else {
 		/* A task that is leaving is sampled after the next one has been restored. */
 		*armed = lbrcs_task_find(current);
 		records->nr = 0;
-		if (!*armed) {
+		if (!lbrcs_cpus_use_lbr()) {
+			found = LBRCS_CALLS_OFF;
+		} else if (!*armed) {
 			found = LBRCS_CALLS_UNARMED;
 		} else if ((*armed)->held) {
 			found = LBRCS_CALLS_HELD;
@@ -280,20 +343,54 @@ enum lbrcs_calls lbrcs_cpu_calls(struct lbrcs_records *records, struct lbrcs_tas
 	return found;
 }
 
-static bool is_live(const struct lbrcs_cpu *cpu)
+/**
+ * lbrcs_cpu_source() - one of the current task's pending calls, at the least cost
+ * @index: its place in what lbrcs_cpu_calls() would give
+ * @position: -1 before a sample's first call
+ *
+ * Context: Any, with preemption off.
+ * Return: its address, or 0 if there is none. It may be stale.
+ */
+u64 lbrcs_cpu_source(unsigned int index, int *position)
 {
-	return READ_ONCE(cpu->live) && cpu->armed->task == current;
+	const struct lbrcs_task *armed;
+	unsigned long flags;
+	u64 from = 0;
+
+	local_irq_save(flags);
+	if (likely(lbrcs_cpu_is_live())) {
+		from = lbrcs_lbr_source(index, position);
+	} else {
+		armed = entry_of(current);
+		if (armed && index < armed->records.nr)
+			from = armed->records.from[index];
+	}
+	local_irq_restore(flags);
+	return from;
+}
+
+/* The caller has set @cpu->busy. */
+static void clear_foreign_targets(struct lbrcs_cpu *cpu)
+{
+	if (cpu->foreign && cpu->armed->records.nr)
+		lbrcs_lbr_clear_targets(&cpu->armed->records);
+	cpu->foreign = false;
 }
 
 /* Where the call in a record may have gone, or 0. Any context, with preemption off. */
 u64 lbrcs_cpu_target(unsigned int index)
 {
+	struct lbrcs_cpu *cpu = this_cpu_ptr(&lbrcs_cpu);
 	unsigned long flags;
 	u64 target = 0;
 
 	local_irq_save(flags);
-	if (is_live(this_cpu_ptr(&lbrcs_cpu)))
+	if (!READ_ONCE(cpu->busy) && lbrcs_cpu_is_live()) {
+		set_flag(&cpu->busy, true);
+		clear_foreign_targets(cpu);
 		target = lbrcs_lbr_target(index);
+		end(cpu);
+	}
 	local_irq_restore(flags);
 	return target;
 }
@@ -376,8 +473,9 @@ bool lbrcs_cpu_repair(const struct lbrcs_records *seen, u32 stale)
 	unsigned long flags;
 
 	local_irq_save(flags);
-	if (!READ_ONCE(cpu->busy) && is_live(cpu)) {
+	if (!READ_ONCE(cpu->busy) && lbrcs_cpu_is_live()) {
 		set_flag(&cpu->busy, true);
+		clear_foreign_targets(cpu);
 		repaired = rewrite_without(seen, stale);
 		end(cpu);
 	}
@@ -386,8 +484,8 @@ bool lbrcs_cpu_repair(const struct lbrcs_records *seen, u32 stale)
 }
 
 /*
- * A guest may be given the LBR's registers, and its calls may be recorded in
- * them. The task's own calls cannot change meanwhile, so they stay valid.
+ * A guest's calls may be recorded in the LBR. To read it, the guest needs an event,
+ * for which the module gives way. The task's own calls cannot change meanwhile.
  */
 static void set_in_guest(bool in_guest)
 {
@@ -395,9 +493,12 @@ static void set_in_guest(bool in_guest)
 	unsigned long flags;
 
 	local_irq_save(flags);
-	if (in_guest)
-		release(NULL);
 	cpu = begin();
+	if (in_guest) {
+		save(cpu);
+		lbrcs_lbr_stop();
+		cpu->last = NULL;
+	}
 	WRITE_ONCE(cpu->in_guest, in_guest);
 	restore(cpu);
 	end(cpu);
@@ -428,6 +529,7 @@ static int on_hotplug(unsigned int cpu)
 {
 	local_irq_disable();
 	release(NULL);
+	lbrcs_lbr_ignore_firmware(NULL);
 	local_irq_enable();
 	return 0;
 }
@@ -441,11 +543,48 @@ static int on_suspend(COMPAT_SYSCORE_ARGS)
 
 static void on_resume(COMPAT_SYSCORE_ARGS)
 {
+	lbrcs_lbr_ignore_firmware(NULL);
 	/* In an interrupt, the driver has put back its own use of the LBR. */
 	on_lbr_attention();
 }
 
 COMPAT_DEFINE_SYSCORE(power, .suspend = on_suspend, .resume = on_resume);
+
+/* Context: Process context, also before the module has started and after it has stopped. */
+static int set_lbr(const char *text, const struct kernel_param *param)
+{
+	bool on;
+	int err = kstrtobool(text ?: "1", &on);
+
+	mutex_lock(&param_lock);
+	if (!err && on != lbr_allowed) {
+		/* The tasks have run unrecorded. No CPU uses their entries now. */
+		if (started && on)
+			lbrcs_tasks_forget_calls();
+		WRITE_ONCE(lbr_allowed, on);
+		if (started)
+			lbrcs_cpus_catch_up();
+		if (started && !on)
+			lbrcs_cpus_release();
+	}
+	mutex_unlock(&param_lock);
+	return err;
+}
+
+static const struct kernel_param_ops lbr_ops = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set_lbr,
+	.get = param_get_bool,
+};
+module_param_cb(lbr, &lbr_ops, &lbr_allowed, 0644);
+MODULE_PARM_DESC(lbr, "Record calls in the LBR, to check the tables and fill their gaps (default: Y)");
+
+static void set_started(bool value)
+{
+	mutex_lock(&param_lock);
+	started = value;
+	mutex_unlock(&param_lock);
+}
 
 /* Context: Process context. */
 int lbrcs_cpus_init(void)
@@ -453,8 +592,10 @@ int lbrcs_cpus_init(void)
 	int cpu, state;
 
 	/* Not statically: the loader relocates no pointer in a module's per-CPU data. */
-	for_each_possible_cpu(cpu)
+	for_each_possible_cpu(cpu) {
 		per_cpu(lbrcs_cpu, cpu).work = IRQ_WORK_INIT_HARD(catch_up_work);
+		per_cpu(lbrcs_cpu, cpu).trim_work = IRQ_WORK_INIT_HARD(trim);
+	}
 
 	state = cpuhp_setup_state_nocalls(CPUHP_AP_ONLINE_DYN, "lbr_callstack:online", on_hotplug,
 					  on_hotplug);
@@ -462,6 +603,7 @@ int lbrcs_cpus_init(void)
 		return state;
 	hotplug_state = state;
 	register_syscore(&power);
+	set_started(true);
 	return 0;
 }
 
@@ -470,8 +612,11 @@ void lbrcs_cpus_exit(void)
 {
 	int cpu;
 
+	set_started(false);
 	unregister_syscore(&power);
 	cpuhp_remove_state_nocalls(hotplug_state);
-	for_each_possible_cpu(cpu)
+	for_each_possible_cpu(cpu) {
 		irq_work_sync(&per_cpu(lbrcs_cpu, cpu).work);
+		irq_work_sync(&per_cpu(lbrcs_cpu, cpu).trim_work);
+	}
 }

@@ -41,16 +41,18 @@ static void on_switch(void *data, bool preempt, struct task_struct *prev, struct
 static void on_fork(void *data, struct task_struct *parent, struct task_struct *child)
 {
 	struct lbrcs_task *armed, *parent_armed;
+	bool wanted;
 
 	rcu_read_lock();
-	armed = is_wanted(child) ? lbrcs_task_add(child) : NULL;
+	wanted = is_wanted(child);
+	armed = wanted ? lbrcs_task_add(child) : NULL;
 	/* A child on a stack of its own has none of its parent's frames. */
 	if (armed && task_pt_regs(child)->sp == task_pt_regs(parent)->sp) {
 		preempt_disable();
 		lbrcs_cpu_calls(&armed->records, &parent_armed);
 		preempt_enable();
 	}
-	if (armed)
+	if (wanted)
 		lbrcs_tables_fork(child);
 	rcu_read_unlock();
 }
@@ -72,12 +74,12 @@ static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct 
 		/* Samples during exec missed the old records on the stack, which is no fault. */
 		WRITE_ONCE(armed->wary, 0);
 	}
-	/* perf takes its events off a task that gains privileges. */
-	if (armed && !is_wanted(task)) {
+	if (is_wanted(task)) {
+		lbrcs_tables_exec();
+	} else if (armed) {
+		/* perf takes its events off a task that gains privileges. */
 		lbrcs_task_remove(task);
 		lbrcs_cpu_catch_up(task_cpu(task));
-	} else if (armed) {
-		lbrcs_tables_exec();
 	}
 	rcu_read_unlock();
 }
@@ -105,14 +107,15 @@ int lbrcs_tracking_init(bool (*watched)(struct task_struct *task))
 	return lbrcs_probes_find(probes);
 }
 
-/* Context: Under RCU. Returns whether @task is armed. */
+/* Context: Under RCU. Returns whether @task is wanted. Past max_tasks it still gets tables. */
 static bool arm_if_wanted(struct task_struct *task, struct cpumask *behind)
 {
 	if (lbrcs_task_find(task))
 		return true;
-	if (!is_wanted(task) || !lbrcs_task_add(task))
+	if (task->flags & PF_KTHREAD || !is_wanted(task))
 		return false;
-	lbrcs_task_note_cpu(task, behind);
+	if (lbrcs_task_add(task))
+		lbrcs_task_note_cpu(task, behind);
 	return true;
 }
 

@@ -105,6 +105,20 @@ struct lbrcs_task *lbrcs_task_add(struct task_struct *task)
 	return armed;
 }
 
+/* Empties every task's records, while no CPU uses them. Context: Process context. */
+void lbrcs_tasks_forget_calls(void)
+{
+	struct lbrcs_task *armed;
+	unsigned int n;
+
+	rcu_read_lock();
+	for (n = 0; n < BUCKETS; n++) {
+		hlist_for_each_entry_rcu(armed, &lbrcs_task_table[n], node)
+			armed->records.nr = 0;
+	}
+	rcu_read_unlock();
+}
+
 static void free_task_entry(struct rcu_head *rcu)
 {
 	kmem_cache_free(task_cache, container_of(rcu, struct lbrcs_task, rcu));

@@ -18,6 +18,8 @@
  * @records: its calls, whenever they are not in an LBR. Written with IRQs off
  *	by the CPU that runs the task, and by its parent before it first runs.
  * @held: somebody else has the LBR, so @records says nothing. Written likewise.
+ * @cpu: the CPU that last restored @records, plus 1. Written likewise.
+ * @long_switches: how often it has been switched in with many records. Written likewise.
  * @wary: for how many more samples each record is checked against the code. Written by the
  *	task's samples, which may nest: it is only a hint.
  * @rcu: to free it
@@ -27,6 +29,8 @@ struct lbrcs_task {
 	struct task_struct *task;
 	struct lbrcs_records records;
 	bool held;
+	unsigned int cpu;
+	unsigned int long_switches;
 	unsigned int wary;
 	struct rcu_head rcu;
 };
@@ -57,6 +61,7 @@ void lbrcs_tasks_admit(bool admit);
 struct lbrcs_task *lbrcs_task_add(struct task_struct *task);
 void lbrcs_task_remove(const struct task_struct *task);
 void lbrcs_task_note_cpu(const struct task_struct *task, struct cpumask *cpus);
+void lbrcs_tasks_forget_calls(void);
 void lbrcs_tasks_sweep(bool (*keep)(struct task_struct *task), struct cpumask *cpus,
 		       void (*let_go)(struct cpumask *cpus));
 

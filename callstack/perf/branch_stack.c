@@ -13,7 +13,7 @@
 #include "branch_stack.h"
 #include "call_stack.h"
 #include "demand.h"
-#include "lbr.h"
+#include "lbr/context_switch.h"
 
 #define CALL_STACK_REQUEST	(PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK)
 /* It selects no kind of branch, so the driver would give empty stacks. */
@@ -149,7 +149,7 @@ static u64 branches_asked(const struct perf_event *event)
 /* Without an LBR, the kernel gives such a request its own answer. */
 static bool serves_call_stack(const struct perf_event *event)
 {
-	return branches_asked(event) == CALL_STACK_REQUEST && lbrcs_lbr_depth();
+	return branches_asked(event) == CALL_STACK_REQUEST && lbrcs_cpus_use_lbr();
 }
 
 static unsigned int hardware_marks(const struct perf_event *event)

@@ -242,6 +242,45 @@ bool lbrcs_current_may_be_watched(void)
 	return watched;
 }
 
+/* Whether whoever reads @event may learn kernel addresses anyway. Under RCU. */
+static bool knows_kernel(const struct perf_event *event)
+{
+	const struct task_struct *owner = READ_ONCE((event->parent ?: event)->owner);
+	const struct cred *cred = owner ? __task_cred(owner) : NULL;
+
+	return !event->attr.exclude_kernel || (cred && cred->user_ns == &init_user_ns &&
+					       cap_raised(cred->cap_effective, CAP_SYSLOG));
+}
+
+static bool all_know_kernel(struct perf_event_context *context)
+{
+	unsigned int limit = MAX_SAMPLE_SCAN;
+	struct perf_event *event;
+
+	if (!context)
+		return true;
+	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
+		if (!limit-- ||
+		    (event->attr.sample_type & PERF_SAMPLE_CALLCHAIN && !knows_kernel(event)))
+			return false;
+	}
+	return true;
+}
+
+/* Whether a kernel address may go into the current task's callchain. Needs preemption off. */
+bool lbrcs_watchers_know_kernel(void)
+{
+	bool known = true;
+	unsigned int n;
+
+	rcu_read_lock();
+	for (n = 0; n < COMPAT_PERF_CONTEXTS && known; n++)
+		known = all_know_kernel(compat_perf_context(current, n)) &&
+			all_know_kernel(cpu_context(smp_processor_id(), n));
+	rcu_read_unlock();
+	return known;
+}
+
 /* Context: Under RCU, which keeps an event and its parent from being freed. */
 static void adopt(struct perf_event_context *context)
 {

@@ -11,14 +11,15 @@ enum lbrcs_use {
 	LBRCS_USE_TASK,		/* it wants the chains of a task */
 	LBRCS_USE_WIDE,		/* it wants those of a CPU */
 	LBRCS_USE_RIVAL,	/* it wants the LBR from the driver */
+	LBRCS_USE_CALL_STACK,	/* it gets the records from the module as its branch stack */
 	LBRCS_USES
 };
 
 /* The marks of an event are BIT() of its uses, and these. */
-#define LBRCS_MARK_CALL_STACK	BIT(LBRCS_USES)		/* the module supplies a call stack ... */
-#define LBRCS_MARK_SKID		BIT(LBRCS_USES + 1)	/* ... or the skid IP as its branch stack */
-#define LBRCS_MARK_HW_INDEX	BIT(LBRCS_USES + 2)	/* which starts with an index */
-#define LBRCS_MARK_REGISTERS	BIT(LBRCS_USES + 3)	/* the module added PERF_SAMPLE_REGS_INTR */
+#define LBRCS_MARK_CALL_STACK	BIT(LBRCS_USE_CALL_STACK)
+#define LBRCS_MARK_SKID		BIT(LBRCS_USES)		/* it gets the skid IP instead */
+#define LBRCS_MARK_HW_INDEX	BIT(LBRCS_USES + 1)	/* either starts with an index */
+#define LBRCS_MARK_REGISTERS	BIT(LBRCS_USES + 2)	/* the module added PERF_SAMPLE_REGS_INTR */
 
 #define LBRCS_MARKS_SERVED	(LBRCS_MARK_CALL_STACK | LBRCS_MARK_SKID)
 #define LBRCS_MARKS_DEMAND	(BIT(LBRCS_USE_TASK) | BIT(LBRCS_USE_WIDE))
@@ -42,6 +43,7 @@ unsigned int lbrcs_event_marks(const struct perf_event *event);
 unsigned int lbrcs_event_demand(const struct perf_event *event);
 unsigned int lbrcs_events_count(enum lbrcs_use use);
 bool lbrcs_current_may_be_watched(void);
+bool lbrcs_watchers_know_kernel(void);
 
 /* Under RCU. */
 bool lbrcs_task_is_watched(struct task_struct *task);

@@ -9,42 +9,40 @@
 #include <linux/uaccess.h>
 #include <asm/segment.h>
 
+#include "cut.h"
+#include "fast_walk.h"
 #include "lbr/context_switch.h"
 #include "sample.h"
 #include "tables/device.h"
 #include "tables/device_rules.h"
-#include "tables/rule_cache.h"
 #include "tables/vma_scan.h"
 #include "unwind/walk.h"
+#include "uprobes.h"
 #include "util/stats.h"
 
-/* The kernel allows no more pending uretprobes in a task. */
-#define MAX_URETPROBES	64
-#define TRAMPOLINE_SIZE	32
-#define RED_ZONE	128
-/* Of the walk's budget. */
-#define INSTRUCTIONS_PER_UNIT	10
+/* As many frames as perf takes by default. */
+#define TRIAL_DEPTH	PERF_MAX_STACK_DEPTH
 
 /**
  * struct scratch - room for one chain
- * @sample: the builder's input
- * @regs: the user registers, or NULL if only those in @sample are current
- * @lookup: the source of rules
- * @may_read: user memory has been read once, so the page tables are the task's
+ * @view: the task's memory and rules
+ * @regs: the user registers, or NULL if only those in @view are current
  * @in_use: against an exception that asks for a chain while one is being built
  * @records: the task's calls
  * @walk: the builder's own
+ * @ips: for a chain that nobody has asked for
  *
  * Each CPU has one for each context level, which uses it with preemption off.
  */
 struct scratch {
-	struct lbrcs_sample sample;
+	struct lbrcs_view view;
 	const struct pt_regs *regs;
-	struct lbrcs_lookup lookup;
-	bool may_read;
 	bool in_use;
 	struct lbrcs_records records;
-	struct lbrcs_walk walk;
+	union {
+		struct lbrcs_walk walk;
+		u64 ips[TRIAL_DEPTH];
+	};
 };
 
 /* Constant between lbrcs_sample_init() and lbrcs_sample_exit(). */
@@ -55,130 +53,12 @@ struct scratches {
 /* Not from the per-CPU allocator, whose limit they are close to. */
 static DEFINE_PER_CPU(struct scratches *, scratches);
 
-/* Context: Process context, once no hook is left. */
-void lbrcs_sample_exit(void)
-{
-	int cpu;
-
-	for_each_possible_cpu(cpu)
-		kvfree(per_cpu(scratches, cpu));
-}
-
-/* Context: Process context. */
-int lbrcs_sample_init(void)
-{
-	int cpu;
-
-	for_each_possible_cpu(cpu) {
-		per_cpu(scratches, cpu) = kvzalloc_node(sizeof(struct scratches), GFP_KERNEL,
-							cpu_to_node(cpu));
-		if (!per_cpu(scratches, cpu)) {
-			lbrcs_sample_exit();
-			return -ENOMEM;
-		}
-	}
-	return 0;
-}
-
-static struct scratch *scratch_of(const struct lbrcs_sample *sample)
-{
-	return container_of((struct lbrcs_sample *)sample, struct scratch, sample);
-}
-
-/* Most reads are of one word, for which the checks of copy_from_user_nmi() are most of the work. */
-static unsigned int read_user(const struct lbrcs_sample *sample, void *to, u64 from,
-			      unsigned int size)
-{
-	struct scratch *scratch = scratch_of(sample);
-	const u64 __user *word = u64_to_user_ptr(from);
-
-	if (size == sizeof(*word) && scratch->may_read) {
-		if (!user_access_begin(word, sizeof(*word)))
-			return 0;
-		unsafe_get_user(*(u64 *)to, word, fault);
-		user_access_end();
-		return size;
-fault:
-		user_access_end();
-		/* Unless it spans two pages, none of it can be read. */
-		if (offset_in_page(from) <= PAGE_SIZE - size)
-			return 0;
-	}
-	size -= copy_from_user_nmi(to, word, size);
-	scratch->may_read |= size;
-	return size;
-}
-
-#ifdef CONFIG_UPROBES
-/* Shows the return addresses that uretprobes have replaced with their trampoline's. */
-static unsigned int read_user_unprobed(const struct lbrcs_sample *sample, void *to, u64 from,
-				       unsigned int size)
-{
-	struct return_instance *next = READ_ONCE(current->utask->return_instances), probe;
-	const unsigned int word = sample->is32 ? 4 : 8;
-	unsigned int n;
-
-	size = read_user(sample, to, from, size);
-	/* The task may have been interrupted as it frees one. */
-	for (n = 0; n < MAX_URETPROBES && next; n++, next = probe.next) {
-		u64 value = 0;
-
-		if (copy_from_kernel_nofault(&probe, next, sizeof(probe)))
-			break;
-		if (size < word || probe.stack - from > size - word)
-			continue;
-		memcpy(&value, to + (probe.stack - from), word);
-		if (value && PAGE_ALIGNED(value) && !(probe.orig_ret_vaddr >> 56))
-			memcpy(to + (probe.stack - from), &probe.orig_ret_vaddr, word);
-	}
-	return size;
-}
-
-/* An optimized uprobe is a call to a trampoline. Its handlers get registers that hide the call. */
-static void hide_probe_call(struct scratch *scratch)
-{
-	const struct lbrcs_sample *sample = &scratch->sample;
-	u64 *from = &scratch->records.from[0], ret = 0;
-	s32 offset = 1;
-
-	if (!scratch->records.nr || *from - sample->ip >= 16)
-		return;
-	read_user(sample, &ret, sample->sp - RED_ZONE - sizeof(ret), sizeof(ret));
-	read_user(sample, &offset, *from + 1, sizeof(offset));
-	if (ret == *from + 5 && PAGE_ALIGNED(ret + offset))
-		*from = lbrcs_marker(LBRCS_PADDING, 0);
-}
-
-/* Returns false in the uretprobe trampoline, whose return address is not on the stack. */
-static bool allow_for_uprobes(struct scratch *scratch)
-{
-	struct lbrcs_sample *sample = &scratch->sample;
-	const u8 *insn = compat_probed_instruction();
-
-	if (likely(!current->utask))
-		return true;
-	if (READ_ONCE(current->utask->return_instances))
-		sample->read = read_user_unprobed;
-	/* What the kernel's own walk takes for a first instruction: push %rbp, or endbr. */
-	sample->at_entry = insn && (insn[0] == 0x55 || !memcmp(insn, "\xf3\x0f\x1e", 3));
-	if (COMPAT_UPROBE_CALLS)
-		hide_probe_call(scratch);
-	/* It starts the page that the kernel maps at the very top. */
-	return sample->ip < sample->main_stack[1] || offset_in_page(sample->ip) >= TRAMPOLINE_SIZE;
-}
-#else
-static bool allow_for_uprobes(struct scratch *scratch)
-{
-	return true;
-}
-#endif
-
-static u64 read_target(const struct lbrcs_sample *sample, unsigned int index)
+static u64 read_target(struct lbrcs_sample *sample, unsigned int index)
 {
 	return lbrcs_cpu_target(index);
 }
 
-static u64 read_reg(const struct lbrcs_sample *sample, enum lbrcs_reg reg)
+static u64 read_reg(struct lbrcs_sample *sample, enum lbrcs_reg reg)
 {
 #define AT(name) offsetof(struct pt_regs, name)
 	static const u8 offsets[LBRCS_REGS] = {
@@ -186,34 +66,49 @@ static u64 read_reg(const struct lbrcs_sample *sample, enum lbrcs_reg reg)
 		AT(r8), AT(r9), AT(r10), AT(r11), AT(r12), AT(r13), AT(r14), AT(r15),
 	};
 #undef AT
-	const void *regs = scratch_of(sample)->regs;
+	const void *regs = container_of(sample, struct scratch, view.sample)->regs;
 	u64 value = regs ? *(const u64 *)(regs + offsets[reg]) : 0;
 
 	return sample->is32 ? (u32)value : value;
 }
 
-static struct lbrcs_frame_rule *find_rule(const struct lbrcs_sample *sample, u64 address,
-					  int *budget)
+static enum lbrcs_code find_code(struct lbrcs_sample *sample, u64 address)
 {
-	return lbrcs_lookup_rule(&scratch_of(sample)->lookup, sample, address, budget);
+	return lbrcs_lookup_code(&lbrcs_view_of(sample)->lookup, address);
 }
 
-static struct lbrcs_frame_size *find_size(const struct lbrcs_sample *sample, u64 address,
-					  bool create)
+static struct lbrcs_frame_rule *find_rule(struct lbrcs_sample *sample, u64 address)
 {
-	return lbrcs_lookup_size(&scratch_of(sample)->lookup, address, create);
+	return lbrcs_lookup_rule(&lbrcs_view_of(sample)->lookup, sample, address);
+}
+
+static struct lbrcs_frame_size *find_size(struct lbrcs_sample *sample, u64 address, bool create)
+{
+	return lbrcs_lookup_size(&lbrcs_view_of(sample)->lookup, address, create);
+}
+
+/* Sets what is the same for every sample. */
+static void connect(struct scratch *scratch)
+{
+	struct lbrcs_sample *sample = &scratch->view.sample;
+
+	sample->records = &scratch->records;
+	sample->read_code = lbrcs_read_code;
+	sample->target = read_target;
+	sample->reg = read_reg;
+	sample->code_at = find_code;
+	sample->rule = find_rule;
 }
 
 static void describe_rules(struct scratch *scratch, const struct mm_struct *mm)
 {
 	const bool tables = READ_ONCE(lbrcs_tables_in_use), device = lbrcs_helper_present();
-	struct lbrcs_sample *sample = &scratch->sample;
+	struct lbrcs_view *view = &scratch->view;
 
-	scratch->lookup.has_device = device;
-	scratch->lookup.device_rules = device ? lbrcs_rules_of(mm) : NULL;
-	sample->has_rules = tables || device;
-	sample->rule = find_rule;
-	sample->size = tables ? find_size : NULL;
+	view->lookup.has_device = device;
+	view->lookup.device_rules = device ? lbrcs_rules_of(mm) : NULL;
+	view->sample.has_rules = tables || device;
+	view->sample.size = tables ? find_size : NULL;
 }
 
 static void describe(struct scratch *scratch, struct pt_regs *regs, const struct mm_struct *mm)
@@ -221,7 +116,7 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	const u64 stack = mm->start_stack, stack_size = READ_ONCE(mm->stack_vm) << PAGE_SHIFT;
 	const bool is32 = !user_64bit_mode(regs);
 	const u64 mask = is32 ? U32_MAX : U64_MAX;
-	struct lbrcs_sample *sample = &scratch->sample;
+	struct lbrcs_sample *sample = &scratch->view.sample;
 
 	sample->ip = regs->ip;
 	sample->sp = regs->sp & mask;
@@ -237,12 +132,8 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 	sample->code[0] = mm->start_code;
 	sample->code[1] = mm->end_code;
 	sample->libraries = is32 ? U32_MAX : mm->mmap_base;
-	sample->records = &scratch->records;
-	sample->read = read_user;
-	sample->target = read_target;
-	sample->reg = read_reg;
+	sample->read = lbrcs_read_stack;
 	scratch->regs = regs;
-	scratch->may_read = false;
 
 	/* The child will use the stack, so vfork() keeps its return address in a register. */
 	sample->ret_in_register = 0;
@@ -254,7 +145,7 @@ static void describe(struct scratch *scratch, struct pt_regs *regs, const struct
 /* Returns false if the registers cannot be made to agree. */
 static bool allow_for_entry(struct scratch *scratch, const struct lbrcs_moment *moment)
 {
-	struct lbrcs_sample *sample = &scratch->sample;
+	struct lbrcs_sample *sample = &scratch->view.sample;
 
 	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
 	if (likely(moment->phase != LBRCS_IN_SAVING))
@@ -271,29 +162,28 @@ static bool allow_for_entry(struct scratch *scratch, const struct lbrcs_moment *
 static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_regs *regs,
 		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
 {
-	const unsigned int wary = READ_ONCE(armed->wary), max = chain->max;
+	const unsigned int wary = armed ? READ_ONCE(armed->wary) : 0, max = chain->max;
 	/* Repair the LBR only if the saved user registers are known to be current. */
 	const bool settled = request->moment.phase == LBRCS_IN_USER || in_task();
 
 	describe(scratch, regs, current->mm);
-	describe_rules(scratch, current->mm);
-	scratch->sample.careful = wary;
-	scratch->sample.settled = settled;
-	pagefault_disable();
-	if (!allow_for_entry(scratch, &request->moment) || !allow_for_uprobes(scratch))
+	scratch->view.sample.careful = wary;
+	scratch->view.sample.settled = settled;
+	if (!allow_for_entry(scratch, &request->moment) ||
+	    !lbrcs_allow_for_uprobes(&scratch->view.sample, &scratch->records))
 		chain->max = 1;
-	lbrcs_chain_build(&scratch->walk, &scratch->sample, chain);
-	pagefault_enable();
+	lbrcs_chain_build(&scratch->walk, &scratch->view.sample, chain);
 	chain->max = max;
 
 	chain->irregular &= settled;
-	WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
+	if (armed)
+		WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
 	if (unlikely(chain->contradicted))
 		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->contradicted);
 	if (chain->miss)
-		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->sample.is32);
+		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->view.sample.is32);
 }
 
 static void count_chain(const struct lbrcs_chain *chain)
@@ -315,11 +205,115 @@ static void count_chain(const struct lbrcs_chain *chain)
 	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
 }
 
+/* A chain of the fast walk has all its frames from rules. */
+static __always_inline void count_fast_chain(const struct lbrcs_chain *chain)
+{
+	lbrcs_count(chain->nr > 1 ? LBRCS_STAT_CHAINS_RULES : LBRCS_STAT_IP_ONLY, 1);
+	lbrcs_count(LBRCS_STAT_FRAMES_RULES, chain->nr - 1);
+	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
+}
+
 /* Guests, and segments with a base, are left to the kernel. */
-static bool is_plain_user_code(struct pt_regs *regs)
+static __always_inline bool is_plain_user_code(struct pt_regs *regs)
 {
 	return current->mm && !(current->flags & (PF_VCPU | PF_KTHREAD | PF_IO_WORKER)) &&
 	       (user_64bit_mode(regs) || (regs->cs == __USER32_CS && regs->ss == __USER_DS));
+}
+
+/* This context level's scratch space, set up for the current task; or NULL. */
+static __always_inline struct scratch *get_scratch(struct pt_regs *regs, enum lbrcs_phase phase)
+{
+	struct scratch *scratch = &this_cpu_read(scratches)->level[interrupt_context_level()];
+	struct lbrcs_view *view = &scratch->view;
+
+	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
+		return NULL;
+	WRITE_ONCE(scratch->in_use, true);
+	pagefault_disable();
+	lbrcs_lookup_begin(&view->lookup);
+	view->sample.budget = LBRCS_BUDGET;
+	view->may_read = phase == LBRCS_IN_USER;
+	view->page = 1;
+	view->missing = 1;
+	return scratch;
+}
+
+static __always_inline void put_scratch(struct scratch *scratch)
+{
+	lbrcs_lookup_end(&scratch->view.lookup);
+	pagefault_enable();
+	WRITE_ONCE(scratch->in_use, false);
+}
+
+static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *regs,
+				       enum lbrcs_phase phase, struct lbrcs_chain *chain)
+{
+	struct lbrcs_view *view = &scratch->view;
+	u64 word;
+
+	if (unlikely(!view->lookup.cache || !READ_ONCE(lbrcs_tables_in_use) ||
+		     !user_64bit_mode(regs) || lbrcs_has_hit_uprobe()))
+		return false;
+	/* An NMI may find the kernel on other page tables, which only a read can tell. */
+	if (phase != LBRCS_IN_USER &&
+	    (phase != LBRCS_IN_KERNEL ||
+	     !lbrcs_read_stack(&view->sample, &word, regs->sp, sizeof(word))))
+		return false;
+	view->sample.is32 = false;
+	view->lookup.has_device = false;
+	return lbrcs_fast_walk(view, regs, chain);
+}
+
+/* Whether the current task can do without its older records. Context: Hard IRQ. */
+static bool rules_suffice(void)
+{
+	struct lbrcs_chain chain = { .max = TRIAL_DEPTH };
+	struct pt_regs *regs = current_pt_regs();
+	struct scratch *scratch;
+	bool suffice;
+
+	/* --call-graph lbr has nothing but the records. */
+	if (lbrcs_events_count(LBRCS_USE_CALL_STACK))
+		return false;
+	scratch = get_scratch(regs, LBRCS_IN_KERNEL);
+	if (!scratch)
+		return false;
+	chain.ips = scratch->ips;
+	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain);
+	put_scratch(scratch);
+	return suffice;
+}
+
+/* Arms the task if it should be, and counts a sample that the LBR does not have the calls for. */
+static void note_request(const struct scratch *scratch, const struct lbrcs_request *request)
+{
+	const struct lbrcs_task *armed = lbrcs_task_find(current);
+	const bool wanted = (armed && scratch->view.lookup.space) || lbrcs_demand_missed();
+
+	if (request->quiet || !wanted || !lbrcs_cpus_use_lbr())
+		return;
+	if (!armed)
+		lbrcs_count(LBRCS_STAT_UNARMED, 1);
+	else if (lbrcs_cpu_is_held(armed))
+		lbrcs_count(LBRCS_STAT_HELD, 1);
+}
+
+static noinline bool build_slow(struct scratch *scratch, struct lbrcs_request *request,
+				struct pt_regs *regs, struct lbrcs_chain *chain)
+{
+	struct lbrcs_task *armed;
+	const enum lbrcs_calls calls = lbrcs_cpu_calls(&scratch->records, &armed);
+
+	describe_rules(scratch, current->mm);
+	/* With neither calls nor rules, there is nothing to add to the kernel's own walk. */
+	if (calls < LBRCS_CALLS_SAVED &&
+	    (chain->sites || !scratch->view.sample.has_rules || !scratch->view.lookup.space))
+		return false;
+	request->top = scratch->records.top;
+	build(scratch, armed, regs, request, chain);
+	if (!request->quiet)
+		count_chain(chain);
+	return true;
 }
 
 /**
@@ -334,32 +328,48 @@ static bool is_plain_user_code(struct pt_regs *regs)
 bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
-	struct scratches *levels = this_cpu_read(scratches);
-	struct scratch *scratch = &levels->level[interrupt_context_level()];
-	struct lbrcs_task *armed;
-	enum lbrcs_calls calls;
-	bool wanted;
+	struct scratch *scratch = get_scratch(regs, request->moment.phase);
+	bool built = true;
 
-	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
+	if (unlikely(!scratch))
 		return false;
-	WRITE_ONCE(scratch->in_use, true);
-	barrier();
+	if (unlikely(!scratch->view.lookup.space || !lbrcs_cpu_is_live()))
+		note_request(scratch, request);
+	if (likely(!chain->sites && build_fast(scratch, regs, request->moment.phase, chain)))
+		count_fast_chain(chain);
+	else
+		built = build_slow(scratch, request, regs, chain);
+	if (unlikely(built && chain->end != LBRCS_END_ROOT && !request->quiet))
+		lbrcs_cut_count(&scratch->view.lookup, chain);
+	request->cost = LBRCS_BUDGET - scratch->view.sample.budget;
+	put_scratch(scratch);
+	return built;
+}
 
-	calls = lbrcs_cpu_calls(&scratch->records, &armed);
-	lbrcs_lookup_begin(&scratch->lookup);
-	wanted = likely(armed && scratch->lookup.space) || lbrcs_demand_missed();
+/* Context: Process context, once no hook is left. */
+void lbrcs_sample_exit(void)
+{
+	int cpu;
 
-	if (likely(calls >= LBRCS_CALLS_SAVED)) {
-		request->top = scratch->records.top;
-		build(scratch, armed, regs, request, chain);
-		request->cost = (LBRCS_BUDGET - scratch->walk.budget) * INSTRUCTIONS_PER_UNIT;
-		if (!request->quiet)
-			count_chain(chain);
-	} else if (!request->quiet && wanted) {
-		lbrcs_count(armed ? LBRCS_STAT_HELD : LBRCS_STAT_UNARMED, 1);
+	for_each_possible_cpu(cpu)
+		kvfree(per_cpu(scratches, cpu));
+}
+
+/* Context: Process context. */
+int lbrcs_sample_init(void)
+{
+	int cpu, level;
+
+	for_each_possible_cpu(cpu) {
+		per_cpu(scratches, cpu) = kvzalloc_node(sizeof(struct scratches), GFP_KERNEL,
+							cpu_to_node(cpu));
+		if (!per_cpu(scratches, cpu)) {
+			lbrcs_sample_exit();
+			return -ENOMEM;
+		}
+		for (level = 0; level < PERF_NR_CONTEXTS; level++)
+			connect(&per_cpu(scratches, cpu)->level[level]);
 	}
-
-	lbrcs_lookup_end(&scratch->lookup);
-	WRITE_ONCE(scratch->in_use, false);
-	return calls >= LBRCS_CALLS_SAVED;
+	lbrcs_cpus_trim_if(rules_suffice);
+	return 0;
 }

@@ -16,6 +16,7 @@
 #endif
 
 #include "allowance.h"
+#include "cut.h"
 #include "splice.h"
 
 /* What one of ftrace's user_stack records holds. */
@@ -68,6 +69,8 @@ static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct 
 	chain.max = ctx->max_stack - ctx->nr;
 	if (!lbrcs_allowed_chain(&request, regs, &chain))
 		return;
+	if (unlikely(chain.end != LBRCS_END_ROOT))
+		lbrcs_cut_mark(&chain, ctx);
 	ctx->entry->nr += chain.nr;
 	ctx->nr += chain.nr;
 	ctx->max_stack = 0;
@@ -90,6 +93,8 @@ static unsigned int walk_current(u64 *ips, unsigned int max)
 
 	preempt_disable_notrace();
 	built = lbrcs_allowed_chain(&request, current_pt_regs(), &chain);
+	if (built && chain.end != LBRCS_END_ROOT && max > TRACE_FRAMES)
+		lbrcs_cut_mark(&chain, NULL);
 	preempt_enable_notrace();
 	return built ? chain.nr : 0;
 }

@@ -4,7 +4,6 @@
  * lookup may wait for a writer that an NMI has interrupted.
  */
 
-#include <linux/hashtable.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/task.h>
 #include <linux/slab.h>
@@ -17,23 +16,12 @@
 
 /* Protects all of the below. Taken in process context only, inside task_lock(). */
 static DEFINE_SPINLOCK(spaces_lock);
-static DEFINE_HASHTABLE(spaces, 12);
+DEFINE_HASHTABLE(lbrcs_spaces, 12);
 static LIST_HEAD(queue);
 static unsigned int nr_queued;
 static unsigned int review;
 static bool admitting;
 static u64 last_id;
-
-struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm)
-{
-	struct lbrcs_space *space;
-
-	hash_for_each_possible_rcu_notrace(spaces, space, node, (unsigned long)mm) {
-		if (space->mm == mm)
-			return space;
-	}
-	return NULL;
-}
 
 static struct lbrcs_exec_maps *maps_locked(const struct lbrcs_space *space)
 {
@@ -64,7 +52,7 @@ static struct lbrcs_space *insert(struct mm_struct *mm, unsigned int account,
 	INIT_LIST_HEAD(&space->queue);
 	if (parent)
 		RCU_INIT_POINTER(space->maps, lbrcs_maps_get(maps_locked(parent)));
-	hash_add_rcu(spaces, &space->node, (unsigned long)mm);
+	hash_add_rcu(lbrcs_spaces, &space->node, (unsigned long)mm);
 	return space;
 }
 
@@ -224,11 +212,11 @@ void lbrcs_spaces_review_end(void)
 	struct hlist_node *next;
 	unsigned int n;
 
-	for (n = 0; n < HASH_SIZE(spaces); n++) {
-		if (hlist_empty(&spaces[n]))
+	for (n = 0; n < HASH_SIZE(lbrcs_spaces); n++) {
+		if (hlist_empty(&lbrcs_spaces[n]))
 			continue;
 		spin_lock(&spaces_lock);
-		hlist_for_each_entry_safe(space, next, &spaces[n], node) {
+		hlist_for_each_entry_safe(space, next, &lbrcs_spaces[n], node) {
 			if (space->review != review)
 				erase(space);
 		}

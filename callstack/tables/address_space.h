@@ -3,6 +3,7 @@
 #ifndef LBRCS_ADDRESS_SPACE_H
 #define LBRCS_ADDRESS_SPACE_H
 
+#include <linux/hashtable.h>
 #include <linux/mm_types.h>
 
 #include "exec_maps.h"
@@ -43,8 +44,21 @@ struct lbrcs_space {
 	struct rcu_head rcu;
 };
 
+/* Written under the lock in address_space.c, and read under RCU. */
+extern DECLARE_HASHTABLE(lbrcs_spaces, 12);
+
 /* Any context, under RCU or with preemption off. */
-struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm);
+static inline struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm)
+{
+	struct lbrcs_space *space;
+
+	hash_for_each_possible_rcu_notrace(lbrcs_spaces, space, node, (unsigned long)mm) {
+		if (space->mm == mm)
+			return space;
+	}
+	return NULL;
+}
+
 unsigned int lbrcs_spaces_queued(void);
 
 /* Process context, under RCU; these do not sleep. */

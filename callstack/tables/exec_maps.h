@@ -11,6 +11,7 @@
 #include "table.h"
 
 #define LBRCS_MAX_MAPPINGS	16384
+#define LBRCS_NAME_SIZE		30
 
 /**
  * struct lbrcs_mapping - one executable VMA
@@ -22,6 +23,7 @@
  *	so it may be read only in a way that cannot fault.
  * @generated: it holds no file's code, as far as the VMA shows
  * @pending: its table has yet to be read
+ * @name: the start of its file's name, for users to read
  */
 struct lbrcs_mapping {
 	unsigned long start, end;
@@ -30,6 +32,7 @@ struct lbrcs_mapping {
 	const struct inode *inode;
 	bool generated;
 	bool pending;
+	char name[LBRCS_NAME_SIZE];
 };
 
 /**
@@ -64,14 +67,29 @@ const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
 					    const struct lbrcs_mapping *after,
 					    unsigned long start, unsigned long end);
 
-#define lbrcs_for_each_mapping(mapping, maps, start, end) \
-	for (mapping = NULL; (mapping = lbrcs_maps_next(maps, mapping, start, end));)
+#define lbrcs_for_each_mapping(m, maps, start, end) \
+	for ((m) = NULL; ((m) = lbrcs_maps_next(maps, m, start, end));)
 
 /* The mapping that holds @address, or NULL. */
 static inline const struct lbrcs_mapping *lbrcs_maps_find(const struct lbrcs_exec_maps *maps,
 							  unsigned long address)
 {
-	return lbrcs_maps_next(maps, NULL, address, address + 1);
+	const struct lbrcs_mapping *low;
+	unsigned int nr;
+
+	if (!maps)
+		return NULL;
+	for (low = maps->mappings, nr = maps->nr; nr; nr /= 2) {
+		const struct lbrcs_mapping *middle = low + nr / 2;
+
+		if (address >= middle->end) {
+			low = middle + 1;
+			nr--;
+		} else if (address >= middle->start) {
+			return middle;
+		}
+	}
+	return NULL;
 }
 
 /* Process context; these sleep only if @gfp allows it. */

@@ -1,64 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Finds the rule for an address, and keeps it in a direct-mapped cache. The
- * key has the generation of the list of mappings, so a change to the mappings
- * invalidates without touching any cache.
+ * Finds the rule for an address, and keeps it in a direct-mapped cache. The key
+ * is a table and an address in its file, so all processes that run the file
+ * share its rules, and a change to the mappings need not touch any cache.
  *
- * Forked processes share a list, and so its rules. Frame sizes are learnt from
- * a process's own stack, and are never shared.
+ * Frame sizes are learnt from a process's own stack, and are never shared.
  */
 
-#include <linux/hash.h>
 #include <linux/jhash.h>
-#include <linux/percpu.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
-#include "background.h"
 #include "rule_cache.h"
 #include "util/stats.h"
 
-#define RULE_BITS	11
-#define SIZE_BITS	7
-/* Sizes cannot be read again from a file, so a collision should not lose one. */
-#define SIZE_WAYS	4
-/* What it takes from the walk's budget to find a mapping, and an FDE. */
-#define COST_MAPPING	4
-#define COST_FDE	64
+/* In instructions: to find an FDE, to decode one byte of it, and to sum one byte of code. */
+#define COST_FDE	800
+#define COST_CFI_BYTE	22
+#define COST_SUM_BYTE	4
+/* What one look-up may decode. It leaves the other sources a third of the budget. */
+#define MAX_CFI_BYTES	(LBRCS_BUDGET * 2 / 3 / COST_CFI_BYTE)
 
-struct rule_slot {
-	u64 address;
-	u64 generation;
-	const struct lbrcs_mapping *mapping;
-	struct lbrcs_frame_rule rule;
-};
-
-struct size_slot {
-	u64 address;
-	u64 generation;
-	u64 space;
-	struct lbrcs_frame_size size;
-};
-
-/* Used by its own CPU alone, and there by the one sample that has set @in_use. */
-struct lbrcs_rule_cache {
-	bool in_use;
-	unsigned int next_victim;
-	struct rule_slot rules[1 << RULE_BITS];
-	struct size_slot sizes[1 << SIZE_BITS][SIZE_WAYS];
-};
-
-/* Written by the next two functions, while there is no space. Read by samples that have one. */
-static DEFINE_PER_CPU(struct lbrcs_rule_cache *, caches);
+DEFINE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
 int lbrcs_rule_caches_alloc(void)
 {
 	int cpu;
 
 	for_each_possible_cpu(cpu) {
-		per_cpu(caches, cpu) = vzalloc_node(sizeof(struct lbrcs_rule_cache),
-						    cpu_to_node(cpu));
-		if (!per_cpu(caches, cpu)) {
+		per_cpu(lbrcs_rule_cache, cpu) = vzalloc_node(sizeof(struct lbrcs_rule_cache),
+							      cpu_to_node(cpu));
+		if (!per_cpu(lbrcs_rule_cache, cpu)) {
 			lbrcs_rule_caches_free();
 			return -ENOMEM;
 		}
@@ -73,64 +45,24 @@ void lbrcs_rule_caches_free(void)
 	/* For samples that found a space before the last one was removed. */
 	synchronize_rcu();
 	for_each_possible_cpu(cpu) {
-		vfree(per_cpu(caches, cpu));
-		per_cpu(caches, cpu) = NULL;
+		vfree(per_cpu(lbrcs_rule_cache, cpu));
+		per_cpu(lbrcs_rule_cache, cpu) = NULL;
 	}
 }
 
-/* For the current task. The caller sets the device's rules. */
-void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
+/* As &lbrcs_sample.code_at. */
+enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address)
 {
-	const struct lbrcs_space *space = lbrcs_space_find(current->mm);
-	struct lbrcs_rule_cache *cache;
+	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
 
-	lookup->space = space;
-	lookup->maps = space ? rcu_dereference_raw_check(space->maps) : NULL;
-	lookup->unchanged = NULL;
-	lookup->incomplete = space && !READ_ONCE(space->scanned);
-	lookup->cache = NULL;
-
-	/* A sample that interrupts this one is over before this one goes on. */
-	cache = lookup->maps ? this_cpu_read(caches) : NULL;
-	if (cache && !READ_ONCE(cache->in_use)) {
-		WRITE_ONCE(cache->in_use, true);
-		barrier();
-		lookup->cache = cache;
-	}
-}
-
-void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
-{
-	barrier();
-	if (lookup->cache)
-		WRITE_ONCE(lookup->cache->in_use, false);
-	if (unlikely(lookup->incomplete))
-		lbrcs_background_sampled(lookup->space);
-}
-
-/*
- * A library can be overwritten while it is mapped. A mapping leaves the list
- * before its inode is freed, except in a child that did not inherit it. No code
- * runs there, so whatever is read in its place does no harm.
- */
-static bool is_unchanged(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping)
-{
-	struct timespec64 mtime;
-
-	if (likely(mapping == lookup->unchanged) || !mapping || !mapping->inode)
-		return true;
-	if (READ_ONCE(mapping->table->outdated) || !compat_mtime_nofault(mapping->inode, &mtime) ||
-	    !timespec64_equal(&mtime, &mapping->table->key.mtime)) {
-		lookup->incomplete = true;
-		return false;
-	}
-	lookup->unchanged = mapping;
-	return true;
+	if (!mapping)
+		return lookup->maps && !lookup->incomplete ? LBRCS_CODE_NONE : LBRCS_CODE_UNKNOWN;
+	return mapping->generated && !mapping->table ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
 }
 
 /* Whether the code around @address in moved text is the file's. */
-static noinline bool matches_sum(const struct lbrcs_mapping *mapping,
-				 const struct lbrcs_sample *sample, u64 address)
+static noinline bool matches_sum(const struct lbrcs_mapping *mapping, struct lbrcs_sample *sample,
+				 u64 address)
 {
 	const struct lbrcs_elf *elf = &mapping->table->elf;
 	const u32 *sums = mapping->table->sums;
@@ -138,6 +70,7 @@ static noinline bool matches_sum(const struct lbrcs_mapping *mapping,
 	u8 code[LBRCS_SUM_SIZE];
 	u64 start, size;
 
+	sample->budget -= LBRCS_COST_READ + sizeof(code) * COST_SUM_BYTE;
 	address -= mapping->bias;
 	for (segment = elf->segments; segment < elf->segments + elf->nr_segments; segment++) {
 		if (!segment->executable || address - segment->address >= segment->size) {
@@ -149,60 +82,88 @@ static noinline bool matches_sum(const struct lbrcs_mapping *mapping,
 		start = address - min(address % sizeof(code), address - segment->address);
 		size = min(sizeof(code) - start % sizeof(code),
 			   segment->size - (start - segment->address));
-		return sample->read(sample, code, start + mapping->bias, size) == size &&
+		return sample->read_code(sample, code, start + mapping->bias, size) == size &&
 		       jhash(code, size, 0) == *sums;
 	}
 	return false;
 }
 
-/* Fills in @rule. Returns false if the answer may be another next time. */
-static bool resolve(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping,
-		    const struct lbrcs_sample *sample, u64 address, struct lbrcs_frame_rule *rule,
-		    int *budget)
+static bool is_simple(const struct lbrcs_row *row)
 {
-	const struct lbrcs_table *table = mapping ? mapping->table : NULL;
+	const u16 bp = row->saved[0];
+
+	if (row->kind != LBRCS_ROW_REG)
+		return row->kind == LBRCS_ROW_ROOT;
+	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
+	       !(row->offset % 8) && row->ret == LBRCS_NO_REG &&
+	       (bp == LBRCS_SAVED_UNCHANGED || (bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA);
+}
+
+/* Fills in @rule. Returns false if the answer may be another next time. */
+static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u64 address,
+		    struct lbrcs_frame_rule *rule)
+{
+	const struct lbrcs_mapping *mapping = lookup->keyed;
+	const int max_bytes = min((sample->budget - COST_FDE) / COST_CFI_BYTE, MAX_CFI_BYTES);
+	const struct lbrcs_frame_size *size;
+	unsigned int bytes;
 	u64 function;
 
-	*rule = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
-	if (!mapping) {
-		if (lookup->maps && !lookup->incomplete)
-			rule->code = LBRCS_CODE_NONE;
-		return !lookup->incomplete;
-	}
-	rule->code = mapping->generated ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
-	lookup->incomplete |= mapping->pending;
-	if (!table || table->elf.cfi.is32 != sample->is32)
-		return !table && !mapping->pending;
-	if (*budget <= 0 || !sample->has_rules || !is_unchanged(lookup, mapping))
+	if (max_bytes <= 0 || (mapping->table->sums && !matches_sum(mapping, sample, address)))
 		return false;
-	if (table->sums) {
-		*budget -= LBRCS_SUM_SIZE;
-		if (!matches_sum(mapping, sample, address))
-			return false;
-		rule->code = LBRCS_CODE_FILE;
-	}
-
-	*budget -= COST_FDE;
-	*budget -= lbrcs_cfi_find(&table->elf.cfi, address - mapping->bias, &rule->row, &function);
+	bytes = lbrcs_cfi_find(&mapping->table->elf.cfi, address - mapping->bias, max_bytes,
+			       &rule->row, &function);
+	sample->budget -= COST_FDE + bytes * COST_CFI_BYTE;
 	if (function)
 		rule->into_function = min_t(u64, address - mapping->bias - function,
 					    LBRCS_NO_FUNCTION);
+	if (rule->row.kind == LBRCS_ROW_NONE)
+		return bytes < max_bytes || max_bytes == MAX_CFI_BYTES;
+
+	if (is_simple(&rule->row))
+		rule->flags |= LBRCS_RULE_SIMPLE;
+	/* No record can name the caller of a root. */
+	if (rule->row.kind == LBRCS_ROW_ROOT) {
+		rule->row.base = LBRCS_NO_REG;
+		rule->flags |= LBRCS_RULE_CHECKED;
+	}
+	size = lbrcs_lookup_size(lookup, address, false);
+	if (size && size->contradicted)
+		rule->flags |= LBRCS_RULE_DISPUTED;
 	return true;
 }
 
-static noinline struct lbrcs_frame_rule *miss(struct lbrcs_lookup *lookup, struct rule_slot *slot,
-					      const struct lbrcs_sample *sample, u64 address,
-					      int *budget)
+static struct lbrcs_frame_rule *no_rule(struct lbrcs_lookup *lookup)
 {
-	const struct lbrcs_mapping *mapping = lbrcs_maps_find(lookup->maps, address);
+	lookup->uncached = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
+	return &lookup->uncached;
+}
 
-	*budget -= COST_MAPPING;
-	/* Only what took a look at the CFI is worth a slot. */
-	if (!resolve(lookup, mapping, sample, address, &lookup->uncached, budget) || !slot ||
-	    !mapping || !mapping->table)
+static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample,
+					  u64 address)
+{
+	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
+	struct lbrcs_rule_slot *slot = NULL;
+
+	if (!mapping)
+		return no_rule(lookup);
+	if (mapping != lookup->keyed) {
+		lookup->key = lbrcs_mapping_key(lookup, mapping, sample->is32);
+		lookup->keyed = lookup->key ? mapping : NULL;
+		if (!lookup->key) {
+			lookup->incomplete |= mapping->pending || mapping->table;
+			return no_rule(lookup);
+		}
+	}
+	if (likely(lookup->cache)) {
+		slot = lbrcs_rule_slot(lookup->cache, lookup->key, address - mapping->bias);
+		if (likely(slot->address == address - mapping->bias && slot->key == lookup->key))
+			return &slot->rule;
+	}
+	if (!resolve(lookup, sample, address, no_rule(lookup)) || !slot)
 		return &lookup->uncached;
 	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
-	*slot = (struct rule_slot){ address, lookup->maps->generation, mapping, lookup->uncached };
+	*slot = (struct lbrcs_rule_slot){ address - mapping->bias, lookup->key, lookup->uncached };
 	return &slot->rule;
 }
 
@@ -213,28 +174,18 @@ static noinline struct lbrcs_frame_rule *ask_device(struct lbrcs_lookup *lookup,
 	struct lbrcs_frame_rule *rule = &lookup->uncached;
 
 	*rule = *without;
-	rule->requested = !lbrcs_rules_find(lookup->device_rules, address, &rule->row);
+	if (!lbrcs_rules_find(lookup->device_rules, address, &rule->row))
+		rule->flags |= LBRCS_RULE_REQUESTED;
+	/* A dispute is noted in the cache, which has none of the device's rules. */
+	rule->flags |= LBRCS_RULE_DISPUTED;
 	return rule;
 }
 
 /* As &lbrcs_sample.rule. */
 struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
-					   const struct lbrcs_sample *sample, u64 address,
-					   int *budget)
+					   struct lbrcs_sample *sample, u64 address)
 {
-	struct lbrcs_frame_rule *rule;
-	struct rule_slot *slot = NULL;
-	u64 generation = 0;
-
-	if (likely(lookup->cache)) {
-		generation = lookup->maps->generation;
-		slot = &lookup->cache->rules[hash_64(address + (generation << 20), RULE_BITS)];
-	}
-	if (likely(slot && slot->address == address && slot->generation == generation &&
-		   is_unchanged(lookup, slot->mapping)))
-		rule = &slot->rule;
-	else
-		rule = miss(lookup, slot, sample, address, budget);
+	struct lbrcs_frame_rule *rule = ask_table(lookup, sample, address);
 
 	if (unlikely(lookup->has_device) && rule->row.kind == LBRCS_ROW_NONE)
 		return ask_device(lookup, rule, address);
@@ -245,22 +196,22 @@ struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
 struct lbrcs_frame_size *lbrcs_lookup_size(struct lbrcs_lookup *lookup, u64 address, bool create)
 {
 	struct lbrcs_rule_cache *cache = lookup->cache;
-	struct size_slot *set, *slot;
+	struct lbrcs_size_slot *set, *slot;
 	u64 generation, space;
 
 	if (!cache)
 		return NULL;
 	generation = lookup->maps->generation;
 	space = lookup->space->id;
-	set = cache->sizes[hash_64(address + (space << 20), SIZE_BITS)];
-	for (slot = set; slot < set + SIZE_WAYS; slot++) {
+	set = cache->sizes[hash_64(address + (space << 20), LBRCS_SIZE_BITS)];
+	for (slot = set; slot < set + LBRCS_SIZE_WAYS; slot++) {
 		if (slot->address == address && slot->generation == generation &&
 		    slot->space == space)
 			return &slot->size;
 	}
 	if (!create)
 		return NULL;
-	slot = set + cache->next_victim++ % SIZE_WAYS;
-	*slot = (struct size_slot){ address, generation, space };
+	slot = set + cache->next_victim++ % LBRCS_SIZE_WAYS;
+	*slot = (struct lbrcs_size_slot){ address, generation, space };
 	return &slot->size;
 }

@@ -3,20 +3,54 @@
 #ifndef LBRCS_RULE_CACHE_H
 #define LBRCS_RULE_CACHE_H
 
+#include <linux/hash.h>
+#include <linux/percpu.h>
+
 #include "address_space.h"
+#include "background.h"
 #include "rule_set.h"
 #include "unwind/chain.h"
 
-struct lbrcs_rule_cache;
+#define LBRCS_RULE_BITS		12
+#define LBRCS_SIZE_BITS		7
+/* Sizes cannot be read again from a file, so a collision should not lose one. */
+#define LBRCS_SIZE_WAYS		4
+
+/* The rule at an ELF virtual @address of the table that @key stands for. */
+struct lbrcs_rule_slot {
+	u64 address;
+	u64 key;
+	struct lbrcs_frame_rule rule;
+};
+
+struct lbrcs_size_slot {
+	u64 address;
+	u64 generation;
+	u64 space;
+	struct lbrcs_frame_size size;
+};
+
+/* Used by its own CPU alone, and there by the one sample that has set @in_use. */
+struct lbrcs_rule_cache {
+	struct lbrcs_rule_slot rules[1 << LBRCS_RULE_BITS];
+	struct lbrcs_size_slot sizes[1 << LBRCS_SIZE_BITS][LBRCS_SIZE_WAYS];
+	unsigned int next_victim;
+	bool in_use;
+};
+
+/* Written while there is no space. Read by samples that have one. */
+DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
 /**
  * struct lbrcs_lookup - where one sample gets its rules
  * @space: the current address space, or NULL
  * @maps: its mappings
  * @cache: this CPU's cache, or NULL if there is none or an interrupted sample has it
+ * @mapping: the last one that was found, or NULL
+ * @keyed: the last mapping whose table was found to hold, or NULL
+ * @key: what stands for that table in @cache
  * @device_rules: the rules from /dev/lbr_callstack
  * @has_device: that is open
- * @unchanged: the last mapping whose file was found to be as it was read
  * @incomplete: a mapping or a table was missing
  * @uncached: room for a rule that is not in @cache
  *
@@ -26,9 +60,10 @@ struct lbrcs_lookup {
 	const struct lbrcs_space *space;
 	const struct lbrcs_exec_maps *maps;
 	struct lbrcs_rule_cache *cache;
+	const struct lbrcs_mapping *mapping, *keyed;
+	u64 key;
 	const struct lbrcs_rules *device_rules;
 	bool has_device;
-	const struct lbrcs_mapping *unchanged;
 	bool incomplete;
 	struct lbrcs_frame_rule uncached;
 };
@@ -37,12 +72,83 @@ struct lbrcs_lookup {
 int lbrcs_rule_caches_alloc(void);
 void lbrcs_rule_caches_free(void);
 
-/* Any context, with preemption off from begin to end. */
-void lbrcs_lookup_begin(struct lbrcs_lookup *lookup);
+/* All below: any context, with preemption off from begin to end. */
+
+/* For the current task. The caller sets the device's rules. */
+static __always_inline void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
+{
+	const struct lbrcs_space *space = lbrcs_space_find(current->mm);
+	struct lbrcs_rule_cache *cache;
+
+	lookup->space = space;
+	lookup->maps = space ? rcu_dereference_raw_check(space->maps) : NULL;
+	lookup->mapping = NULL;
+	lookup->keyed = NULL;
+	lookup->incomplete = space && !READ_ONCE(space->scanned);
+	lookup->cache = NULL;
+
+	/* A sample that interrupts this one is over before this one goes on. */
+	cache = lookup->maps ? this_cpu_read(lbrcs_rule_cache) : NULL;
+	if (cache && !READ_ONCE(cache->in_use)) {
+		WRITE_ONCE(cache->in_use, true);
+		barrier();
+		lookup->cache = cache;
+	}
+}
+
+static __always_inline void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
+{
+	barrier();
+	if (lookup->cache)
+		WRITE_ONCE(lookup->cache->in_use, false);
+	if (unlikely(lookup->incomplete))
+		lbrcs_background_sampled(lookup->space);
+}
+
+static inline const struct lbrcs_mapping *lbrcs_lookup_mapping(struct lbrcs_lookup *lookup,
+							       u64 address)
+{
+	const struct lbrcs_mapping *mapping = lookup->mapping;
+
+	if (!mapping || address < mapping->start || address >= mapping->end)
+		mapping = lbrcs_maps_find(lookup->maps, address);
+	lookup->mapping = mapping ?: lookup->mapping;
+	return mapping;
+}
+
+/*
+ * What stands for the table of @mapping in the cache, or 0 if it has none that holds.
+ *
+ * A library can be overwritten while it is mapped. A mapping leaves the list
+ * before its inode is freed, except in a child that did not inherit it. No code
+ * runs there, so whatever is read in its place does no harm.
+ */
+static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_lookup *lookup,
+					     const struct lbrcs_mapping *mapping, bool is32)
+{
+	const struct lbrcs_table *table = mapping->table;
+
+	if (unlikely(!table || table->elf.cfi.is32 != is32))
+		return 0;
+	if (likely(mapping->inode))
+		return !READ_ONCE(table->outdated) &&
+		       compat_has_mtime(mapping->inode, &table->key.mtime) ? table->id : 0;
+	/* Whether moved text is the file's is known only of the process that moved it. */
+	if (table->sums)
+		return -(lookup->maps->generation * LBRCS_MAX_MAPPINGS +
+			 (mapping - lookup->maps->mappings));
+	return table->id;
+}
+
+static __always_inline struct lbrcs_rule_slot *lbrcs_rule_slot(struct lbrcs_rule_cache *cache,
+							       u64 key, u64 address)
+{
+	return &cache->rules[hash_32(address + (key << 16), LBRCS_RULE_BITS)];
+}
+
+enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address);
 struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
-					   const struct lbrcs_sample *sample, u64 address,
-					   int *budget);
+					   struct lbrcs_sample *sample, u64 address);
 struct lbrcs_frame_size *lbrcs_lookup_size(struct lbrcs_lookup *lookup, u64 address, bool create);
-void lbrcs_lookup_end(struct lbrcs_lookup *lookup);
 
 #endif /* LBRCS_RULE_CACHE_H */

@@ -109,6 +109,7 @@ void lbrcs_tables_flush(void)
 /* An empty table that only the caller knows, or NULL. */
 struct lbrcs_table *lbrcs_table_new(const struct lbrcs_table_key *key, unsigned int account)
 {
+	static atomic64_t last_id;
 	struct lbrcs_table *table;
 
 	if (!lbrcs_tables_charge(account, TABLE_BYTES, true))
@@ -118,6 +119,7 @@ struct lbrcs_table *lbrcs_table_new(const struct lbrcs_table_key *key, unsigned 
 		lbrcs_quota_uncharge(account, TABLE_BYTES);
 		return NULL;
 	}
+	table->id = atomic64_inc_return(&last_id);
 	table->key = *key;
 	table->account = account;
 	table->bytes = TABLE_BYTES;

@@ -29,6 +29,7 @@ struct lbrcs_table_key {
  * @users: the mappings that refer to it. It is raised from 0 only under the
  *	lock in table.c, which also protects @node and @lru.
  * @outdated: the file has been mapped shared and writable. Set under that lock.
+ * @id: no other table ever has the same, and none has 0
  * @key: the file
  * @account: who has paid for it
  * @bytes: how much
@@ -37,13 +38,14 @@ struct lbrcs_table_key {
  * @elf: the CFI. It has no segments if the file has no usable CFI.
  * @rcu: to free it. Samples read tables under RCU and take no reference.
  *
- * The fields from @key on are constant once the table has been added.
+ * The fields from @id on are constant once the table has been added.
  */
 struct lbrcs_table {
 	struct hlist_node node;
 	struct list_head lru;
 	atomic_t users;
 	bool outdated;
+	u64 id;
 	struct lbrcs_table_key key;
 	unsigned int account;
 	size_t bytes;

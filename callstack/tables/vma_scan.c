@@ -175,6 +175,19 @@ static void describe_moved(struct scan *scan, struct vm_area_struct *vma,
 	lbrcs_table_put(table);
 }
 
+static void name_mapping(const struct vm_area_struct *vma, struct lbrcs_mapping *mapping)
+{
+	struct name_snapshot snapshot;
+
+	if (!vma->vm_file) {
+		strscpy(mapping->name, is_vdso(vma) ? "[vdso]" : "[anon]", sizeof(mapping->name));
+		return;
+	}
+	take_dentry_name_snapshot(&snapshot, vma->vm_file->f_path.dentry);
+	strscpy(mapping->name, snapshot.name.name, sizeof(mapping->name));
+	release_dentry_name_snapshot(&snapshot);
+}
+
 static void describe(struct scan *scan, struct vm_area_struct *vma, struct lbrcs_mapping *mapping)
 {
 	struct lbrcs_origin origin = {};
@@ -189,6 +202,7 @@ static void describe(struct scan *scan, struct vm_area_struct *vma, struct lbrcs
 		.end = vma->vm_end,
 		.generated = !origin.vdso && !origin.file,
 	};
+	name_mapping(vma, mapping);
 	if (!READ_ONCE(lbrcs_tables_in_use))
 		return;
 
@@ -208,7 +222,8 @@ static struct vm_area_struct *next_executable(struct vma_iterator *vmi, unsigned
 	struct vm_area_struct *vma;
 
 	for_each_vma_range(*vmi, vma, end) {
-		if (vma->vm_flags & VM_EXEC)
+		/* To read a device's memory may have an effect. */
+		if (vma->vm_flags & VM_EXEC && !(vma->vm_flags & (VM_IO | VM_PFNMAP)))
 			return vma;
 	}
 	return NULL;

@@ -6,6 +6,8 @@
 /* In &position.saved, the place of a value that is still in a register of the interrupted code. */
 #define IN_REGISTER(reg)	(1 + (reg))
 
+#define COST_ROW		200
+
 /* Where the current frame's value of @reg is: a stack slot, IN_REGISTER(), or 0 if unknown. */
 static u64 place_of(const struct lbrcs_walk *w, enum lbrcs_reg reg)
 {
@@ -77,13 +79,14 @@ bool lbrcs_caller_plausible(struct lbrcs_walk *w, struct caller *caller)
 	if (!is_user(caller->ret))
 		return false;
 	rule = rule_at(w, caller->ret - 1);
-	if (likely(rule->follows_call))
+	if (likely(rule->flags & LBRCS_RULE_ENDS_CALL))
 		return true;
 	caller->site = lbrcs_code_call_before(w, caller->ret, &call);
 	caller->marker = call.marker;
-	rule->follows_call = caller->site == SITE_CALL;
+	if (caller->site == SITE_CALL)
+		rule->flags |= LBRCS_RULE_ENDS_CALL;
 	/* Generated code may push a return address by hand. */
-	if (rule->code == LBRCS_CODE_GENERATED)
+	if (is_generated(w, caller->ret - 1))
 		return true;
 	/* A fiber returns to the start of a function, whose page may never have been touched. */
 	if (caller->site == SITE_UNREADABLE && rule->into_function == LBRCS_NO_FUNCTION &&
@@ -128,6 +131,7 @@ bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
 	if (unlikely(caller->site == SITE_SIGNAL))
 		return lbrcs_signal_leave(w, caller->cfa - w->word, caller->marker);
 
+	charge(w, COST_ROW);
 	for (n = 0; n < LBRCS_SAVED_REGS; n++)
 		places[n] = saved_place(w, row->saved[n], saved_regs[w->word == 4][n], caller->cfa);
 	if (places[0] > IN_REGISTER(LBRCS_R15))

@@ -33,8 +33,8 @@ static bool find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section
 	return address - fde->start < fde->size;
 }
 
-unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, struct lbrcs_row *row,
-			    u64 *function)
+unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, unsigned int max_work,
+			    struct lbrcs_row *row, u64 *function)
 {
 	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
 	unsigned int work = 0;
@@ -53,6 +53,5 @@ unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, struct lbr
 	/* The walk knows the kernel's signal frames without CFI. */
 	if (fde.signal)
 		return work;
-	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, LBRCS_CFI_MAX_WORK - work,
-				    row);
+	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, max_work, row);
 }

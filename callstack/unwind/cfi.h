@@ -12,13 +12,11 @@
 #include "cfi_types.h"
 #include "row.h"
 
-/* One look-up decodes at most this many bytes of CFI. */
-#define LBRCS_CFI_MAX_WORK	(32 * 1024)
-
 /**
  * lbrcs_cfi_find() - the rule that holds at an address
  * @cfi: the file's CFI
  * @address: an ELF virtual address
+ * @max_work: how many bytes of instructions may be decoded
  * @row: set to the rule. Its kind is %LBRCS_ROW_NONE if no FDE covers @address,
  *	or if the FDE is damaged, too long or of a shape that a row cannot hold.
  * @function: set to the start of the FDE's range, or to 0 if there is no FDE
@@ -26,7 +24,7 @@
  * Context: Any.
  * Return: how many bytes of CFI were decoded.
  */
-unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, struct lbrcs_row *row,
-			    u64 *function);
+unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, unsigned int max_work,
+			    struct lbrcs_row *row, u64 *function);
 
 #endif /* LBRCS_CFI_H */

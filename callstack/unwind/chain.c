@@ -7,10 +7,6 @@
 #define ENTRY_FRAME(w)	((w)->word == 8 ? 24 : 48)
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA	(16 * 1024)
-/* The part of the budget that is held back for starting over. */
-#define SECOND_WALK	(LBRCS_BUDGET / 3)
-/* The most work for one frame pointer. */
-#define LAST_RESORT	(16 * LBRCS_COST_READ)
 
 static void start(struct lbrcs_walk *w)
 {
@@ -59,20 +55,10 @@ static bool step_to_entry_point(struct lbrcs_walk *w)
 	return true;
 }
 
-/* Frame pointers are followed even when the budget is spent, each for a fixed price. */
-static bool step_without_budget(struct lbrcs_walk *w)
-{
-	bool found;
-
-	w->budget = LAST_RESORT;
-	found = lbrcs_step_by_any_link(w);
-	w->budget = 0;
-	return found;
-}
-
 /* Asks the sources in the order of their strength. */
 static bool step_out(struct lbrcs_walk *w)
 {
+	charge(w, COST_STEP);
 	if (w->at.interrupted && lbrcs_signal_at_edge(w))
 		return true;
 	if (w->sample->has_rules ? lbrcs_step_by_rule(w) : lbrcs_take_plain_frames(w))
@@ -96,14 +82,16 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
 			return at->nr > w->chain->max ? LBRCS_END_DEPTH : LBRCS_END_ROOT;
 		if (at->nr >= w->chain->max)
 			return LBRCS_END_DEPTH;
-	} while ((w->budget > 0 && step_out(w)) ||
-		 (w->budget <= 0 && !w->doubt && step_without_budget(w)));
+	} while (may_search(w) && step_out(w));
 
-	if (!may_search(w))
-		return LBRCS_END_BUDGET;
+	if (!may_search(w)) {
+		w->doubt = false;
+		lbrcs_take_bare_links(w);
+		return at->nr < w->chain->max ? LBRCS_END_BUDGET : LBRCS_END_DEPTH;
+	}
 	if (w->chain->miss)
 		return LBRCS_END_NO_RULE;
-	if (!lbrcs_walk_read(w, w->text, at->sp, 1) || (w->holes && at->next < w->nr_calls))
+	if (!lbrcs_walk_focus(w, at->sp) || (w->holes && at->next < w->nr_calls))
 		return LBRCS_END_UNREADABLE;
 	return at->next < w->nr_calls ? LBRCS_END_STALE : LBRCS_END_EXHAUSTED;
 }
@@ -114,17 +102,16 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
  * @sample: the registers, the records and how to read memory
  * @chain: its @ips, @sites and @max say where the result goes; the rest is set
  *
- * Whatever the input, the work is bounded by LBRCS_BUDGET and by @chain->max.
+ * Whatever the input, the work is bounded by @sample->budget.
  *
  * Context: Any in which @sample's functions may be called.
  */
-void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
+void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 		       struct lbrcs_chain *chain)
 {
 	w->sample = sample;
 	w->chain = chain;
 	w->word = sample->is32 ? 4 : 8;
-	w->budget = LBRCS_BUDGET - SECOND_WALK;
 	w->careful = sample->careful || sample->outdated;
 	w->doubt = false;
 	w->holes = false;
@@ -142,7 +129,6 @@ void lbrcs_chain_build(struct lbrcs_walk *w, const struct lbrcs_sample *sample,
 	chain->end = walk(w);
 	if (unlikely(w->doubt)) {
 		w->doubt = false;
-		w->budget = max(w->budget, 0) + SECOND_WALK;
 		w->careful = true;
 		chain->end = walk(w);
 	}

@@ -15,11 +15,20 @@
 
 /* The farthest that a return address is looked for above the last one. */
 #define LBRCS_MAX_FRAME		(128 * 1024)
-/* The work for one chain. A unit is a stack word looked at, or a byte of code. */
-#define LBRCS_BUDGET		98304
-/* What a call of the reader costs, and what it costs more if it faults. */
-#define LBRCS_COST_READ		32
-#define LBRCS_COST_FAULT	256
+/* A thread's stack may be larger. It then counts as a foreign one, which only costs work. */
+#define LBRCS_THREAD_STACK	(16 << 20)
+/*
+ * The work for one chain, in instructions. The costs that are taken from it are
+ * rounded up from counts. Frame pointers get the second sum once the first is
+ * spent. With the kernel's own work, a sample stays below 100,000.
+ */
+#define LBRCS_BUDGET		400000
+#define LBRCS_LAST_RESORT	18000
+/* What a call of the reader costs with its use, and what it costs more if it fails. */
+#define LBRCS_COST_READ		200
+#define LBRCS_COST_FAILED_READ	100
+/* And what it costs more if it takes a page fault. */
+#define LBRCS_COST_FAULT	900
 
 /*
  * A record that stands for no call. The kernel makes user code return to
@@ -40,6 +49,12 @@ static inline u64 lbrcs_marker(enum lbrcs_marker kind, u64 frame)
 	if (frame & (LBRCS_MARKER | LBRCS_MARKER_KIND))
 		return LBRCS_MARKER | LBRCS_PADDING;
 	return LBRCS_MARKER | frame | kind;
+}
+
+/* Most calls are this short, and are matched with a return address without reading the code. */
+static inline bool lbrcs_is_short_call(u64 from, u64 ret)
+{
+	return ret - from - 2 <= 5;
 }
 
 enum lbrcs_source {
@@ -72,22 +87,27 @@ enum lbrcs_code {
 
 #define LBRCS_NO_FUNCTION	0xffffffff
 
+/* A record has named the caller that the row gave. */
+#define LBRCS_RULE_CHECKED	0x01
+/* A record has contradicted it in some process, so it is never taken as checked. */
+#define LBRCS_RULE_DISPUTED	0x02
+/* The address is the last byte of a call. */
+#define LBRCS_RULE_ENDS_CALL	0x04
+/* The row needs no register but %rsp and %rbp. */
+#define LBRCS_RULE_SIMPLE	0x08
+/* There is no row, and /dev/lbr_callstack may be asked for one. */
+#define LBRCS_RULE_REQUESTED	0x10
+
 /**
  * struct lbrcs_frame_rule - what is known of an address in the code
  * @row: where the caller of a frame at this address is
  * @into_function: how far the address is into its FDE, or %LBRCS_NO_FUNCTION
- * @code: an &enum lbrcs_code
- * @requested: it has no row, and /dev/lbr_callstack may be asked for one
- * @checked: a record has named the caller that @row gave. Set by the walk.
- * @follows_call: the address is the last byte of a call. Set by the walk.
+ * @flags: LBRCS_RULE_*. A walk sets the first three.
  */
 struct lbrcs_frame_rule {
 	struct lbrcs_row row;
 	u32 into_function;
-	u8 code;
-	bool requested;
-	bool checked;
-	bool follows_call;
+	u8 flags;
 };
 
 /**
@@ -135,11 +155,13 @@ struct lbrcs_frame_size {
  * @code: where the code of the executable starts and ends
  * @libraries: the address below which libraries are mapped
  * @records: the calls that the LBR believes to be pending
- * @read: copies user memory, and returns how many bytes it could
+ * @budget: the work that the chain may still take. The functions below draw on it too.
+ * @read: copies from a stack, and returns how many bytes it could
+ * @read_code: likewise, from an executable mapping
  * @target: where the call in a record went. A hint: it may be anything.
  * @reg: any other user register, or 0 if it is not known
- * @rule: what is known of an address; valid until the next call. The work for
- *	it is taken from *budget.
+ * @code_at: what kind of mapping holds an address
+ * @rule: what is known of an address; valid until the next call
  * @size: the remembered size of the frame at an address, or NULL; valid until
  *	the next call. NULL itself if none are kept.
  */
@@ -157,14 +179,15 @@ struct lbrcs_sample {
 	u64 code[2];
 	u64 libraries;
 	const struct lbrcs_records *records;
-	unsigned int (*read)(const struct lbrcs_sample *sample, void *to, u64 from,
-			     unsigned int size);
-	u64 (*target)(const struct lbrcs_sample *sample, unsigned int index);
-	u64 (*reg)(const struct lbrcs_sample *sample, enum lbrcs_reg reg);
-	struct lbrcs_frame_rule *(*rule)(const struct lbrcs_sample *sample, u64 address,
-					 int *budget);
-	struct lbrcs_frame_size *(*size)(const struct lbrcs_sample *sample, u64 address,
-					 bool create);
+	int budget;
+	unsigned int (*read)(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size);
+	unsigned int (*read_code)(struct lbrcs_sample *sample, void *to, u64 from,
+				  unsigned int size);
+	u64 (*target)(struct lbrcs_sample *sample, unsigned int index);
+	u64 (*reg)(struct lbrcs_sample *sample, enum lbrcs_reg reg);
+	enum lbrcs_code (*code_at)(struct lbrcs_sample *sample, u64 address);
+	struct lbrcs_frame_rule *(*rule)(struct lbrcs_sample *sample, u64 address);
+	struct lbrcs_frame_size *(*size)(struct lbrcs_sample *sample, u64 address, bool create);
 };
 
 /**
@@ -211,7 +234,8 @@ static inline unsigned int lbrcs_chain_wariness(const struct lbrcs_chain *chain,
 
 struct lbrcs_walk;
 
-void lbrcs_chain_build(struct lbrcs_walk *scratch, const struct lbrcs_sample *sample,
+void lbrcs_chain_build(struct lbrcs_walk *scratch, struct lbrcs_sample *sample,
 		       struct lbrcs_chain *chain);
+bool lbrcs_ends_with_call(u64 text);
 
 #endif /* LBRCS_CHAIN_H */

@@ -14,6 +14,8 @@
 /* An entry point this close below an address is very likely that of its function. */
 #define TINY_FUNCTION	512
 #define STUB		16
+/* The cost of a look at one known entry point. */
+#define COST_ENTRY	10
 
 /* Finds the next return address that a direct call from the binary at @pc could have left. */
 static bool next_local_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 pc, struct call *call)
@@ -105,7 +107,7 @@ static void add_entry(struct lbrcs_walk *w, u64 entry)
 {
 	int n;
 
-	w->budget -= w->nr_entries;
+	charge(w, w->nr_entries * COST_ENTRY);
 	for (n = 0; n < w->nr_entries; n++) {
 		if (w->entries[n] == entry)
 			return;
@@ -119,11 +121,11 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
-	const int withheld = max(w->budget - RESERVE, 0) / 2;
+	const int withheld = max(w->sample->budget - RESERVE, 0) / 2;
 	struct call call;
 	unsigned int n;
 
-	w->budget -= withheld;
+	w->sample->budget -= withheld;
 	w->nr_entries = 0;
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
 		if (w->calls[n].span &&
@@ -138,7 +140,7 @@ static void survey(struct lbrcs_walk *w)
 	       w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, w->sample->code[0], &call))
 		add_entry(w, callee_of(w, &call));
-	w->budget += withheld;
+	w->sample->budget += withheld;
 	w->holes = holes;
 }
 
@@ -151,7 +153,7 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 
 	if (w->nr_entries < 0)
 		survey(w);
-	w->budget -= w->nr_entries;
+	charge(w, w->nr_entries * COST_ENTRY);
 	for (n = 0; n < w->nr_entries; n++) {
 		if (may_hold(w->entries[n], pc))
 			closest = max(closest, w->entries[n]);

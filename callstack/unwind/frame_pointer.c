@@ -16,6 +16,7 @@
 #define LOOKAHEAD	6
 /* How much of a frame is searched for calls that the link would skip. */
 #define GAP_SEARCH	(16 * 1024)
+#define COST_BARE_LINK	70
 
 static bool read_link(struct lbrcs_walk *w, u64 bp, struct fp_frame *link)
 {
@@ -218,4 +219,22 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 		return false;
 	lbrcs_link_decode(w, &link);
 	return lbrcs_link_follow(w, &link);
+}
+
+/* Once the budget is spent: follows links as the last function does, but at the least cost. */
+void lbrcs_take_bare_links(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	struct fp_frame link;
+
+	w->sample->budget = LBRCS_LAST_RESORT;
+	if (!bp_is_above(w, at->bp) || !read_rising(w, at->bp, at->sp, &link) ||
+	    may_repeat(w, &link) || is_outer_link(w, &link))
+		return;
+	do {
+		charge(w, COST_BARE_LINK);
+		at->sp = link.bp + 2 * w->word;
+		append(w, link.call.ret, link.call.ret - 1, LBRCS_FROM_FP);
+	} while (at->nr < w->chain->max && w->sample->budget > 0 && bp_is_above(w, link.next) &&
+		 lbrcs_walk_focus(w, link.next) && read_rising(w, link.next, at->sp, &link));
 }

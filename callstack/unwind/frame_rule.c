@@ -71,13 +71,14 @@ static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_fra
 
 static bool is_usable(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule)
 {
-	if (likely(rule->checked))
+	if (likely(rule->flags & LBRCS_RULE_CHECKED))
 		return true;
-	if (rule->requested && !w->chain->miss) {
+	if (rule->flags & LBRCS_RULE_REQUESTED && !w->chain->miss) {
 		w->chain->miss = inside(w);
 		w->chain->miss_sp = w->at.sp;
 	}
-	return rule->row.kind != LBRCS_ROW_NONE && !lbrcs_size_is_contradicted(w);
+	return rule->row.kind != LBRCS_ROW_NONE &&
+	       !(rule->flags & LBRCS_RULE_DISPUTED && lbrcs_size_is_contradicted(w));
 }
 
 /* Adds a frame, or finds that the current one is the root. */
@@ -100,8 +101,9 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w)
 		return false;
 
 	if (lbrcs_next_record_names(w, caller.ret)) {
-		if (!rule.checked && w->sample->settled)
-			rule_at(w, inside(w))->checked = true;
+		if (!(rule.flags & (LBRCS_RULE_CHECKED | LBRCS_RULE_DISPUTED)) &&
+		    w->sample->settled)
+			rule_at(w, inside(w))->flags |= LBRCS_RULE_CHECKED;
 		caller.site = SITE_CALL;
 	} else if (at->next < w->nr_calls) {
 		return settle_dispute(w, &rule, &caller);

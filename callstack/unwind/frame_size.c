@@ -17,9 +17,9 @@ u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
 	u64 code[6] = {}, sum = 0;
 	unsigned int n;
 
-	lbrcs_walk_read(w, code, address - 7, 16);
+	lbrcs_walk_read_code(w, code, address - 7, 16);
 	if (entry)
-		lbrcs_walk_read(w, code + 2, entry, 32);
+		lbrcs_walk_read_code(w, code + 2, entry, 32);
 	for (n = 0; n < ARRAY_SIZE(code); n++)
 		sum = (sum ^ code[n] ^ sum >> 32) * 0x9e3779b97f4a7c15ULL;
 	return sum >> 32;
@@ -29,11 +29,13 @@ u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
 void lbrcs_size_contradict(struct lbrcs_walk *w)
 {
 	struct lbrcs_frame_size *size = w->sample->settled ? size_at(w, inside(w), true) : NULL;
+	struct lbrcs_frame_rule *rule;
 
 	if (!size)
 		return;
 	size->contradicted = true;
-	rule_at(w, inside(w))->checked = false;
+	rule = rule_at(w, inside(w));
+	rule->flags = (rule->flags & ~LBRCS_RULE_CHECKED) | LBRCS_RULE_DISPUTED;
 	w->chain->contradicted++;
 }
 

@@ -8,6 +8,7 @@
 #include "walk.h"
 
 #define USUAL_CALL	5
+#define COST_PLAIN_FRAME	60
 
 /* The first word from @half on whose upper half is @upper. The window ends with one. */
 static __always_inline const u32 *next_neighbour(const u32 *half, u32 upper)
@@ -62,7 +63,8 @@ static noinline const u32 *look_closer(struct lbrcs_walk *w, const u32 *half, u6
 	for (;; half = next_neighbour(half, upper_32_bits(from))) {
 		u64 slot = w->window_base + 4 * (half - window), word = *(const u64 *)half;
 
-		if (slot - sp > NEAR_FRAME)
+		charge(w, COST_PLAIN_FRAME / 2);
+		if (slot - sp > NEAR_FRAME || !may_search(w))
 			return NULL;
 		if (half == window + WINDOW / 4) {
 			if (!lbrcs_walk_focus(w, slot))
@@ -150,7 +152,7 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 
 	if (w->chain->sites)
 		memcpy(&w->chain->sites[at->nr], first, n * sizeof(*first));
-	w->budget -= (sp - first_sp) / 8;
+	charge(w, n * COST_PLAIN_FRAME + (sp - first_sp) / 2);
 	at->pc = ips[n];
 	at->sp = sp;
 	at->bp = bp;

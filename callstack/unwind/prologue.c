@@ -17,6 +17,10 @@
 /* A function may check its receiver and probe the stack first. */
 #define BEFORE_PROLOGUE		64
 #define REX_W			0x48
+/* The third byte of "sub $N, %rsp". */
+#define SUB_RSP			0xec
+#define COST_SEARCHED_BYTE	3
+#define COST_CANDIDATE		100
 
 /* The N of a "sub $N, %rsp" at *@text, which is then moved past it; or 0. */
 static u32 subtracted(const u8 **text)
@@ -24,7 +28,7 @@ static u32 subtracted(const u8 **text)
 	const u8 *insn = *text;
 	u32 bytes = 0;
 
-	if (insn[0] != REX_W || (insn[1] | 2) != 0x83 || insn[2] != 0xec)
+	if (insn[0] != REX_W || (insn[1] | 2) != 0x83 || insn[2] != SUB_RSP)
 		return 0;
 	memcpy(&bytes, insn + 3, insn[1] == 0x81 ? 4 : 1);
 	*text += insn[1] == 0x81 ? 7 : 4;
@@ -61,6 +65,26 @@ static bool is_prologue(const u8 *text, u32 *bytes)
 	return slot + 16 == *bytes;
 }
 
+static __always_inline bool has_byte(const u8 *text, u8 byte)
+{
+	const u64 ones = 0x0101010101010101ULL;
+	u64 word;
+
+	memcpy(&word, text, sizeof(word));
+	word ^= ones * byte;
+	return (word - ones) & ~word & ones << 7;
+}
+
+/* The last offset below @n at which %rbp may be pushed or %rsp lowered, or -1. */
+static int last_candidate(const u8 *text, int n)
+{
+	while (n >= 8 && !has_byte(text + n - 8, OP_PUSH_BP) && !has_byte(text + n - 6, SUB_RSP))
+		n -= 8;
+	while (--n >= 0 && text[n] != OP_PUSH_BP && text[n + 2] != SUB_RSP)
+		;
+	return n;
+}
+
 /* The closest prologue below the current frame's address, or 0. Sets *@bytes as above. */
 static u64 find_prologue(struct lbrcs_walk *w, u32 *bytes)
 {
@@ -70,12 +94,12 @@ static u64 find_prologue(struct lbrcs_walk *w, u32 *bytes)
 	int n = address - base;
 
 	for (; address - base < PROLOGUE_SEARCH && may_search(w); base -= step, n = step) {
-		if (lbrcs_walk_read(w, w->text, base, step + LONGEST_PROLOGUE + 1) < step)
+		if (lbrcs_walk_read_code(w, w->text, base, step + LONGEST_PROLOGUE + 1) < step)
 			break;
-		w->budget -= n;
-		while (n--) {
-			if ((w->text[n] == OP_PUSH_BP || w->text[n + 2] == 0xec) &&
-			    is_prologue(w->text + n, bytes))
+		charge(w, n * COST_SEARCHED_BYTE);
+		while ((n = last_candidate(w->text, n)) >= 0) {
+			charge(w, COST_CANDIDATE);
+			if (is_prologue(w->text + n, bytes))
 				return base + n;
 		}
 	}
@@ -140,7 +164,7 @@ static bool step_at_edge(struct lbrcs_walk *w)
 	const u8 *text = w->text + 1;
 	u64 slot = at->sp, ret;
 
-	lbrcs_walk_read(w, w->text, at->pc - 1, 8);
+	lbrcs_walk_read_code(w, w->text, at->pc - 1, 8);
 	if (text[-1] == OP_PUSH_BP && sets_link(text))
 		slot += 8;
 	else if (text[0] != OP_RETURN && (text[0] != OP_PUSH_BP || !sets_link(text + 1)))
@@ -159,10 +183,13 @@ bool lbrcs_step_by_prologue(struct lbrcs_walk *w)
 	u64 entry, slot, ret;
 	u32 bytes;
 
-	if (!w->sample->size || w->word != 8 || !is_generated(w, inside(w)))
+	if (w->word != 8 || !is_generated(w, inside(w)))
 		return false;
 	if (at->interrupted && step_at_edge(w))
 		return true;
+	/* The search is too dear to repeat in each sample. */
+	if (!w->sample->size)
+		return false;
 	entry = recall_prologue(w, &bytes);
 	if (!bytes || bytes % 8)
 		return false;

@@ -61,11 +61,10 @@ void lbrcs_records_ready(struct lbrcs_walk *w)
 	}
 }
 
-/* Most calls are this short, and are matched without reading the code. */
 static bool follows_next_call(const struct lbrcs_walk *w, u64 ret)
 {
 	return w->at.next < w->nr_calls && is_user(ret) &&
-	       ret - w->sample->records->from[w->at.next] - 2 <= 5;
+	       lbrcs_is_short_call(w->sample->records->from[w->at.next], ret);
 }
 
 /* Whether the next record is of the call that returns to @ret. If not, the records are ready. */
@@ -82,6 +81,7 @@ void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source)
 {
 	unsigned int n;
 
+	charge(w, COST_STEP);
 	if (lbrcs_next_record_names(w, ret)) {
 		use_record(w, w->at.next, ret);
 		return;
@@ -92,7 +92,7 @@ void lbrcs_walk_return(struct lbrcs_walk *w, u64 ret, enum lbrcs_source source)
 			return;
 		}
 	}
-	w->budget -= n - w->at.next;
+	charge(w, (n - w->at.next) * COST_RECORD);
 	append(w, ret, ret - 1, source);
 }
 

@@ -3,30 +3,37 @@
 
 #include "walk.h"
 
-/* A thread's stack may be larger. It then counts as a foreign one, which only costs work. */
-#define THREAD_STACK	(16 << 20)
+/* The cost of a search in the window, before its first word. */
+#define COST_SEARCH	60
 
 /* Returns how many bytes were read. The rest of @to is zeroed. */
-unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size)
+static __always_inline unsigned int read_user(struct lbrcs_walk *w, void *to, u64 from,
+					      unsigned int size, bool code)
 {
+	struct lbrcs_sample *sample = w->sample;
 	unsigned int got = 0;
 
-	if (likely(w->budget > 0 && is_user(from))) {
-		w->budget -= LBRCS_COST_READ;
-		got = w->sample->read(w->sample, to, from, size);
+	if (likely(sample->budget > 0 && is_user(from))) {
+		charge(w, LBRCS_COST_READ);
+		got = (code ? sample->read_code : sample->read)(sample, to, from, size);
 		if (likely(got == size))
 			return size;
-		w->budget -= LBRCS_COST_FAULT;
 	}
+	charge(w, LBRCS_COST_FAILED_READ);
 	memset((u8 *)to + got, 0, size - got);
 	return got;
+}
+
+unsigned int lbrcs_walk_read_code(struct lbrcs_walk *w, void *to, u64 from, unsigned int size)
+{
+	return read_user(w, to, from, size, true);
 }
 
 static __always_inline bool load_window(struct lbrcs_walk *w, u64 base)
 {
 	if (likely(w->window_base == base))
 		return true;
-	w->window_base = lbrcs_walk_read(w, &w->window, base, WINDOW) == WINDOW ? base : 1;
+	w->window_base = read_user(w, &w->window, base, WINDOW, false) == WINDOW ? base : 1;
 	return w->window_base == base;
 }
 
@@ -43,15 +50,28 @@ u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 
 	if (offset < WINDOW && !((address | w->window_base) & (w->word - 1)))
 		return w->word == 8 ? w->window.words64[offset / 8] : w->window.words32[offset / 4];
-	return lbrcs_walk_read(w, &word, address, w->word) == w->word ? word : 0;
+	return read_user(w, &word, address, w->word, false) == w->word ? word : 0;
+}
+
+/* Passes over words from @word on, eight at a time, none of which is @value. */
+static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, u64 value)
+{
+	while (word + 8 <= stop && word[0] != value && word[1] != value && word[2] != value &&
+	       word[3] != value && word[4] != value && word[5] != value && word[6] != value &&
+	       word[7] != value)
+		word += 8;
+	return word;
 }
 
 /* The offset of the first word in the window's [@start, @end) that is in the range, or @end. */
-static __always_inline u64 find_in_window(const struct lbrcs_walk *w, u64 start, u64 end, u64 low,
+static __always_inline u64 find_in_window(struct lbrcs_walk *w, u64 start, u64 end, u64 low,
 					  u64 span)
 {
-	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end;
+	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end, *rest;
 
+	if (w->word == 8 && span == 1)
+		word = (const u8 *)skip_others((const u64 *)word, (const u64 *)stop, low);
+	rest = word;
 	if (w->word == 8) {
 		while (word < stop && *(const u64 *)word - low >= span)
 			word += 8;
@@ -59,6 +79,9 @@ static __always_inline u64 find_in_window(const struct lbrcs_walk *w, u64 start,
 		while (word < stop && *(const u32 *)word - low >= span)
 			word += 4;
 	}
+	/* Five instructions for two words that are skipped, and seven for any other word. */
+	charge(w, COST_SEARCH + (rest - base - start) * 5 / 16 +
+		  ((word - rest) >> (w->word == 8 ? 3 : 2)) * 7);
 	return word - base;
 }
 
@@ -74,13 +97,11 @@ u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 
 		if (unlikely(!load_window(w, base))) {
 			w->holes = true;
-			w->budget--;
 			from = (from | (LBRCS_PAGE_SIZE - 1)) + 1;
 			continue;
 		}
 		end = min_t(u64, to - base, WINDOW);
 		found = find_in_window(w, start, end, low, span);
-		w->budget -= ((found - start) >> (w->word == 8 ? 3 : 2)) + 1;
 		if (found < end)
 			return base + found;
 		from = base + WINDOW;
@@ -98,7 +119,7 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp)
 	at->exact = at->sp == sp;
 	if (sp >= sample->main_stack[0] && sp <= sample->main_stack[1])
 		at->stack_end = sample->main_stack[1];
-	else if (sample->thread_stack - sp < THREAD_STACK)
+	else if (sample->thread_stack - sp < LBRCS_THREAD_STACK)
 		at->stack_end = sample->thread_stack;
 	else
 		at->stack_end = 0;

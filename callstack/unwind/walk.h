@@ -3,7 +3,7 @@
  * The chain builder's state, and what its parts offer each other. A walk
  * belongs to the one call of lbrcs_chain_build() that it was passed to.
  *
- * Every loop over user memory draws on the walk's budget, and every read fails
+ * Every loop over user memory draws on the sample's budget, and every read fails
  * once that is spent. All other loops are bounded by an array.
  */
 #ifndef LBRCS_WALK_H
@@ -28,8 +28,13 @@
 /* How far below their base the libraries are taken to lie. */
 #define LIBRARIES	(4 * SAME_BINARY)
 
-/* Searches leave this much of the budget, so that frame pointers can still be followed. */
-#define RESERVE		(LBRCS_BUDGET / 8)
+/* Searches leave this much of the budget, so that no read fails for the lack of it. */
+#define RESERVE		3000
+/* The cost of a look-up that hits the cache, and of adding a frame. */
+#define COST_LOOKUP	60
+#define COST_STEP	150
+/* That of a look at one record. */
+#define COST_RECORD	10
 
 #define OP_RETURN	0xc3
 #define OP_PUSH_BP	0x55
@@ -53,7 +58,7 @@ struct call {
 
 /* What lies at an address that is offered as a return address. */
 enum site {
-	SITE_NONE,		/* not a user address */
+	SITE_NONE,		/* in no executable mapping */
 	SITE_UNREADABLE,
 	SITE_OTHER,		/* readable, and none of the below */
 	SITE_EXIT,		/* what the stack of a fiber or a goroutine starts with */
@@ -164,7 +169,6 @@ struct position {
  * @chain: the output
  * @at: the position
  * @word: the size of a stack word
- * @budget: the work left
  * @nr_calls: the number of records
  * @first_decoded: @calls is valid from this index on
  * @careful: only records that the code vouches for are taken
@@ -180,11 +184,10 @@ struct position {
  * @text: a piece of code
  */
 struct lbrcs_walk {
-	const struct lbrcs_sample *sample;
+	struct lbrcs_sample *sample;
 	struct lbrcs_chain *chain;
 	struct position at;
 	unsigned int word;
-	int budget;
 	unsigned int nr_calls;
 	unsigned int first_decoded;
 	bool careful;
@@ -236,24 +239,39 @@ static inline bool is_padding(const struct call *call)
 	return !call->span && call->marker == LBRCS_PADDING;
 }
 
+static inline void charge(struct lbrcs_walk *w, unsigned int instructions)
+{
+	w->sample->budget -= instructions;
+}
+
 static inline struct lbrcs_frame_rule *rule_at(struct lbrcs_walk *w, u64 address)
 {
-	return w->sample->rule(w->sample, address, &w->budget);
+	charge(w, COST_LOOKUP);
+	return w->sample->rule(w->sample, address);
 }
 
 static inline struct lbrcs_frame_size *size_at(struct lbrcs_walk *w, u64 address, bool create)
 {
-	return w->sample->size ? w->sample->size(w->sample, address, create) : NULL;
+	if (!w->sample->size)
+		return NULL;
+	charge(w, COST_LOOKUP);
+	return w->sample->size(w->sample, address, create);
+}
+
+static inline enum lbrcs_code code_at(struct lbrcs_walk *w, u64 address)
+{
+	charge(w, COST_LOOKUP);
+	return w->sample->code_at(w->sample, address);
 }
 
 static inline bool is_generated(struct lbrcs_walk *w, u64 address)
 {
-	return rule_at(w, address)->code == LBRCS_CODE_GENERATED;
+	return code_at(w, address) == LBRCS_CODE_GENERATED;
 }
 
 static inline bool is_executable(struct lbrcs_walk *w, u64 address)
 {
-	return is_user(address) && rule_at(w, address)->code >= LBRCS_CODE_FILE;
+	return is_user(address) && code_at(w, address) >= LBRCS_CODE_FILE;
 }
 
 static inline bool has_cfa(const struct lbrcs_row *row)
@@ -269,7 +287,7 @@ static inline bool may_be_return(struct lbrcs_walk *w, enum site site, u64 addre
 
 	if (site != SITE_UNREADABLE)
 		return site >= SITE_EXIT;
-	code = rule_at(w, address - 1)->code;
+	code = code_at(w, address - 1);
 	if (code != LBRCS_CODE_UNKNOWN)
 		return code != LBRCS_CODE_NONE;
 	return (address > sample->code[0] && address <= sample->code[1]) ||
@@ -278,7 +296,7 @@ static inline bool may_be_return(struct lbrcs_walk *w, enum site site, u64 addre
 
 static inline bool may_search(const struct lbrcs_walk *w)
 {
-	return w->budget > RESERVE;
+	return w->sample->budget > RESERVE;
 }
 
 /* An address inside the function of the current frame: a call may be its last instruction. */
@@ -315,7 +333,7 @@ static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_sou
 }
 
 /* user_stack.c */
-unsigned int lbrcs_walk_read(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
+unsigned int lbrcs_walk_read_code(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
 bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
@@ -369,6 +387,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
+void lbrcs_take_bare_links(struct lbrcs_walk *w);
 
 /* signal_frame.c */
 bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);

@@ -20,6 +20,9 @@
 /* How much of a function is searched for its tail calls, and for its prologue. */
 #define JUMP_SEARCH	(2 * CODE_WINDOW)
 #define PROLOGUE	40
+#define COST_DECODE		80
+#define COST_JUMP_BYTE		14
+#define COST_PROLOGUE_BYTE	18
 
 static s32 displacement(const u8 *text)
 {
@@ -72,9 +75,9 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 	u8 *text = w->text;
 
 	/* Nearly every call has no prefix, and eight bytes are cheap to read. */
-	got = lbrcs_walk_read(w, text, from, 8);
+	got = lbrcs_walk_read_code(w, text, from, 8);
 	if (text[0] != OP_CALL && is_prefix(w, text[0])) {
-		got = lbrcs_walk_read(w, text, from, 24);
+		got = lbrcs_walk_read_code(w, text, from, 24);
 		while (n < MAX_INSTRUCTION - SHORTEST_CALL && is_prefix(w, text[n]))
 			n++;
 	}
@@ -122,31 +125,50 @@ static bool calls_sigreturn(const u8 *text, bool is32, u32 *kind)
 	       !memcmp(text, "\x58\xb8\x77\0\0\0\xcd\x80", 8);
 }
 
+/* It may look at the byte at @end too. */
+static bool ends_indirect_call(const u8 *end)
+{
+	unsigned int length;
+
+	for (length = SHORTEST_CALL; length < LONGEST_CALL; length++) {
+		if (indirect_length(end - length) == length)
+			return true;
+	}
+	return false;
+}
+
+/* Whether the eight bytes of code in @text end with a call of a function. */
+bool lbrcs_ends_with_call(u64 text)
+{
+	const u64 padded[2] = { text };
+	const u8 *end = (const u8 *)&padded[1];
+
+	/* A retpoline's call, and one that only reads the IP, go no further than this. */
+	return (end[-DIRECT_LENGTH] == OP_CALL && (u32)displacement(end - 4) >= 16) ||
+	       ends_indirect_call(end);
+}
+
 /* Tells what @ret is, and decodes the call that ends there if there is one. */
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call)
 {
 	const u8 *end = w->text + LONGEST_CALL;
-	unsigned int length;
 	bool direct;
 	s32 offset;
 
 	*call = (struct call){ .ret = ret, .span = 1 };
 	if (!is_user(ret))
 		return SITE_NONE;
-	if (lbrcs_walk_read(w, w->text, ret - LONGEST_CALL, 24) < LONGEST_CALL)
-		return SITE_UNREADABLE;
+	charge(w, COST_DECODE);
+	if (lbrcs_walk_read_code(w, w->text, ret - LONGEST_CALL, 24) < LONGEST_CALL)
+		return code_at(w, ret - 1) == LBRCS_CODE_NONE ? SITE_NONE : SITE_UNREADABLE;
 	if (calls_sigreturn(end, w->word == 4, &call->marker))
 		return SITE_SIGNAL;
 
 	direct = end[-DIRECT_LENGTH] == OP_CALL;
 	offset = displacement(end - 4);
 	/* The last bytes of an indirect call would make a huge displacement. */
-	if (!direct || !is_near(offset, 0, SAME_BINARY)) {
-		for (length = SHORTEST_CALL; length < LONGEST_CALL; length++) {
-			if (indirect_length(end - length) == length)
-				return SITE_CALL;
-		}
-	}
+	if ((!direct || !is_near(offset, 0, SAME_BINARY)) && ends_indirect_call(end))
+		return SITE_CALL;
 	if (direct && !only_pushes(end, offset)) {
 		call->entry = destination(w, ret, offset);
 		return SITE_CALL;
@@ -160,7 +182,7 @@ u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry)
 	u8 stub[16];
 	const u8 *text;
 
-	lbrcs_walk_read(w, stub, entry, sizeof(stub));
+	lbrcs_walk_read_code(w, stub, entry, sizeof(stub));
 	text = skip_endbr(stub);
 	if (text[0] == OP_CALL && only_pushes(text + DIRECT_LENGTH, displacement(text + 1)))
 		return 0;
@@ -200,9 +222,9 @@ u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 	if (low > entry)
 		end = min(end, low);
 	for (base = entry; base < end && may_search(w); base += step) {
-		if (!lbrcs_walk_read(w, w->text, base, CODE_WINDOW))
+		if (!lbrcs_walk_read_code(w, w->text, base, CODE_WINDOW))
 			break;
-		w->budget -= step;
+		charge(w, min_t(u64, step, end - base) * COST_JUMP_BYTE);
 		for (n = 0; n < step && base + n < end; n++) {
 			target = jump_target(w, w->text + n, base + n);
 			if (!target)
@@ -225,8 +247,10 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry)
 	unsigned int n, stored = 0;
 	bool pushed = false;
 
-	lbrcs_walk_read(w, w->text, entry, PROLOGUE + 8);
+	if (!lbrcs_walk_read_code(w, w->text, entry, PROLOGUE + 8))
+		return 0;
 	for (n = 0; n < PROLOGUE; n++) {
+		charge(w, COST_PROLOGUE_BYTE);
 		if (text[n] == 0x89 && pushed && text[n + 1] == 0xe5)
 			return n + 2;
 		/* Or, as older Go does, by storing it near %rsp and loading that address. */
@@ -237,20 +261,19 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry)
 			stored = n;
 		pushed |= text[n] == OP_PUSH_BP || stored;
 	}
-	w->budget -= n;
 	return 0;
 }
 
 /* Whether @pc passes a result to exit(2), as clone() does when the thread's function returns. */
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc)
 {
-	lbrcs_walk_read(w, w->text, pc, 8);
+	lbrcs_walk_read_code(w, w->text, pc, 8);
 	return !memcmp(w->text, "\x48\x89\xc7\xb8\x3c\0\0\0", 8);
 }
 
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
 {
-	return lbrcs_walk_read(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
+	return lbrcs_walk_read_code(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
 }
 
 /* Whether the function at @entry has a link while it is at the current frame's address. */

@@ -8,6 +8,10 @@
 
 #include "elf_image.h"
 
+#define MAX_WORK	4096
+/* What the headers of two FDEs and their CIEs can take to decode. */
+#define MAX_HEADERS	512
+
 /* At most about so many FDEs of a section are looked at. */
 #define FDES	32
 
@@ -26,9 +30,9 @@ static void look_up(const struct lbrcs_cfi *cfi, u64 address)
 {
 	struct lbrcs_row row;
 	u64 function;
-	unsigned int work = lbrcs_cfi_find(cfi, address, &row, &function);
+	unsigned int work = lbrcs_cfi_find(cfi, address, MAX_WORK, &row, &function);
 
-	assert(work <= LBRCS_CFI_MAX_WORK && function <= address && row.kind <= LBRCS_ROW_ROOT);
+	assert(work <= MAX_WORK + MAX_HEADERS && function <= address && row.kind <= LBRCS_ROW_ROOT);
 	if (row.kind != LBRCS_ROW_REG && row.kind != LBRCS_ROW_DEREF)
 		return;
 	assert(row.base < LBRCS_REGS && row.index <= LBRCS_NO_REG && row.ret <= LBRCS_NO_REG);

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Reads the current task's memory for a sample.
+ *
+ * Any word on a stack may point into a device's registers, where a read has an
+ * effect, and a search may run off the end of a fiber's stack. So code is read
+ * only in the mappings that are known to be executable, and a stack only where
+ * the page tables show ordinary memory.
+ */
+
+#include <linux/mm.h>
+#include <linux/uaccess.h>
+
+#include "user_memory.h"
+
+/* The flags of the entry that maps @address, or 0. IRQs are off, so no page table is freed. */
+static unsigned long page_flags_at(unsigned long address)
+{
+	pgd_t *pgdp = pgd_offset(current->mm, address), pgd = READ_ONCE(*pgdp);
+	p4d_t *p4dp, p4d;
+	pud_t *pudp, pud;
+	pmd_t pmd;
+
+	if (!pgd_present(pgd))
+		return 0;
+	p4dp = p4d_offset_lockless(pgdp, pgd, address);
+	p4d = READ_ONCE(*p4dp);
+	if (!p4d_present(p4d))
+		return 0;
+	pudp = pud_offset_lockless(p4dp, p4d, address);
+	pud = READ_ONCE(*pudp);
+	if (!pud_present(pud) || pud_leaf(pud))
+		return pud_flags(pud);
+	pmd = READ_ONCE(*pmd_offset_lockless(pudp, pud, address));
+	if (!pmd_present(pmd) || pmd_leaf(pmd))
+		return pmd_flags(pmd);
+	return pte_flags(READ_ONCE(*pte_offset_kernel(&pmd, address)));
+}
+
+/* Whether a write-back page of RAM is at @address, and has none of the @forbidden flags. */
+static bool is_ordinary(u64 address, unsigned long forbidden)
+{
+	unsigned long irqs, flags;
+
+	if (address >= TASK_SIZE_MAX)
+		return false;
+	local_irq_save(irqs);
+	flags = page_flags_at(address);
+	local_irq_restore(irqs);
+	return flags & _PAGE_PRESENT &&
+	       !(flags & (_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL | forbidden));
+}
+
+/* Most reads are of one word, for which the checks of copy_from_user_nmi() are most of the work. */
+static unsigned int copy(struct lbrcs_view *view, void *to, u64 from, unsigned int size)
+{
+	const u64 __user *word = u64_to_user_ptr(from);
+	unsigned int got;
+
+	if (size == sizeof(*word) && view->may_read) {
+		if (!user_access_begin(word, sizeof(*word)))
+			return 0;
+		unsafe_get_user(*(u64 *)to, word, fault);
+		user_access_end();
+		return size;
+fault:
+		user_access_end();
+		view->sample.budget -= LBRCS_COST_FAULT;
+		/* Unless it spans two pages, none of it can be read. */
+		if (offset_in_page(from) <= PAGE_SIZE - size)
+			return 0;
+	}
+	got = size - copy_from_user_nmi(to, word, size);
+	view->may_read |= got;
+	/* The copy tries again byte by byte. */
+	if (unlikely(got < size))
+		view->sample.budget -= 2 * LBRCS_COST_FAULT;
+	return got;
+}
+
+/* Copies what lies in ordinary pages. @size is no more than a page. */
+static unsigned int copy_ordinary(struct lbrcs_view *view, void *to, u64 from, unsigned int size,
+				  unsigned long forbidden)
+{
+	const u64 page = from & PAGE_MASK;
+
+	if ((page != view->page || forbidden) && !is_ordinary(page, forbidden))
+		return 0;
+	view->page = page;
+	if (offset_in_page(from) + size > PAGE_SIZE && !is_ordinary(page + PAGE_SIZE, forbidden))
+		size = PAGE_SIZE - offset_in_page(from);
+	return copy(view, to, from, size);
+}
+
+unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
+{
+	return copy_ordinary(lbrcs_view_of(sample), to, from, size, 0);
+}
+
+unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
+{
+	struct lbrcs_view *view = lbrcs_view_of(sample);
+	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(&view->lookup, from);
+	unsigned int got;
+
+	if (likely(mapping && size <= mapping->end - from)) {
+		if ((from & PAGE_MASK) == view->missing)
+			return 0;
+		got = copy(view, to, from, size);
+		if (unlikely(!got))
+			view->missing = from & PAGE_MASK;
+		return got;
+	}
+	/* Until the mappings have been listed, the page tables tell what is executable. */
+	if (mapping || lbrcs_lookup_code(&view->lookup, from) == LBRCS_CODE_UNKNOWN)
+		return copy_ordinary(view, to, from, size, _PAGE_NX);
+	return 0;
+}

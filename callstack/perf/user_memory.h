@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Reads the current task's memory for a sample. */
+#ifndef LBRCS_USER_MEMORY_H
+#define LBRCS_USER_MEMORY_H
+
+#include "tables/rule_cache.h"
+
+/**
+ * struct lbrcs_view - the current task, as one sample sees it
+ * @sample: the chain builder's input
+ * @lookup: the source of mappings and rules
+ * @may_read: the page tables in use are known to be the task's
+ * @page: the last page that was found to be ordinary memory, or 1
+ * @missing: the last page of code that was found not to be mapped, or 1
+ */
+struct lbrcs_view {
+	struct lbrcs_sample sample;
+	struct lbrcs_lookup lookup;
+	bool may_read;
+	u64 page, missing;
+};
+
+static inline struct lbrcs_view *lbrcs_view_of(struct lbrcs_sample *sample)
+{
+	return container_of(sample, struct lbrcs_view, sample);
+}
+
+/* As &lbrcs_sample.read and .read_code. Any context, with preemption and page faults off. */
+unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size);
+unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size);
+
+#endif /* LBRCS_USER_MEMORY_H */
