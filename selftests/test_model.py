@@ -27,6 +27,7 @@ BOOT_LINES = {
     "sapphirerapids": "Architectural LBR, PEBS fmt4+-baseline, Sapphire Rapids events, 32-deep LBR",
     "alderlake": "Architectural LBR, PEBS fmt4+-baseline, Alderlake Hybrid events, 32-deep LBR",
     "amd": "software events only",
+    "skylake,pmu=off": "software events only",
     "skylake,lbr=absent": "Skylake events, full-width counters",
     "skylake,lbr=deaf": "Skylake events, full-width counters",
 }
@@ -117,6 +118,7 @@ def lbr_of(machine):
     ("skylake,skids=1", "unknown CPU option 'skids'.*skid"),
     ("skylake,skid=-1", "takes a number"),
     ("skylake,lbr", "takes present or absent or deaf"),
+    ("skylake,thread=multi", "needs 'pmu=off'"),
 ])
 def test_bad_cpu_is_explained(cpu, message):
     with pytest.raises(TestbedError, match=message):
@@ -317,6 +319,27 @@ def test_bad_writes_fault(machine):
     writes = WRITES_BY_PART[machine.cpu]
     results = probe(machine, *(("write", msr, value) for msr, value, _ in writes))
     assert results == [FAULT if faults else value for _, value, faults in writes]
+
+
+@pytest.mark.cpus("haswell", "skylake")
+def test_an_unfiltered_lbr_fills_the_bank_that_does_not_fault(machine):
+    """Software that knows no model numbers tries the Core 2's addresses first."""
+    source, target = (FROM, TO) if probe(machine, ("write", 0x40, 0)) == [FAULT] else (0x40, 0x60)
+    lbr = lbr_of(machine)
+    reads = [("read", bank + i) for bank in (source, target) for i in range(lbr.depth)]
+    entries = probe(machine, *lbr.prepare, ("write", SELECT, 0), ("write", DEBUGCTL, 1),
+                    ("write", DEBUGCTL, 0), *reads)[-len(reads):]
+    assert all(entries)
+
+
+@pytest.mark.cpus("skylake", "skylake,host-resets=on,boots-recording=on")
+def test_a_host_resets_an_lbr_that_is_off(machine):
+    def after_a_while(debugctl):
+        return probe(machine, ("write", SELECT, 0x3c5), ("write", DEBUGCTL, debugctl),
+                     ("spin", 100_000), ("read", SELECT), ("write", DEBUGCTL, 0))[3]
+
+    assert after_a_while(1) == 0x3c5
+    assert after_a_while(0) == (0 if "host-resets" in machine.cpu else 0x3c5)
 
 
 @pytest.mark.cpus("skylake", "skylake,lbr=deaf")

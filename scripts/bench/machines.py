@@ -29,7 +29,7 @@ def start(pair: Pair) -> Iterator[Machine]:
     with tempfile.TemporaryDirectory(prefix="lbr-bench-") as name:
         shared = Path(name).resolve()
         (shared / "work").mkdir()
-        pool = Pool(shared)
+        pool = Pool(shared, append=["mitigations=off", "nmi_watchdog=0"])
         try:
             machine = Machine(pool.runner(pair), pair, shared / "work",
                               lambda: pool.module(pair.kernel))

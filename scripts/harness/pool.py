@@ -2,6 +2,7 @@
 """Keeps one machine running for as long as consecutive tests can share it."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 from testbed import TOP, kernels, module
@@ -14,8 +15,9 @@ from .pairs import HARDWARE, Pair
 
 
 class Pool:
-    def __init__(self, shared: Path) -> None:
+    def __init__(self, shared: Path, append: Sequence[str] = ()) -> None:
         self._shared = shared
+        self._append = append
         self._current: tuple[Pair, Runner] | None = None
         self.module = functools.cache(self._build_module)
 
@@ -25,7 +27,7 @@ class Pool:
             self.retire()
             self._current = pair, (Local(self._shared) if pair == HARDWARE else
                                    Guest(kernels.get(pair.kernel), pair.cpu, self._shared,
-                                         append=[FIXED_LAYOUT]))
+                                         append=[FIXED_LAYOUT, *self._append]))
         return self._current[1]
 
     def _build_module(self, kernel: str) -> Path:

@@ -89,6 +89,10 @@ static void start_slice(struct pmu *pmu)
 	CPUState *self = env_cpu(pmu->env);
 
 	pmu->slice_end = pmu->time + SLICE_MIN + pmu_random(&pmu->slice_random, SLICE_SPREAD);
+	if (pmu->part)
+		lbr_end_slice(pmu);
+	if (qemu_tcg_mttcg_enabled())
+		return;
 	for (CPUState *cpu = first_cpu; cpu; cpu = CPU_NEXT(cpu)) {
 		if (cpu != self && (!cpu->halted || cpu_has_work(cpu)))
 			qatomic_set(&self->exit_request, 1);
@@ -242,7 +246,7 @@ void pmu_reset(CPUX86State *env)
 	const struct pmu_part *part = pmu_options.part;
 	struct pmu *pmu;
 
-	if (index >= PMU_MAX_CPUS || icount_enabled() || qemu_tcg_mttcg_enabled()) {
+	if (index >= PMU_MAX_CPUS || icount_enabled() || (part && qemu_tcg_mttcg_enabled())) {
 		error_report("the PMU model needs thread=single, no -icount and at most %d CPUs",
 			     PMU_MAX_CPUS);
 		exit(EXIT_FAILURE);

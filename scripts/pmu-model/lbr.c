@@ -2,6 +2,10 @@
 /* Last branch records, model-specific ("legacy") and architectural. */
 #include "pmu.h"
 
+/* Where the Core 2 and the early Atoms have their entries. No modelled part has any there. */
+#define OLD_FROM0		0x40
+#define OLD_TO0			0x60
+#define OLD_DEPTH		8
 #define LBR_SELECT		0x1c8
 #define LBR_TOS			0x1c9
 #define IA32_DEBUGCTL		0x1d9
@@ -83,7 +87,23 @@ void lbr_reset(struct pmu *pmu)
 {
 	memset(&pmu->lbr, 0, sizeof(pmu->lbr));
 	pmu->lbr.depth = pmu->part->lbr_depth;
+	if (pmu_options.boots_recording && !is_arch(pmu))
+		pmu->lbr.debugctl = DEBUGCTL_LBR;
 	decode_filter(pmu);
+}
+
+/* KVM lends a legacy LBR at the first access, and takes it back after a slice without use. */
+void lbr_end_slice(struct pmu *pmu)
+{
+	struct pmu_lbr *lbr = &pmu->lbr;
+
+	if (pmu_options.host_resets && !is_arch(pmu) && !lbr->accessed &&
+	    !(lbr->debugctl & DEBUGCTL_LBR)) {
+		lbr_clear(pmu);
+		lbr->select = 0;
+		decode_filter(pmu);
+	}
+	lbr->accessed = false;
 }
 
 /* Age 0 is the newest entry. Every depth is a power of two. */
@@ -104,6 +124,10 @@ unsigned int lbr_wanted(const struct pmu *pmu, enum pmu_ring ring)
 
 	if (pmu_options.lbr != LBR_PRESENT || pmu->counters.status & STATUS_LBR_FROZEN)
 		return 0;
+	if (pmu_options.defect == DEFECT_NO_PUSH)
+		return 0;
+	if (pmu_options.defect == DEFECT_NO_FILTER)
+		return lbr->ctl & CTL_ENABLE || lbr->debugctl & DEBUGCTL_LBR ? lbr->kinds : 0;
 	if (is_arch(pmu))
 		return lbr->ctl & CTL_ENABLE && lbr->ctl & CTL_RING(ring) ? lbr->kinds : 0;
 	return lbr->debugctl & DEBUGCTL_LBR && !(lbr->select & SELECT_RING(ring)) ? lbr->kinds : 0;
@@ -149,8 +173,9 @@ void lbr_record(struct pmu *pmu, enum pmu_branch kind, uint64_t from, uint64_t t
 	if (!(lbr_wanted(pmu, pmu->ring) & BIT(kind)))
 		return;
 
-	if (kind == PMU_RETURN && lbr_call_stack_mode(pmu)) {
-		memset(&lbr->entry[lbr->tos], 0, sizeof(lbr->entry[0]));
+	if (kind == PMU_RETURN && lbr_call_stack_mode(pmu) && pmu_options.defect != DEFECT_NO_POP) {
+		if (pmu_options.defect != DEFECT_NO_CLEAR)
+			memset(&lbr->entry[lbr->tos], 0, sizeof(lbr->entry[0]));
 		lbr->tos = (lbr->tos - 1) & (lbr->depth - 1);
 		return;
 	}
@@ -253,6 +278,8 @@ static enum msr_result debugctl_msr(struct pmu *pmu, struct msr_access *access)
 {
 	enum msr_result result = msr_plain(access, &pmu->lbr.debugctl, DEBUGCTL_BITS);
 
+	if (access->write && access->value & DEBUGCTL_LBR)
+		pmu->lbr.accessed = true;
 	if (is_arch(pmu) || pmu_options.lbr != LBR_PRESENT)
 		pmu->lbr.debugctl &= ~DEBUGCTL_LBR;
 	return result;
@@ -281,6 +308,9 @@ enum msr_result lbr_msr(struct pmu *pmu, struct msr_access *access)
 	bool arch = is_arch_msr(access->index);
 	enum msr_result result;
 
+	/* QEMU itself would ignore these, and software finds the entries by the fault. */
+	if (access->index - OLD_FROM0 < OLD_DEPTH || access->index - OLD_TO0 < OLD_DEPTH)
+		return MSR_FAULT;
 	if (!arch && !is_legacy_msr(access->index) && access->index != IA32_DEBUGCTL)
 		return MSR_UNKNOWN;
 
@@ -294,6 +324,7 @@ enum msr_result lbr_msr(struct pmu *pmu, struct msr_access *access)
 		return MSR_DONE;
 	}
 
+	pmu->lbr.accessed = true;
 	result = arch ? arch_msr(pmu, access) : legacy_msr(pmu, access);
 	if (access->write)
 		decode_filter(pmu);

@@ -27,10 +27,13 @@ void pmu_add_properties(ObjectClass *class)
 {
 	object_class_property_add_str(class, "pmu-part", NULL, set_part);
 	add_number(class, "pmu-lbr", &pmu_options.lbr);
+	add_number(class, "pmu-defect", &pmu_options.defect);
 	add_number(class, "pmu-freeze", &pmu_options.freeze);
 	add_number(class, "pmu-skid", &pmu_options.skid);
 	add_number(class, "pmu-seed", &pmu_options.seed);
 	add_number(class, "pmu-zero-calls", &pmu_options.drop_zero_calls);
 	add_number(class, "pmu-idle-clears", &pmu_options.idle_clears);
 	add_number(class, "pmu-db-clears", &pmu_options.db_clears);
+	add_number(class, "pmu-host-resets", &pmu_options.host_resets);
+	add_number(class, "pmu-boots-recording", &pmu_options.boots_recording);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * State shared by the files of the model. All virtual CPUs run on one host thread,
- * so none of it is locked.
+ * State shared by the files of the model. None of it is locked: virtual CPUs with a
+ * PMU all run on one host thread, and those without touch only their own.
  */
 #ifndef PMU_H
 #define PMU_H
@@ -68,18 +68,22 @@ struct pmu_part {
 };
 
 enum lbr_presence { LBR_PRESENT, LBR_ABSENT, LBR_DEAF };
+enum lbr_defect { DEFECT_NONE, DEFECT_NO_PUSH, DEFECT_NO_POP, DEFECT_NO_CLEAR, DEFECT_NO_FILTER };
 enum freeze_time { FREEZE_BY_PART, FREEZE_AT_OVERFLOW, FREEZE_AT_INTERRUPT };
 
 /* Documentation/pmu-model.rst describes these. */
 struct pmu_options {
 	const struct pmu_part *part;
 	enum lbr_presence lbr;
+	enum lbr_defect defect;
 	enum freeze_time freeze;
 	uint32_t skid;
 	uint32_t seed;
 	uint32_t drop_zero_calls;
 	uint32_t idle_clears;
 	uint32_t db_clears;
+	uint32_t host_resets;
+	uint32_t boots_recording;
 };
 
 struct lbr_entry {
@@ -94,6 +98,8 @@ struct pmu_lbr {
 	/* The kinds of branch that @select or @ctl lets through. */
 	unsigned int kinds;
 	uint64_t last_record_time;
+	/* A register was read or written in this time slice. */
+	bool accessed;
 };
 
 struct pmu_counters {
@@ -241,6 +247,7 @@ void counters_deliver_pmi(struct pmu *pmu);
 /* lbr.c */
 void lbr_reset(struct pmu *pmu);
 void lbr_clear(struct pmu *pmu);
+void lbr_end_slice(struct pmu *pmu);
 enum msr_result lbr_msr(struct pmu *pmu, struct msr_access *access);
 struct lbr_entry *lbr_by_age(struct pmu *pmu, unsigned int age);
 unsigned int lbr_wanted(const struct pmu *pmu, enum pmu_ring ring);

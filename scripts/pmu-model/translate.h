@@ -10,7 +10,7 @@
 	((int)offsetof(X86CPU, neg.icount_decr.u16.low) - (int)offsetof(X86CPU, env))
 
 /* The operations that need the block's length, which is known only at its end. */
-static TCGOp *pmu_check_op, *pmu_charge_op;
+static __thread TCGOp *pmu_check_op, *pmu_charge_op;
 
 /* Pay for the whole block, or leave for pmu_budget_spent() without running any of it. */
 static void gen_pmu_block_start(void)

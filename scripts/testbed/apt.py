@@ -2,9 +2,11 @@
 """Installs Debian packages on the host, or unpacks them without installing."""
 
 import functools
+import itertools
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +23,22 @@ def _missing(packages: tuple[str, ...]) -> list[str]:
     return [name for name in packages if f"{name} installed" not in present]
 
 
+def apt_get(*arguments: str) -> None:
+    """Run apt-get as root, once no other apt is at work."""
+    # DPkg::Lock::Timeout waits for dpkg's lock alone, not for those of the lists and downloads.
+    for attempt in itertools.count():
+        try:
+            run(*AS_ROOT, "env", "DEBIAN_FRONTEND=noninteractive", "LC_ALL=C", "apt-get",
+                *arguments)
+            return
+        except TestbedError as error:
+            if not (held := re.search(r"Could not get lock .*", str(error))):
+                raise
+            if not attempt:
+                say(f"waiting for another apt to finish ({held[0]})")
+            time.sleep(1)
+
+
 @functools.cache
 def install(*packages: str) -> None:
     """Install those of `packages` that the host lacks."""
@@ -29,9 +47,8 @@ def install(*packages: str) -> None:
     with cache.locked("apt"):
         if missing := _missing(packages):
             say(f"installing {' '.join(missing)}")
-            apt_get = [*AS_ROOT, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
-            run(*apt_get, "update")
-            run(*apt_get, "install", "--yes", "--no-install-recommends", *missing)
+            apt_get("update")
+            apt_get("install", "--yes", "--no-install-recommends", *missing)
 
 
 def mirrors() -> dict[str, str]:

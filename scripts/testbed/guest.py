@@ -26,9 +26,14 @@ _COMMAND_LINE = (
     # A busy host makes the guest's clocks look broken.
     "no_timer_check", "tsc=reliable",
     "kunit.enable=1",
-    # These only cost time here.
-    "mitigations=off", "cryptomgr.notests", "nmi_watchdog=0",
+    # They only cost time here.
+    "cryptomgr.notests",
+    # In a virtual machine it is off unless asked for.
+    "nmi_watchdog=1",
 )
+# Unless a guest is given mitigations=, it has page-table isolation but no thunks, which are slow.
+_NO_THUNKS = ("spectre_v2=off", "retbleed=off", "spec_rstack_overflow=off",
+              "indirect_target_selection=off")
 
 
 def _tsc_option() -> str:
@@ -60,6 +65,8 @@ class Guest(Runner):
         self._exits: dict[int, int] = {}
         self._failure: MachineFailed | None = None
 
+        if not any(option.startswith("mitigations=") for option in append):
+            append = [*_NO_THUNKS, *append]
         command = [
             # QEMU must not outlive us, however we end.
             "setpriv", "--pdeathsig", "TERM",

@@ -4,7 +4,8 @@
 import re
 
 _TROUBLE = re.compile("|".join([
-    r"\bWARNING:", r"\bBUG\b", r"\bOops\b", "Kernel panic", "general protection fault,",
+    # Not "RETBleed: WARNING:" and its like, which are advice about the CPU.
+    r"(^|\] )WARNING:", r"\bBUG\b", r"\bOops\b", "Kernel panic", "general protection fault,",
     "KASAN:", "UBSAN:", "Call Trace:", "unchecked MSR access",
     "NMI received for unknown reason", r"rcu.*detected (expedited )?stall",
     r"blocked for more than \d+ seconds", "irq loop stuck", "suspected memory leak",

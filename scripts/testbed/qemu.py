@@ -45,12 +45,16 @@ _OPTIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     "hypervisor": ("on", ("off", "on")),
     "pmu": ("on", ("off", "on")),
     "lbr": ("present", ("present", "absent", "deaf")),
+    "defect": ("none", ("none", "no-push", "no-pop", "no-clear", "no-filter")),
     "freeze": ("part", ("part", "overflow", "interrupt")),
     "skid": ("16", ()),
     "seed": ("1", ()),
     "zero-calls": ("record", ("record", "drop")),
     "idle-clears": ("on", ("off", "on")),
     "db-clears": ("on", ("off", "on")),
+    "host-resets": ("off", ("off", "on")),
+    "boots-recording": ("off", ("off", "on")),
+    "thread": ("single", ("single", "multi")),
 }
 
 
@@ -220,7 +224,7 @@ def _property(option: str, value: str) -> str:
     if not (value in words if words else re.fullmatch("[0-9]{1,9}", value)):
         expected = " or ".join(words) or "a number of up to nine digits"
         raise TestbedError(f"CPU option '{option}' takes {expected}, not '{value}'")
-    if option in ("hypervisor", "pmu"):
+    if option in ("hypervisor", "pmu", "thread"):
         return f"{option}={value}"
     return f"pmu-{option}={words.index(value) if words else int(value)}"
 
@@ -233,10 +237,13 @@ def arguments(cpu: str) -> list[str]:
     options = {option: default for option, (default, _) in _OPTIONS.items()}
     options.update(setting.partition("=")[::2] for setting in settings)
 
-    # check=off: QEMU would list each feature of the real part that it cannot emulate.
-    properties = [PARTS[part], "check=off", *(_property(*item) for item in options.items())]
+    properties = {option: _property(option, value) for option, value in options.items()}
+    accelerator = f"tcg,{properties.pop('thread')}"
     if part not in _WITHOUT_PMU and options["pmu"] == "on":
-        properties.append(f"pmu-part={part}")
-    # Multi-threaded emulation races with the kernel's patching of its own code.
-    return ["-accel", "tcg,thread=single", "-cpu", ",".join(properties),
+        if options["thread"] == "multi":
+            raise TestbedError("CPU option 'thread=multi' needs 'pmu=off'")
+        properties["part"] = f"pmu-part={part}"
+    # check=off: QEMU would list each feature of the real part that it cannot emulate.
+    return ["-accel", accelerator,
+            "-cpu", ",".join([PARTS[part], "check=off", *properties.values()]),
             *(word for directory in _FIRMWARE.values() for word in ("-L", directory))]
