@@ -298,8 +298,8 @@ class Build:
         makefile.write_text(f"""
 all.a: {' '.join(f'unit{number}.o' for number in range(self.units))}
 \tar rc $@ $^
-%.c:
-\techo 'int $*(int n) {{ return n % 7; }}' >$@.new && mv $@.new $@
+unit%.c:
+\techo 'int f$*(int n) {{ return n % 7; }}' >$@.new && mv $@.new $@
 """)
         directory = scenes.local_copy(session.machine, makefile)
         result, recording = session.repeat(f"{session.meter} outside make -B -C {directory}",
