@@ -21,7 +21,7 @@ UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
 
 # The files of lbr_callstack_stats/ that are not counts.
 _STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes", "tables", "tables_bytes",
-          "tables_pending", "lbr_fault"}
+          "tables_pending", "lbr_fault", "cut_files"}
 # Like the module after loading, if this prints what it printed then. It leaves out the tables,
 # which outlast their last user by idle_seconds.
 _CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/*/lbr_*_stats && "
