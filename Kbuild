@@ -3,7 +3,8 @@
 obj-m := lbr_callstack.o
 
 lbr_callstack-y := \
-	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o) \
+	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o \
+		self_test.o) \
 	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
 	$(addprefix callstack/unwind/, cfa.o cfi.o cfi_entry.o cfi_expr.o cfi_program.o \
 		chain.o elf.o elf_headers.o elf_index.o evidence.o frame_pointer.o frame_rule.o \
@@ -15,7 +16,7 @@ lbr_callstack-y := \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o cut.o demand.o \
 		event_info.o events.o fast_walk.o moment.o sample.o splice.o user_memory.o) \
-	$(addprefix callstack/, main.o sysfs.o)
+	$(addprefix callstack/, hook_test.o main.o sysfs.o)
 lbr_callstack-$(CONFIG_UPROBES) += callstack/perf/uprobes.o
 
 ifneq ($(wildcard $(src)/kunit-tests/Kbuild),)

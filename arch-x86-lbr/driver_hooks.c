@@ -89,6 +89,7 @@ void lbrcs_lbr_init(const struct lbrcs_lbr_client *client)
 	lbrcs_owner_init(client);
 	if (lbrcs_lbr_detect())
 		return;
+	lbrcs_owner_ignore_firmware();
 	if (lbrcs_layout.excludes_pt) {
 		lbrcs_lbr_hooks[0].sites[1] = "pt_event_add";
 		lbrcs_lbr_hooks[0].sites[2] = "pt_event_start";

@@ -30,6 +30,5 @@ struct lbr_layout {
 extern struct lbr_layout lbrcs_layout;
 
 int lbrcs_lbr_detect(void);
-__printf(1, 2) int lbrcs_lbr_refuse(const char *format, ...);
 
 #endif /* LBRCS_LAYOUT_H */

@@ -26,6 +26,7 @@
 
 #include <linux/module.h>
 
+#include "hook_test.h"
 #include "lbr/context_switch.h"
 #include "lbr/fixups.h"
 #include "perf/branch_stack.h"
@@ -39,9 +40,20 @@
 #include "tables/lifecycle.h"
 #include "util/ftrace_hooks.h"
 
+/* Whether the LBR was free for its self-test. Used only while the module loads. */
+static bool lbr_tested;
+
 static bool has_lbr(void)
 {
 	return lbrcs_lbr_depth();
+}
+
+static int check_sources(void)
+{
+	if (has_lbr() || lbrcs_demand_reads_tables())
+		return 0;
+	pr_err("tables=0 leaves no source of callchains: %s\n", lbrcs_lbr_fault());
+	return -ENODEV;
 }
 
 /* What a table relies on comes before it. */
@@ -135,6 +147,54 @@ static int start_hooks(void)
 	return 0;
 }
 
+/* The first placed hook on one of @sites that has not fired. */
+static const char *find_silent(const char *const *sites)
+{
+	const struct hook_table *table;
+	const struct lbrcs_hook *hook;
+
+	for (table = hook_tables; table < hook_tables + ARRAY_SIZE(hook_tables); table++) {
+		for (hook = table->hooks; table->placed && hook->handler; hook++) {
+			if (hook->sites[0] && match_string(sites, -1, hook->sites[0]) >= 0 &&
+			    !READ_ONCE(hook->fired))
+				return hook->sites[0];
+		}
+	}
+	return NULL;
+}
+
+static int test_hooks(void)
+{
+	unsigned int n = ARRAY_SIZE(hook_tables);
+	int err = lbrcs_call_callchain_sites();
+	const char *silent;
+
+	if (err) {
+		pr_err("self-test: cannot sample a callchain: error %d\n", err);
+		return err;
+	}
+	silent = find_silent(lbrcs_callchain_sites);
+	if (silent) {
+		pr_err("self-test: the hook on %s() does not fire in this build of the kernel\n",
+		       silent);
+		return -EOPNOTSUPP;
+	}
+
+	/* The event would change the branch filter of those who use the LBR now. */
+	if (!has_lbr() || !lbr_tested || !lbrcs_call_lbr_sites())
+		return 0;
+	silent = find_silent(lbrcs_lbr_sites);
+	if (!silent)
+		return 0;
+	lbrcs_lbr_refuse("self-test: the hook on %s() does not fire in this build of the kernel, so the LBR cannot be shared",
+			 silent);
+	while (n--) {
+		if (hook_tables[n].is_needed == has_lbr)
+			remove_table(&hook_tables[n]);
+	}
+	return check_sources();
+}
+
 static int start_sysfs(void)
 {
 	return lbrcs_sysfs_init(idle_event->pmu);
@@ -153,21 +213,25 @@ static const struct part {
 	{ lbrcs_tables_init, lbrcs_tables_exit },
 	{ lbrcs_demand_init, lbrcs_demand_exit },
 	{ start_hooks, stop_hooks },
+	{ test_hooks, NULL },
 	{ start_sysfs, lbrcs_sysfs_exit },
 	{ lbrcs_helper_init, lbrcs_helper_exit },
 };
 
 static void stop_parts(unsigned int nr)
 {
-	while (nr--)
-		parts[nr].stop();
+	while (nr--) {
+		if (parts[nr].stop)
+			parts[nr].stop();
+	}
 }
 
 static void log_sources(void)
 {
 	if (has_lbr())
-		pr_info("user callchains now come from the %u-deep LBR%s\n", lbrcs_lbr_depth(),
-			lbrcs_demand_reads_tables() ? " and unwind tables" : "");
+		pr_info("user callchains now come from the %u-deep LBR%s%s\n", lbrcs_lbr_depth(),
+			lbrcs_demand_reads_tables() ? " and unwind tables" : "",
+			lbr_tested ? "" : "; the LBR was in use, so its self-test was skipped");
 	else
 		pr_info("user callchains now come from unwind tables and frame pointers, but end at code with neither, and --call-graph lbr is not served: %s\n",
 			lbrcs_lbr_fault());
@@ -179,10 +243,10 @@ static int __init lbr_callstack_init(void)
 	int err;
 
 	lbrcs_lbr_init(&lbrcs_cpu_client);
-	if (!has_lbr() && !lbrcs_demand_reads_tables()) {
-		pr_err("tables=0 leaves no source of callchains: %s\n", lbrcs_lbr_fault());
-		return -ENODEV;
-	}
+	lbr_tested = has_lbr() && lbrcs_lbr_self_test();
+	err = check_sources();
+	if (err)
+		return err;
 	for (n = 0; n < ARRAY_SIZE(parts); n++) {
 		err = parts[n].start();
 		if (err) {

@@ -7,6 +7,13 @@
 #ifndef LBRCS_COMPAT_H
 #define LBRCS_COMPAT_H
 
+#include <linux/version.h>
+
+/* Before any other header, which an older kernel may lack. */
+#if !defined(LINUX_VERSION_MAJOR) || LINUX_VERSION_MAJOR * 1000 + LINUX_VERSION_PATCHLEVEL < 6001
+#error "lbr_callstack needs Linux 6.1 or later"
+#endif
+
 #include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/perf_event.h>

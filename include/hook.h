@@ -16,6 +16,7 @@
  *	a feature that the machine lacks is written.
  * @handler: it runs in its site's context, must not sleep, and gets no
  *	protection from recursion
+ * @fired: the handler has run. Set by it, and read by the self-test at loading.
  * @ops: for callstack/util/ftrace_hooks.c alone, in process context
  *
  * Tables of hooks end with an empty entry.
@@ -23,6 +24,7 @@
 struct lbrcs_hook {
 	const char *sites[LBRCS_HOOK_SITES];
 	ftrace_func_t handler;
+	bool fired;
 	struct ftrace_ops ops;
 };
 
@@ -30,9 +32,28 @@ struct lbrcs_hook {
 
 #define LBRCS_SITE_IF(enabled, name)	((enabled) ? (name) : NULL)
 
+/* Written only once, so that the CPUs go on sharing the cache line. */
+static __always_inline void lbrcs_hook_note_call(struct ftrace_ops *ops)
+{
+	struct lbrcs_hook *hook = container_of(ops, struct lbrcs_hook, ops);
+
+	if (unlikely(!READ_ONCE(hook->fired)))
+		WRITE_ONCE(hook->fired, true);
+}
+
+#define LBRCS_HANDLER_BODY(name) \
+	__always_inline void name##_body(unsigned long caller, struct ftrace_regs *fregs)
+
+/* Follows "static", and is followed by the handler's body. */
 #define LBRCS_HANDLER(name) \
-	void name(unsigned long site, unsigned long caller, struct ftrace_ops *ops, \
-		  struct ftrace_regs *fregs)
+	LBRCS_HANDLER_BODY(name); \
+	static void name(unsigned long site, unsigned long caller, struct ftrace_ops *ops, \
+			 struct ftrace_regs *fregs) \
+	{ \
+		lbrcs_hook_note_call(ops); \
+		name##_body(caller, fregs); \
+	} \
+	static LBRCS_HANDLER_BODY(name)
 
 /* Argument @n of the hooked function, counted from 0. */
 static __always_inline unsigned long lbrcs_arg(struct ftrace_regs *fregs, unsigned int n)

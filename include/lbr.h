@@ -39,6 +39,10 @@ struct lbrcs_lbr_client {
 /* Process context, once, before anything below. */
 void lbrcs_lbr_init(const struct lbrcs_lbr_client *client);
 
+/* Process context, while the module loads. Each may make the depth 0. */
+bool lbrcs_lbr_self_test(void);
+__printf(1, 2) int lbrcs_lbr_refuse(const char *format, ...);
+
 /* To be in place whenever the LBR is in use. */
 extern struct lbrcs_hook lbrcs_lbr_hooks[];
 

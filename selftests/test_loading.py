@@ -10,8 +10,9 @@ from harness import judge, sampler
 from harness.machine import PMUS
 from harness.recording import Recording
 from harness.sampler import Branch
-from harness.scenes import STATS, SWITCH
+from harness.scenes import BRANCHES, STATS, SWITCH, held_open
 from test_model import ALL_CPUS, READS, WRITES, probe
+from testbed import TOP, TestbedError
 from testbed.process import run
 
 FAULTS = {
@@ -21,6 +22,12 @@ FAULTS = {
     "skylake,pmu=off": "LBR registers are absent",
     "skylake,lbr=deaf": "do not hold what is written",
     "sapphirerapids,lbr=absent": "LBR registers are absent",
+    "skylake,defect=no-push": "self-test: calls do not push",
+    "skylake,defect=no-pop": "returns did not pop",
+    "haswell,defect=no-clear": "self-test: returns do not clear",
+    "skylake,defect=no-filter": "self-test: the LBR records the kernel's calls",
+    "sapphirerapids,defect=no-push": "self-test: calls do not push",
+    "sapphirerapids,defect=no-pop": "returns did not pop",
 }
 DEPTHS = {"haswell": 16, "skylake": 32, "goldmont": 32, "tremont": 32, "sapphirerapids": 32,
           "alderlake": 32}
@@ -79,10 +86,61 @@ def test_the_files_are_under_the_software_and_core_pmus(machine):
     assert listing.stdout.split() == [f"{pmu}/lbr_callstack:0" for pmu in (*cores, "software")]
 
 
+def with_silent_hook(machine, site):
+    """A copy of the module in which the hook on `site` is placed, but never fires."""
+    copy = machine.new_file("lbr_callstack.ko")
+    image, name = machine.module.read_bytes(), f"{site}\0".encode()
+    assert name in image
+    copy.write_bytes(image.replace(name, b"kernel_halt".ljust(len(name), b"\0")))
+    return copy
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("site", ["perf_callchain_user", *(
+    pytest.param(site, marks=pytest.mark.matrix) for site in (
+        "get_perf_callchain", "security_perf_event_alloc", "security_perf_event_free",
+        "perf_swevent_init"))])
+def test_a_silent_hook_is_refused(machine, site):
+    assert machine.run(f"insmod {with_silent_hook(machine, site)}", check=False).status
+    [line] = own_lines(machine)
+    assert "self-test: the hook on kernel_halt() does not fire" in line
+    assert not files_left(machine)
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("site", ["intel_pmu_lbr_add", *(
+    pytest.param(site, marks=pytest.mark.matrix)
+    for site in ("intel_pmu_lbr_del", "x86_pmu_hw_config"))])
+def test_a_silent_driver_hook_costs_the_lbr(machine, site):
+    machine.run(f"insmod {with_silent_hook(machine, site)}")
+    [line] = own_lines(machine)
+    assert "self-test: the hook on kernel_halt() does not fire" in line
+    assert machine.stats()["depth"] == 0
+    assert "intel_pmu_lbr" not in machine.run("cat /sys/kernel/tracing/enabled_functions").stdout
+
+
+def test_a_skipped_self_test_is_reported(machine):
+    with held_open(machine, BRANCHES, all_cpus=True):
+        machine.load(fresh=True)
+    [line] = own_lines(machine)
+    assert line.endswith("its self-test was skipped") and machine.stats()["depth"]
+
+
+@pytest.mark.parametrize("major, minor, refused", [(5, 19, True), (6, 0, True), (6, 1, False)])
+def test_an_old_kernel_is_named_as_the_cause(tmp_path, major, minor, refused):
+    (tmp_path / "linux").mkdir()
+    (tmp_path / "linux/version.h").write_text(
+        f"#define LINUX_VERSION_MAJOR {major}\n#define LINUX_VERSION_PATCHLEVEL {minor}\n")
+    # No other header is there, so this fails in any case.
+    with pytest.raises(TestbedError) as failure:
+        run("gcc", "-E", "-nostdinc", f"-I{tmp_path}", TOP / "include/compat.h")
+    assert ('#error "lbr_callstack needs Linux 6.1 or later"' in str(failure.value)) == refused
+
+
 @pytest.mark.cpus(*DEPTHS)
 def test_every_kind_of_core_gives_whole_stacks(machine, figures):
     machine.load(tables=False)
-    assert machine.stats()["depth"] == DEPTHS[machine.cpu]
+    assert machine.stats()["depth"] == DEPTHS[machine.cpu], machine.stats()["lbr_fault"]
     for cpu, pmu in enumerate(["cpu_core", "cpu_atom"] if machine.cpu == "alderlake" else ["cpu"]):
         event = sampler.event(type=int(machine.run(f"cat {PMUS}/{pmu}/type").stdout), config=0xc0)
         recording = sampler.record(machine, f"taskset -c {cpu} {machine.program('nested')}", event)
@@ -102,6 +160,8 @@ def test_unloading_leaves_the_machine_as_it_was(machine, busy):
         return ({hex(msr): machine.read_msr(msr) for msr in msrs}, files_left(machine),
                 machine.run("cat /sys/kernel/tracing/enabled_functions").stdout)
 
+    # The self-test opens such an event, and the driver leaves its settings behind.
+    sampler.record(machine, "true", BRANCHES, all_cpus=True)
     before = state()
     machine.load()
     recorder = machine.start(sampler.command_line(
