@@ -577,6 +577,7 @@ static const struct kernel_param_ops lbr_ops = {
 	.get = param_get_bool,
 };
 module_param_cb(lbr, &lbr_ops, &lbr_allowed, 0644);
+__MODULE_PARM_TYPE(lbr, "bool");
 MODULE_PARM_DESC(lbr, "Record calls in the LBR, to check the tables and fill their gaps (default: Y)");
 
 static void set_started(bool value)

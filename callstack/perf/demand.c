@@ -199,6 +199,7 @@ static const struct kernel_param_ops tables_ops = {
 	.get = param_get_bool,
 };
 module_param_cb(tables, &tables_ops, &tables, 0644);
+__MODULE_PARM_TYPE(tables, "bool");
 MODULE_PARM_DESC(tables, "Read the unwind tables of the files that are profiled (default: Y)");
 
 /* The parameter "tables". Context: Any. */
