@@ -7,6 +7,11 @@
  * architectural LBR shifts, so that the newest is entry 0. In call-stack mode
  * a return clears the newest entry, so from a wiped LBR on, the entries in use
  * are one run and all others are 0. A chain needs only the FROM registers.
+ *
+ * To clear a ring takes one write for each entry, so a switch may instead leave
+ * the old entries below a floor: the slot below the oldest one that it wrote.
+ * Returns clear the slot above the floor before they reach it. So while that
+ * slot is in use, all from there to TOS are the current task's.
  */
 
 #include <linux/bitops.h>
@@ -42,15 +47,27 @@ static unsigned int read_tos(void)
 	return lbrcs_layout.architectural ? 0 : lbr_rdmsr(MSR_LBR_TOS);
 }
 
-/* Reads the entries in use. @records->top is the hardware's own TOS. */
-void lbrcs_entries_read(struct lbrcs_records *records)
+/* How many of the newest entries may be read. */
+static __always_inline unsigned int nr_above(int floor, unsigned int tos)
 {
-	const unsigned int depth = lbrcs_layout.depth, tos = read_tos();
+	const unsigned int mask = lbrcs_layout.depth - 1;
+
+	if (likely(floor == LBR_NO_FLOOR))
+		return lbrcs_layout.depth;
+	return lbr_rdmsr(lbrcs_layout.from + ((floor + 1) & mask)) ? ((tos - floor - 1) & mask) + 1 :
+								     0;
+}
+
+/* Reads up to @max of the entries in use. @records->top is the hardware's own TOS. */
+void lbrcs_entries_read(struct lbrcs_records *records, unsigned int max, int floor)
+{
+	const unsigned int tos = read_tos();
 	const struct ring ring = ring_at(tos);
 	const u32 base = lbrcs_layout.from;
 	unsigned int n;
 
-	for (n = 0; n < depth; n++) {
+	max = min(max, nr_above(floor, tos));
+	for (n = 0; n < max; n++) {
 		u64 from = sign_extend64(lbr_rdmsr(base + ring_slot(ring, n)), FROM_SIGN_BIT);
 
 		if (!from)
@@ -62,12 +79,14 @@ void lbrcs_entries_read(struct lbrcs_records *records)
 }
 
 /* Entry @index alone, or 0 if it is not in use. *@tos is read if it is negative. */
-u64 lbrcs_entries_source(unsigned int index, int *tos)
+u64 lbrcs_entries_source(unsigned int index, int *tos, int floor)
 {
 	if (index >= lbrcs_layout.depth)
 		return 0;
 	if (*tos < 0)
 		*tos = read_tos();
+	if (index >= nr_above(floor, *tos))
+		return 0;
 	return sign_extend64(lbr_rdmsr(lbrcs_layout.from + ring_slot(ring_at(*tos), index)),
 			     FROM_SIGN_BIT);
 }
@@ -105,6 +124,31 @@ void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_r
 	}
 	for (; n < old_nr; n++)
 		lbr_wrmsr(base + ring_slot(ring, n), 0);
+}
+
+/* As lbrcs_entries_replace(), but leaves all older entries in a ring. Returns their floor. */
+int lbrcs_entries_cover(struct lbrcs_records *old, const struct lbrcs_records *new)
+{
+	const unsigned int mask = lbrcs_layout.depth - 1, nr = min(new->nr, lbrcs_layout.depth);
+
+	old->nr = min(old->nr, nr);
+	lbrcs_entries_replace(old, new);
+	if (!nr)
+		lbr_wrmsr(lbrcs_layout.from + ((old->top + 1) & mask), 0);
+	return (old->top - nr) & mask;
+}
+
+/* Adds to @old, the newest entries, whatever makes a replacement clear all the others. */
+void lbrcs_entries_doubt_rest(struct lbrcs_records *old)
+{
+	if (lbrcs_layout.architectural) {
+		lbrcs_entries_wipe();
+		old->nr = 0;
+		return;
+	}
+	/* No record has this value, which is not canonical. */
+	while (old->nr < lbrcs_layout.depth)
+		old->from[old->nr++] = BIT_ULL(63);
 }
 
 /* Adds an entry as a call would, so that the others keep their targets. */

@@ -13,11 +13,16 @@ struct lbr_image {
 	} entry[LBRCS_MAX_RECORDS];
 };
 
-void lbrcs_entries_read(struct lbrcs_records *records);
-u64 lbrcs_entries_source(unsigned int index, int *tos);
+/* All entries are the current task's. */
+#define LBR_NO_FLOOR	(-1)
+
+void lbrcs_entries_read(struct lbrcs_records *records, unsigned int max, int floor);
+u64 lbrcs_entries_source(unsigned int index, int *tos, int floor);
 u64 lbrcs_entries_target(unsigned int index);
 void lbrcs_entries_clear_targets(u32 which);
 void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_records *new);
+int lbrcs_entries_cover(struct lbrcs_records *old, const struct lbrcs_records *new);
+void lbrcs_entries_doubt_rest(struct lbrcs_records *old);
 void lbrcs_entries_push(u64 from);
 void lbrcs_entries_wipe(void);
 void lbrcs_entries_read_image(struct lbr_image *image);

@@ -33,10 +33,12 @@ enum lbr_state {
  * @driver_users: the in-tree driver's events that use the LBR now
  * @driver_stack_gone: the driver's last event was not in call-stack mode
  * @mirror_valid: the LBR has stayed on, and recorded nothing, since @mirror was read
+ * @mirror_partial: there may be entries after those in @mirror
  * @paused: the enable bit was cleared while the CPU was in the kernel, so no
  *	call has been missed. Set from any context.
  * @evict: a tracer started in NMI context, where it could not be made room for
  * @skew: what to add to TOS to get &lbrcs_records.top
+ * @floor: below which other tasks' entries are left, or %LBR_NO_FLOOR
  * @mirror: the entries, so that a restore writes only those that differ
  * @found: the registers as they were when we took them
  * @found.control: SELECT, or architectural LBR's CTL
@@ -53,9 +55,11 @@ struct lbr_owner {
 	unsigned int driver_users;
 	bool driver_stack_gone;
 	bool mirror_valid;
+	bool mirror_partial;
 	bool paused;
 	bool evict;
 	unsigned int skew;
+	int floor;
 	struct lbrcs_records mirror;
 	struct {
 		u64 control;
@@ -165,6 +169,7 @@ static enum lbrcs_rival take(struct lbr_owner *lbr)
 	lbr->found.freeze = debugctl & DEBUGCTL_FREEZE;
 
 	lbrcs_entries_wipe();
+	lbr->floor = LBR_NO_FLOOR;
 	lbr->state = LBR_STOPPED;
 	return LBRCS_RIVAL_NONE;
 }
@@ -226,7 +231,7 @@ bool lbrcs_lbr_peek(struct lbrcs_records *records)
 		records->nr = 0;
 		return false;
 	}
-	lbrcs_entries_read(records);
+	lbrcs_entries_read(records, LBRCS_MAX_RECORDS, lbr->floor);
 	records->top += lbr->skew;
 	return true;
 }
@@ -241,7 +246,7 @@ bool lbrcs_lbr_peek(struct lbrcs_records *records)
  */
 u64 lbrcs_lbr_source(unsigned int index, int *position)
 {
-	return lbrcs_entries_source(index, position);
+	return lbrcs_entries_source(index, position, this_cpu_read(lbr_owner.floor));
 }
 
 /**
@@ -270,7 +275,7 @@ void lbrcs_lbr_clear_targets(const struct lbrcs_records *restored)
 	u32 which = 0;
 
 	/* Those that are left are the oldest entries, in the order in which they were restored. */
-	lbrcs_entries_read(&now);
+	lbrcs_entries_read(&now, LBRCS_MAX_RECORDS, this_cpu_read(lbr_owner.floor));
 	for (n = now.nr; n--;) {
 		while (old && restored->from[old - 1] != now.from[n])
 			old--;
@@ -281,14 +286,28 @@ void lbrcs_lbr_clear_targets(const struct lbrcs_records *restored)
 	lbrcs_entries_clear_targets(which);
 }
 
+/* Whether the LBR holds no entry but the current task's. Context: IRQs off. */
+bool lbrcs_owner_is_clean(void)
+{
+	return this_cpu_read(lbr_owner.floor) == LBR_NO_FLOOR;
+}
+
+static void read_mirror(struct lbr_owner *lbr, bool few)
+{
+	lbrcs_entries_read(&lbr->mirror, few ? LBRCS_FEW_RECORDS : LBRCS_MAX_RECORDS, lbr->floor);
+	lbr->mirror_partial = lbr->floor != LBR_NO_FLOOR ||
+			      (few && lbr->mirror.nr == LBRCS_FEW_RECORDS);
+}
+
 /**
  * lbrcs_lbr_save() - read the calls, ahead of a restore or a stop
  * @records: where to
+ * @few: read only the newest %LBRCS_FEW_RECORDS
  *
  * Context: IRQs off, not NMI. They stay off until that restore or stop.
  * Return: false if recording stopped unnoticed. @records is then empty.
  */
-bool lbrcs_lbr_save(struct lbrcs_records *records)
+bool lbrcs_lbr_save(struct lbrcs_records *records, bool few)
 {
 	struct lbr_owner *lbr = this_cpu_ptr(&lbr_owner);
 	unsigned int n;
@@ -300,13 +319,31 @@ bool lbrcs_lbr_save(struct lbrcs_records *records)
 		return false;
 	}
 
-	lbrcs_entries_read(&lbr->mirror);
+	read_mirror(lbr, few);
 	lbr->mirror_valid = true;
 	for (n = 0; n < lbr->mirror.nr; n++)
 		records->from[n] = lbr->mirror.from[n];
 	records->nr = n;
 	records->top = lbr->mirror.top + lbr->skew;
 	return true;
+}
+
+static void write_calls(struct lbr_owner *lbr, const struct lbrcs_records *records, bool few)
+{
+	if (!lbr->mirror_valid)
+		read_mirror(lbr, few);
+	lbr->mirror_valid = false;
+	if (!lbrcs_layout.architectural)
+		lbr->skew = records->top - lbr->mirror.top;
+
+	if (lbr->mirror_partial && few && !lbrcs_layout.architectural) {
+		WRITE_ONCE(lbr->floor, lbrcs_entries_cover(&lbr->mirror, records));
+		return;
+	}
+	if (lbr->mirror_partial)
+		lbrcs_entries_doubt_rest(&lbr->mirror);
+	lbrcs_entries_replace(&lbr->mirror, records);
+	WRITE_ONCE(lbr->floor, LBR_NO_FLOOR);
 }
 
 /**
@@ -317,14 +354,7 @@ bool lbrcs_lbr_save(struct lbrcs_records *records)
  */
 void lbrcs_lbr_rewrite(const struct lbrcs_records *records)
 {
-	struct lbr_owner *lbr = this_cpu_ptr(&lbr_owner);
-
-	if (!lbr->mirror_valid)
-		lbrcs_entries_read(&lbr->mirror);
-	lbrcs_entries_replace(&lbr->mirror, records);
-	lbr->mirror_valid = false;
-	if (!lbrcs_layout.architectural)
-		lbr->skew = records->top - lbr->mirror.top;
+	write_calls(this_cpu_ptr(&lbr_owner), records, false);
 }
 
 /**
@@ -342,12 +372,14 @@ void lbrcs_lbr_push(u64 from)
 /**
  * lbrcs_lbr_restore() - record on top of the given calls, if the LBR can be had
  * @records: what it shall hold
+ * @few: the restore is to be cheap, even if calls that are made below the oldest
+ *	of @records then cannot be read
  *
  * Context: IRQs off, not NMI, and not while perf has the PMU disabled: the
  * registers would then show no sign of a user older than the module.
  * Return: false if a rival has it.
  */
-bool lbrcs_lbr_restore(const struct lbrcs_records *records)
+bool lbrcs_lbr_restore(const struct lbrcs_records *records, bool few)
 {
 	struct lbr_owner *lbr = this_cpu_ptr(&lbr_owner);
 
@@ -364,7 +396,7 @@ bool lbrcs_lbr_restore(const struct lbrcs_records *records)
 
 	if (lbr->state == LBR_STOPPED || READ_ONCE(lbr->paused))
 		enable(lbr);
-	lbrcs_lbr_rewrite(records);
+	write_calls(lbr, records, few);
 	WRITE_ONCE(lbr->state, LBR_RECORDING);
 	return true;
 }

@@ -11,6 +11,7 @@ void lbrcs_owner_driver_add(bool call_stack);
 void lbrcs_owner_driver_del(bool call_stack);
 void lbrcs_owner_tracer_starts(void);
 bool lbrcs_owner_is_recording(void);
+bool lbrcs_owner_is_clean(void);
 bool lbrcs_owner_is_enabled(void);
 void lbrcs_owner_paused(void);
 

@@ -16,7 +16,7 @@
 
 #include "hook.h"
 #include "layout.h"
-#include "lbr.h"
+#include "owner.h"
 
 /* Formats 2 and 3 have one layout. From format 4 a record is a series of groups. */
 #define FORMAT_EVENTING_IP	2
@@ -92,7 +92,7 @@ static bool read_record(const u64 *words, struct pebs_record *record)
 	if (groups & PEBS_DATACFG_XMMS)
 		at += XMM_WORDS;
 	/* Outside its interrupt a record may be of any age, and its LBR anybody's. */
-	if (groups & PEBS_DATACFG_LBRS && in_nmi() &&
+	if (groups & PEBS_DATACFG_LBRS && in_nmi() && lbrcs_owner_is_clean() &&
 	    lbrcs_lbr_peek(this_cpu_ptr(&calls_at_interrupt))) {
 		record->lbr = &words[at];
 		record->lbr_entries = FIELD_GET(GROUPS_LBR_ENTRIES, groups) + 1;

@@ -40,7 +40,7 @@ struct reading {
 
 static noinline void read_in_call(struct reading *reading, unsigned int level)
 {
-	lbrcs_entries_read(&reading->records);
+	lbrcs_entries_read(&reading->records, LBRCS_MAX_RECORDS, LBR_NO_FLOOR);
 	reading->returns[level] = _RET_IP_;
 }
 
@@ -111,7 +111,7 @@ static void test_cpu(void *data)
 	const char *fault;
 	unsigned int n = 0;
 
-	if (lbrcs_lbr_restore(&none)) {
+	if (lbrcs_lbr_restore(&none, false)) {
 		do {
 			fault = find_fault();
 		} while (fault && ++n < ATTEMPTS);

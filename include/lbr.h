@@ -13,6 +13,9 @@
 
 struct perf_event;
 
+/* How many calls a cheap context switch keeps. */
+#define LBRCS_FEW_RECORDS	6
+
 /* Who keeps the module from a CPU's LBR. */
 enum lbrcs_rival {
 	LBRCS_RIVAL_NONE,
@@ -62,9 +65,9 @@ void lbrcs_lbr_rewrite(const struct lbrcs_records *records);
 void lbrcs_lbr_clear_targets(const struct lbrcs_records *restored);
 
 /* IRQs off, not NMI. */
-bool lbrcs_lbr_save(struct lbrcs_records *records);
+bool lbrcs_lbr_save(struct lbrcs_records *records, bool few);
 void lbrcs_lbr_push(u64 from);
-bool lbrcs_lbr_restore(const struct lbrcs_records *records);
+bool lbrcs_lbr_restore(const struct lbrcs_records *records, bool few);
 bool lbrcs_lbr_resume(void);
 void lbrcs_lbr_stop(void);
 void lbrcs_lbr_release(void);

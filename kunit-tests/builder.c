@@ -12,6 +12,7 @@
 #include "../callstack/unwind/prologue.c"
 #include "../callstack/unwind/records.c"
 #include "../callstack/unwind/signal_frame.c"
+#include "../callstack/unwind/simple_rule.c"
 #include "../callstack/unwind/stack_scan.c"
 #include "../callstack/unwind/stale.c"
 #include "../callstack/unwind/trial.c"

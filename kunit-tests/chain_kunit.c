@@ -42,6 +42,7 @@ static const struct property {
 	{ "some rules missing", DOES_CALLS | HAS_RULES | HAS_RULE_GAPS, 990, 0, 0, 15 },
 	{ "deep, some rules missing", DOES_CALLS | DOES_DEEP | HAS_RULES | HAS_RULE_GAPS,
 	  200, 2, 2, 25 },
+	{ "some rules wrong", DOES_CALLS | HAS_RULES | HAS_WRONG_RULES, 990, 0, 0, 15 },
 };
 
 static void describe_property(const struct property *property, char *text)

@@ -2,6 +2,7 @@
 /* Taking and giving back the LBR, against a register file that stands in for the MSRs. */
 
 #include <kunit/test.h>
+#include <linux/prandom.h>
 
 #include "compat.h"
 
@@ -120,7 +121,7 @@ SCENARIO(taking_writes_the_whole_configuration)
 {
 	registers.value[MSR_IA32_DEBUGCTLMSR] = DEBUGCTL_FREEZE | DEBUGCTLMSR_BTF;
 	registers.value[lbrcs_layout.from + 9] = 0xdead;
-	CHECK(lbrcs_lbr_restore(&calls) && holds_calls());
+	CHECK(lbrcs_lbr_restore(&calls, false) && holds_calls());
 	CHECK(!registers.value[lbrcs_layout.from + 9]);
 	if (lbrcs_layout.architectural)
 		CHECK(*control() == 0x38000d && registers.value[MSR_IA32_DEBUGCTLMSR] == 2);
@@ -132,7 +133,7 @@ SCENARIO(release_leaves_nothing)
 {
 	registers.value[MSR_IA32_DEBUGCTLMSR] = DEBUGCTL_FREEZE;
 	registers.value[MSR_LBR_SELECT] = 7;
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	registers.value[lbrcs_layout.to] = 0x401234;
 	lbrcs_lbr_release();
 	CHECK(registers.value[MSR_IA32_DEBUGCTLMSR] == DEBUGCTL_FREEZE);
@@ -144,43 +145,43 @@ SCENARIO(release_leaves_nothing)
 /* This is how perf record -b, the PEBS fix-up and KVM's event for a guest all ask. */
 SCENARIO(driver_always_wins)
 {
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	lbrcs_owner_driver_add(false);
 	lbrcs_owner_driver_add(false);
 	CHECK(times_lost == 1 && !(*control() & 1) && all_zero(lbrcs_layout.from));
 
 	lbrcs_owner_driver_del(false);
 	registers.accesses = 0;
-	CHECK(!lbrcs_lbr_restore(&calls) && !registers.accesses && !times_woken);
+	CHECK(!lbrcs_lbr_restore(&calls, false) && !registers.accesses && !times_woken);
 	CHECK(lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_PERF);
 
 	lbrcs_owner_driver_del(false);
-	CHECK(times_woken == 1 && lbrcs_lbr_restore(&calls) && holds_calls());
+	CHECK(times_woken == 1 && lbrcs_lbr_restore(&calls, false) && holds_calls());
 }
 
 SCENARIO(older_user_is_left_alone)
 {
 	*control() = 1;
-	CHECK(!lbrcs_lbr_restore(&calls) && !registers.writes);
+	CHECK(!lbrcs_lbr_restore(&calls, false) && !registers.writes);
 	CHECK(lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_OTHER);
 	*control() = 0;
 	lbrcs_owner_driver_del(false);
-	CHECK(lbrcs_lbr_restore(&calls));
+	CHECK(lbrcs_lbr_restore(&calls, false));
 }
 
 SCENARIO(bts_wins)
 {
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	lbrcs_owner_tracer_starts();
 	CHECK(times_lost == 1 && !(*control() & 1));
 	registers.value[MSR_IA32_DEBUGCTLMSR] |= DEBUGCTLMSR_TR;
-	CHECK(!lbrcs_lbr_restore(&calls) && lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_BTS);
+	CHECK(!lbrcs_lbr_restore(&calls, false) && lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_BTS);
 }
 
 SCENARIO(pt_wins_where_it_excludes_the_lbr)
 {
 	registers.value[MSR_IA32_RTIT_CTL] = RTIT_CTL_TRACEEN;
-	CHECK(lbrcs_lbr_restore(&calls) == !lbrcs_layout.excludes_pt);
+	CHECK(lbrcs_lbr_restore(&calls, false) == !lbrcs_layout.excludes_pt);
 	CHECK(lbrcs_lbr_rival(smp_processor_id()) ==
 	      (lbrcs_layout.excludes_pt ? LBRCS_RIVAL_PT : LBRCS_RIVAL_NONE));
 }
@@ -192,7 +193,7 @@ SCENARIO(call_stack_of_the_driver_is_put_back_or_wiped)
 	registers.value[lbrcs_layout.from] = 0x501000;
 	registers.value[lbrcs_layout.to] = 0x502000;
 	lbrcs_owner_driver_del(true);
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	lbrcs_owner_driver_add(true);
 	if (lbrcs_layout.architectural)
 		CHECK(registers.value[lbrcs_layout.from] == 0x501000 &&
@@ -204,7 +205,7 @@ SCENARIO(call_stack_of_the_driver_is_put_back_or_wiped)
 
 SCENARIO(known_pause_keeps_the_calls)
 {
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	*control() &= ~1;
 	lbrcs_owner_paused();
 	CHECK(times_woken == 1 && holds_calls());
@@ -215,25 +216,25 @@ SCENARIO(unnoticed_stop_drops_the_calls)
 {
 	struct lbrcs_records seen;
 
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	*control() &= ~1;
 	CHECK(!lbrcs_lbr_peek(&seen) && !seen.nr);
-	CHECK(!lbrcs_lbr_save(&seen) && !seen.nr && all_zero(lbrcs_layout.from));
+	CHECK(!lbrcs_lbr_save(&seen, false) && !seen.nr && all_zero(lbrcs_layout.from));
 }
 
 SCENARIO(writes_are_skipped_only_until_idle)
 {
 	struct lbrcs_records saved;
 
-	lbrcs_lbr_restore(&calls);
-	lbrcs_lbr_save(&saved);
+	lbrcs_lbr_restore(&calls, false);
+	lbrcs_lbr_save(&saved, false);
 	registers.writes = 0;
-	CHECK(lbrcs_lbr_restore(&saved) && !registers.writes);
+	CHECK(lbrcs_lbr_restore(&saved, false) && !registers.writes);
 
-	lbrcs_lbr_save(&saved);
+	lbrcs_lbr_save(&saved, false);
 	lbrcs_lbr_stop();
 	memset(registers.value, 0, sizeof(registers.value));
-	CHECK(lbrcs_lbr_restore(&saved) && holds_calls());
+	CHECK(lbrcs_lbr_restore(&saved, false) && holds_calls());
 	CHECK(lbrcs_layout.architectural || registers.value[MSR_LBR_SELECT] == 0x3c5);
 }
 
@@ -244,9 +245,9 @@ SCENARIO(shallow_task_hides_a_deep_one)
 
 	for (n = 0; n < deep.nr; n++)
 		deep.from[n] = 0x600000 + n;
-	lbrcs_lbr_restore(&deep);
-	CHECK(lbrcs_lbr_save(&deep) && deep.nr == lbrcs_layout.depth);
-	CHECK(lbrcs_lbr_restore(&calls) && holds_calls());
+	lbrcs_lbr_restore(&deep, false);
+	CHECK(lbrcs_lbr_save(&deep, false) && deep.nr == lbrcs_layout.depth);
+	CHECK(lbrcs_lbr_restore(&calls, false) && holds_calls());
 	for (n = 0; n < lbrcs_layout.depth; n++)
 		used += !!registers.value[lbrcs_layout.from + n];
 	CHECK(used == calls.nr);
@@ -257,7 +258,7 @@ SCENARIO(push_keeps_the_targets_and_drops_the_oldest)
 	struct lbrcs_records seen;
 	unsigned int n;
 
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	registers.value[lbrcs_layout.to] = 0x401234;
 	lbrcs_lbr_push(0x700000);
 	CHECK(lbrcs_lbr_peek(&seen) && seen.nr == calls.nr + 1 && seen.from[0] == 0x700000);
@@ -269,9 +270,90 @@ SCENARIO(push_keeps_the_targets_and_drops_the_oldest)
 	CHECK(lbrcs_lbr_peek(&seen) && seen.nr == n && seen.from[n - 1] == 0x700000);
 }
 
+SCENARIO(only_restored_calls_lose_their_targets)
+{
+	unsigned int n;
+
+	lbrcs_lbr_restore(&calls, false);
+	lbrcs_lbr_push(0x700000);
+	for (n = 0; n < lbrcs_layout.depth; n++)
+		registers.value[lbrcs_layout.to + n] = 0x401234;
+	lbrcs_lbr_clear_targets(&calls);
+	CHECK(lbrcs_lbr_target(0) == 0x401234);
+	for (n = 1; n <= calls.nr; n++)
+		CHECK(!lbrcs_lbr_target(n));
+}
+
+SCENARIO(one_call_takes_at_most_two_reads)
+{
+	int position = -1;
+
+	lbrcs_lbr_restore(&calls, false);
+	registers.accesses = 0;
+	CHECK(lbrcs_lbr_source(2, &position) == calls.from[2] && registers.accesses <= 2);
+	CHECK(lbrcs_lbr_source(0, &position) == calls.from[0] && registers.accesses <= 3);
+	CHECK(!lbrcs_lbr_source(calls.nr, &position));
+	CHECK(!lbrcs_lbr_source(lbrcs_layout.depth, &position));
+}
+
+/* What the CPU does at a return. */
+static void pop(void)
+{
+	u64 *from = &registers.value[lbrcs_layout.from], *tos = &registers.value[MSR_LBR_TOS];
+
+	if (lbrcs_layout.architectural) {
+		memmove(from, from + 1, (lbrcs_layout.depth - 1) * sizeof(u64));
+		from[lbrcs_layout.depth - 1] = 0;
+		return;
+	}
+	from[*tos] = 0;
+	*tos = (*tos - 1) % lbrcs_layout.depth;
+}
+
+/* Tasks call and return at random, and two of the three have cheap switches. */
+SCENARIO(no_task_sees_the_calls_of_another)
+{
+	struct lbrcs_records saved[3] = {}, seen;
+	unsigned int depths[3] = {}, task = 0, turn, n, nr_seen = 0;
+	struct rnd_state random;
+	int position;
+
+	prandom_seed_state(&random, 1);
+	lbrcs_lbr_restore(&saved[task], task);
+	for (turn = 0; turn < 3000; turn++) {
+		/* A call is named by its task and its depth. */
+		const u64 base = (task + 1ULL) << 20;
+		const unsigned int range = 1 << prandom_u32_state(&random) % 7;
+		const bool was_cheap = task;
+
+		for (n = prandom_u32_state(&random) % range; n && depths[task]; n--, depths[task]--)
+			pop();
+		for (n = prandom_u32_state(&random) % range; n; n--)
+			lbrcs_lbr_push(base + ++depths[task]);
+
+		CHECK(lbrcs_lbr_peek(&seen));
+		nr_seen += was_cheap * seen.nr;
+		for (n = 0, position = -1; n < lbrcs_layout.depth; n++) {
+			const u64 from = lbrcs_lbr_source(n, &position);
+
+			CHECK(n < seen.nr ? from == seen.from[n] && from == base + depths[task] - n :
+					    !from);
+		}
+
+		registers.accesses = 0;
+		lbrcs_lbr_save(&saved[task], task);
+		task = prandom_u32_state(&random) % ARRAY_SIZE(saved);
+		lbrcs_lbr_restore(&saved[task], task);
+		CHECK(!was_cheap || !task || registers.accesses <= 3 + 2 * LBRCS_FEW_RECORDS);
+		CHECK(task || lbrcs_owner_is_clean());
+		CHECK(lbrcs_lbr_peek(&seen) && seen.nr == saved[task].nr);
+	}
+	CHECK(nr_seen > turn);
+}
+
 SCENARIO(flag_bits_are_not_address_bits)
 {
-	lbrcs_lbr_restore(&calls);
+	lbrcs_lbr_restore(&calls, false);
 	registers.value[lbrcs_layout.from] |= GENMASK_ULL(63, 61);
 	CHECK(holds_calls());
 }
@@ -289,6 +371,9 @@ static struct kunit_case owner_cases[] = {
 	KUNIT_CASE_PARAM(writes_are_skipped_only_until_idle, layouts_gen_params),
 	KUNIT_CASE_PARAM(shallow_task_hides_a_deep_one, layouts_gen_params),
 	KUNIT_CASE_PARAM(push_keeps_the_targets_and_drops_the_oldest, layouts_gen_params),
+	KUNIT_CASE_PARAM(only_restored_calls_lose_their_targets, layouts_gen_params),
+	KUNIT_CASE_PARAM(one_call_takes_at_most_two_reads, layouts_gen_params),
+	KUNIT_CASE_PARAM(no_task_sees_the_calls_of_another, layouts_gen_params),
 	KUNIT_CASE_PARAM(flag_bits_are_not_address_bits, layouts_gen_params),
 	{}
 };

@@ -364,6 +364,7 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 	rule->into_function = offset;
 	*row = (struct lbrcs_row){ .kind = index ? LBRCS_ROW_REG : LBRCS_ROW_ROOT, .base = LBRCS_SP,
 				   .offset = p->word, .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
+	rule->flags = LBRCS_RULE_SIMPLE;
 	if (offset < BODY || offset >= RETURN)
 		return;
 	row->base = function->keeps_fp ? LBRCS_BP : LBRCS_SP;

@@ -16,7 +16,7 @@ MAX_WRONG_WITH_TABLES = 0.1
 # Two runs do not sample the same instructions.
 RUN_TO_RUN = 1
 # The most kernel instructions in one interrupt, of which the stock kernel takes under 10,000.
-WORK_CEILING = 1_000_000
+WORK_CEILING = 100_000
 WORST_NMI = 0x105  # the PMU model's counter; reading resets it
 
 

@@ -6,9 +6,9 @@
  * its entry. It must be live whenever it runs user code. If it cannot be, its
  * calls are dropped: what it did meanwhile is unknown.
  *
- * Each record costs a switch two MSR accesses. So now and then a task that is
- * switched in with many has its stack walked. If checked rules give all of it,
- * its older records have nothing more to tell, and are dropped.
+ * Each record costs a switch two MSR accesses. So a task that is switched often
+ * has its stack walked. If checked rules give all of it, switches keep only its
+ * newest few calls from then on, until a chain turns out to need more.
  */
 
 #include <linux/cpuhotplug.h>
@@ -23,11 +23,11 @@
 
 #include "context_switch.h"
 
-/* How many records a task keeps that does not need them. */
-#define FEW_RECORDS	4
-/* It is walked after this many switches with more, then ever more rarely, down to the second. */
-#define FIRST_TRIM	4
-#define TRIM_INTERVAL	1024
+/* A task is walked after this many switches, then ever more rarely, down to the second. */
+#define FIRST_REVIEW	16
+#define REVIEW_INTERVAL	1024
+/* After a chain that needed more than rules, it keeps all its calls for this many switches. */
+#define FORGET_NEED	65536
 
 DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
 
@@ -72,7 +72,7 @@ static __always_inline void save(struct lbrcs_cpu *cpu)
 {
 	if (!cpu->live)
 		return;
-	lbrcs_lbr_save(&cpu->armed->records);
+	lbrcs_lbr_save(&cpu->armed->records, cpu->armed->keeps_few);
 	set_flag(&cpu->live, false);
 }
 
@@ -80,7 +80,7 @@ static __always_inline bool try_restore(struct lbrcs_cpu *cpu)
 {
 	struct lbrcs_task *armed = cpu->armed;
 
-	if (unlikely(!lbrcs_lbr_restore(&armed->records)))
+	if (unlikely(!lbrcs_lbr_restore(&armed->records, armed->keeps_few)))
 		return false;
 	/* A new entry may have the address of a freed one, but has no CPU. */
 	cpu->foreign |= cpu->last != armed || armed->cpu != smp_processor_id() + 1;
@@ -135,14 +135,18 @@ static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *t
 	return false;
 }
 
-static __always_inline bool is_trim_due(struct lbrcs_task *armed)
+static __always_inline bool is_review_due(struct lbrcs_task *armed)
 {
-	unsigned int n;
+	const unsigned int n = READ_ONCE(armed->switches) + 1;
 
-	if (armed->records.nr <= 2 * FEW_RECORDS)
+	if (armed->keeps_few)
+		return READ_ONCE(armed->needs_all);
+	WRITE_ONCE(armed->switches, n);
+	if (n < FIRST_REVIEW || (!is_power_of_2(n) && n % REVIEW_INTERVAL))
 		return false;
-	n = ++armed->long_switches;
-	return n >= FIRST_TRIM && (is_power_of_2(n) || !(n % TRIM_INTERVAL));
+	if (n >= FORGET_NEED)
+		WRITE_ONCE(armed->needs_all, false);
+	return !READ_ONCE(armed->needs_all);
 }
 
 static noinline void switch_calls(struct task_struct *next)
@@ -152,8 +156,8 @@ static noinline void switch_calls(struct task_struct *next)
 	if (!turn_to(cpu, next)) {
 		/* It has no calls, or keeps them in its entry. */
 	} else if (likely(try_restore(cpu))) {
-		if (unlikely(is_trim_due(cpu->armed)))
-			irq_work_queue(&cpu->trim_work);
+		if (unlikely(is_review_due(cpu->armed)))
+			irq_work_queue(&cpu->review_work);
 	} else if (cpu->armed->records.nr) {
 		/* The rival may be an event of the task that is leaving. */
 		irq_work_queue(&cpu->work);
@@ -175,22 +179,41 @@ void lbrcs_cpu_switch(struct task_struct *next)
 		switch_calls(next);
 }
 
-/* Context: Hard IRQ, soon after a switch. */
-static void trim(struct irq_work *work)
+/* Decides how many of the current task's calls a switch keeps. Context: Hard IRQ. */
+static void review(struct irq_work *work)
 {
+	struct lbrcs_task *armed = this_cpu_read(lbrcs_cpu.armed);
 	struct lbrcs_cpu *cpu;
+	bool few;
 
-	if (!lbrcs_cpu_is_live() || !rules_suffice())
+	if (!lbrcs_cpu_is_live())
 		return;
+	few = !READ_ONCE(armed->needs_all) && rules_suffice();
+	if (few == armed->keeps_few)
+		return;
+
+	/* Either way, this leaves the LBR with nothing below the task's own calls. */
 	cpu = begin();
+	armed->keeps_few = false;
 	save(cpu);
-	cpu->armed->records.nr = min_t(unsigned int, cpu->armed->records.nr, FEW_RECORDS);
+	if (few)
+		armed->records.nr = min_t(unsigned int, armed->records.nr, LBRCS_FEW_RECORDS - 1);
 	restore(cpu);
+	armed->keeps_few = few;
 	end(cpu);
 }
 
+/* A chain of the current task, @armed, has needed more than rules. Any context, preemption off. */
+void lbrcs_cpu_keep_all(struct lbrcs_task *armed)
+{
+	WRITE_ONCE(armed->needs_all, true);
+	WRITE_ONCE(armed->switches, 0);
+	if (READ_ONCE(armed->keeps_few))
+		irq_work_queue(this_cpu_ptr(&lbrcs_cpu.review_work));
+}
+
 /* @suffice tells, in a hard IRQ, whether checked rules give the current task's whole stack. */
-void lbrcs_cpus_trim_if(bool (*suffice)(void))
+void lbrcs_cpus_keep_few_if(bool (*suffice)(void))
 {
 	rules_suffice = suffice;
 }
@@ -434,6 +457,22 @@ void lbrcs_cpu_edit(void (*edit)(struct lbrcs_records *records, u64 value), u64 
 	local_irq_restore(flags);
 }
 
+static void start_anew(struct lbrcs_records *records, u64 unused)
+{
+	struct lbrcs_task *armed = container_of(records, struct lbrcs_task, records);
+
+	records->nr = 0;
+	WRITE_ONCE(armed->switches, 0);
+	armed->keeps_few = false;
+	WRITE_ONCE(armed->needs_all, false);
+}
+
+/* The current task runs a new program. As for lbrcs_cpu_edit(). */
+void lbrcs_cpu_exec(void)
+{
+	lbrcs_cpu_edit(start_anew, 0);
+}
+
 static bool rewrite_without(const struct lbrcs_records *seen, u32 stale)
 {
 	struct lbrcs_records now;
@@ -595,7 +634,7 @@ int lbrcs_cpus_init(void)
 	/* Not statically: the loader relocates no pointer in a module's per-CPU data. */
 	for_each_possible_cpu(cpu) {
 		per_cpu(lbrcs_cpu, cpu).work = IRQ_WORK_INIT_HARD(catch_up_work);
-		per_cpu(lbrcs_cpu, cpu).trim_work = IRQ_WORK_INIT_HARD(trim);
+		per_cpu(lbrcs_cpu, cpu).review_work = IRQ_WORK_INIT_HARD(review);
 	}
 
 	state = cpuhp_setup_state_nocalls(CPUHP_AP_ONLINE_DYN, "lbr_callstack:online", on_hotplug,
@@ -618,6 +657,6 @@ void lbrcs_cpus_exit(void)
 	cpuhp_remove_state_nocalls(hotplug_state);
 	for_each_possible_cpu(cpu) {
 		irq_work_sync(&per_cpu(lbrcs_cpu, cpu).work);
-		irq_work_sync(&per_cpu(lbrcs_cpu, cpu).trim_work);
+		irq_work_sync(&per_cpu(lbrcs_cpu, cpu).review_work);
 	}
 }

@@ -30,7 +30,7 @@ enum lbrcs_calls {
  * @in_guest: the current task is running a virtual CPU; read by sysfs too
  * @retried: when a sample last had the LBR asked for again, in jiffies
  * @work: catches up once IRQs are enabled
- * @trim_work: drops the records that the current task does not need
+ * @review_work: decides how many of the current task's calls a switch keeps
  *
  * Written by context_switch.c on its own CPU, with IRQs off. NMIs read it, and
  * write only @retried and, unless it is @busy, @foreign.
@@ -44,7 +44,7 @@ struct lbrcs_cpu {
 	bool in_guest;
 	unsigned long retried;
 	struct irq_work work;
-	struct irq_work trim_work;
+	struct irq_work review_work;
 };
 
 DECLARE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
@@ -62,7 +62,7 @@ extern struct lbrcs_hook lbrcs_cpu_hooks[];
 
 int lbrcs_cpus_init(void);
 void lbrcs_cpus_exit(void);
-void lbrcs_cpus_trim_if(bool (*suffice)(void));
+void lbrcs_cpus_keep_few_if(bool (*suffice)(void));
 bool lbrcs_cpus_use_lbr(void);
 void lbrcs_cpu_catch_up(int cpu);
 void lbrcs_cpus_catch_up(void);
@@ -74,6 +74,8 @@ enum lbrcs_calls lbrcs_cpu_calls(struct lbrcs_records *records, struct lbrcs_tas
 bool lbrcs_cpu_is_held(const struct lbrcs_task *armed);
 u64 lbrcs_cpu_source(unsigned int index, int *position);
 u64 lbrcs_cpu_target(unsigned int index);
+void lbrcs_cpu_keep_all(struct lbrcs_task *armed);
+void lbrcs_cpu_exec(void);
 void lbrcs_cpu_push(u64 from);
 void lbrcs_cpu_edit(void (*edit)(struct lbrcs_records *records, u64 value), u64 value);
 bool lbrcs_cpu_repair(const struct lbrcs_records *seen, u32 stale);

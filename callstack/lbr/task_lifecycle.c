@@ -52,14 +52,12 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 		lbrcs_cpu_calls(&armed->records, &parent_armed);
 		preempt_enable();
 	}
+	parent_armed = lbrcs_task_find(parent);
+	if (armed && parent_armed)
+		armed->needs_all = READ_ONCE(parent_armed->needs_all);
 	if (wanted)
 		lbrcs_tables_fork(child);
 	rcu_read_unlock();
-}
-
-static void forget_calls(struct lbrcs_records *records, u64 unused)
-{
-	records->nr = 0;
 }
 
 /* Context: The task. Must not sleep. */
@@ -70,7 +68,7 @@ static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct 
 	rcu_read_lock();
 	armed = lbrcs_task_find(task);
 	if (armed) {
-		lbrcs_cpu_edit(forget_calls, 0);
+		lbrcs_cpu_exec();
 		/* Samples during exec missed the old records on the stack, which is no fault. */
 		WRITE_ONCE(armed->wary, 0);
 	}

@@ -19,7 +19,10 @@
  *	by the CPU that runs the task, and by its parent before it first runs.
  * @held: somebody else has the LBR, so @records says nothing. Written likewise.
  * @cpu: the CPU that last restored @records, plus 1. Written likewise.
- * @long_switches: how often it has been switched in with many records. Written likewise.
+ * @keeps_few: a switch keeps only its newest calls. Written likewise.
+ * @needs_all: a chain has needed more than rules lately. Written likewise and by the
+ *	task's samples, with no protection: it is only a hint.
+ * @switches: how many there have been since then, until it @keeps_few. Written as @needs_all.
  * @wary: for how many more samples each record is checked against the code. Written by the
  *	task's samples, which may nest: it is only a hint.
  * @rcu: to free it
@@ -30,7 +33,9 @@ struct lbrcs_task {
 	struct lbrcs_records records;
 	bool held;
 	unsigned int cpu;
-	unsigned int long_switches;
+	bool keeps_few;
+	bool needs_all;
+	unsigned int switches;
 	unsigned int wary;
 	struct rcu_head rcu;
 };

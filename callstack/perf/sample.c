@@ -178,6 +178,10 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	chain->irregular &= settled;
 	if (armed)
 		WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
+	/* A table that is still to be read is no reason. */
+	if (armed && settled &&
+	    (chain->sites || (chain->beyond_rules && !scratch->view.lookup.incomplete)))
+		lbrcs_cpu_keep_all(armed);
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
 	if (unlikely(chain->contradicted))
@@ -264,6 +268,17 @@ static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *
 	return lbrcs_fast_walk(view, regs, chain);
 }
 
+static bool has_generated_code(const struct lbrcs_exec_maps *maps)
+{
+	unsigned int n;
+
+	for (n = 0; n < maps->nr; n++) {
+		if (maps->mappings[n].generated && !maps->mappings[n].table)
+			return true;
+	}
+	return false;
+}
+
 /* Whether the current task can do without its older records. Context: Hard IRQ. */
 static bool rules_suffice(void)
 {
@@ -279,7 +294,8 @@ static bool rules_suffice(void)
 	if (!scratch)
 		return false;
 	chain.ips = scratch->ips;
-	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain);
+	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain) &&
+		  !has_generated_code(scratch->view.lookup.maps);
 	put_scratch(scratch);
 	return suffice;
 }
@@ -370,6 +386,6 @@ int lbrcs_sample_init(void)
 		for (level = 0; level < PERF_NR_CONTEXTS; level++)
 			connect(&per_cpu(scratches, cpu)->level[level]);
 	}
-	lbrcs_cpus_trim_if(rules_suffice);
+	lbrcs_cpus_keep_few_if(rules_suffice);
 	return 0;
 }

@@ -13,6 +13,13 @@
 
 #include "user_memory.h"
 
+/* In instructions, beyond %LBRCS_COST_READ. */
+#define COST_PAGE_CHECK	80
+#define COST_COPY	100
+#define COST_FAULT	700
+/* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
+#define SHORT_READ	64
+
 /* The flags of the entry that maps @address, or 0. IRQs are off, so no page table is freed. */
 static unsigned long page_flags_at(unsigned long address)
 {
@@ -38,10 +45,11 @@ static unsigned long page_flags_at(unsigned long address)
 }
 
 /* Whether a write-back page of RAM is at @address, and has none of the @forbidden flags. */
-static bool is_ordinary(u64 address, unsigned long forbidden)
+static bool is_ordinary(struct lbrcs_view *view, u64 address, unsigned long forbidden)
 {
 	unsigned long irqs, flags;
 
+	view->sample.budget -= COST_PAGE_CHECK;
 	if (address >= TASK_SIZE_MAX)
 		return false;
 	local_irq_save(irqs);
@@ -51,31 +59,36 @@ static bool is_ordinary(u64 address, unsigned long forbidden)
 	       !(flags & (_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL | forbidden));
 }
 
-/* Most reads are of one word, for which the checks of copy_from_user_nmi() are most of the work. */
-static unsigned int copy(struct lbrcs_view *view, void *to, u64 from, unsigned int size)
+static noinline unsigned int copy_bytes(struct lbrcs_view *view, void *to, u64 from,
+					unsigned int size)
 {
-	const u64 __user *word = u64_to_user_ptr(from);
-	unsigned int got;
+	const unsigned int got = size - copy_from_user_nmi(to, u64_to_user_ptr(from), size);
 
-	if (size == sizeof(*word) && view->may_read) {
-		if (!user_access_begin(word, sizeof(*word)))
-			return 0;
-		unsafe_get_user(*(u64 *)to, word, fault);
-		user_access_end();
-		return size;
-fault:
-		user_access_end();
-		view->sample.budget -= LBRCS_COST_FAULT;
-		/* Unless it spans two pages, none of it can be read. */
-		if (offset_in_page(from) <= PAGE_SIZE - size)
-			return 0;
-	}
-	got = size - copy_from_user_nmi(to, word, size);
 	view->may_read |= got;
-	/* The copy tries again byte by byte. */
-	if (unlikely(got < size))
-		view->sample.budget -= 2 * LBRCS_COST_FAULT;
+	/* After a fault it tries again, byte by byte. */
+	view->sample.budget -= COST_COPY + (got < size) * 2 * COST_FAULT;
 	return got;
+}
+
+static __always_inline unsigned int copy(struct lbrcs_view *view, u64 *to, u64 from,
+					 unsigned int size)
+{
+	const u64 __user *words = u64_to_user_ptr(from);
+	unsigned int n;
+
+	if (size % 8 || size > SHORT_READ || offset_in_page(from) + size > PAGE_SIZE ||
+	    !view->may_read)
+		return copy_bytes(view, to, from, size);
+	if (!user_access_begin(words, size))
+		return 0;
+	for (n = 0; n < size / 8; n++)
+		unsafe_get_user(to[n], &words[n], fault);
+	user_access_end();
+	return size;
+fault:
+	user_access_end();
+	view->sample.budget -= COST_FAULT;
+	return 0;
 }
 
 /* Copies what lies in ordinary pages. @size is no more than a page. */
@@ -84,10 +97,11 @@ static unsigned int copy_ordinary(struct lbrcs_view *view, void *to, u64 from, u
 {
 	const u64 page = from & PAGE_MASK;
 
-	if ((page != view->page || forbidden) && !is_ordinary(page, forbidden))
+	if ((page != view->page || forbidden) && !is_ordinary(view, page, forbidden))
 		return 0;
 	view->page = page;
-	if (offset_in_page(from) + size > PAGE_SIZE && !is_ordinary(page + PAGE_SIZE, forbidden))
+	if (offset_in_page(from) + size > PAGE_SIZE &&
+	    !is_ordinary(view, page + PAGE_SIZE, forbidden))
 		size = PAGE_SIZE - offset_in_page(from);
 	return copy(view, to, from, size);
 }

@@ -88,17 +88,6 @@ static noinline bool matches_sum(const struct lbrcs_mapping *mapping, struct lbr
 	return false;
 }
 
-static bool is_simple(const struct lbrcs_row *row)
-{
-	const u16 bp = row->saved[0];
-
-	if (row->kind != LBRCS_ROW_REG)
-		return row->kind == LBRCS_ROW_ROOT;
-	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
-	       !(row->offset % 8) && row->ret == LBRCS_NO_REG &&
-	       (bp == LBRCS_SAVED_UNCHANGED || (bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA);
-}
-
 /* Fills in @rule. Returns false if the answer may be another next time. */
 static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u64 address,
 		    struct lbrcs_frame_rule *rule)
@@ -120,7 +109,7 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 	if (rule->row.kind == LBRCS_ROW_NONE)
 		return bytes < max_bytes || max_bytes == MAX_CFI_BYTES;
 
-	if (is_simple(&rule->row))
+	if (lbrcs_row_is_simple(&rule->row, sample->is32 ? 4 : 8))
 		rule->flags |= LBRCS_RULE_SIMPLE;
 	/* No record can name the caller of a root. */
 	if (rule->row.kind == LBRCS_ROW_ROOT) {

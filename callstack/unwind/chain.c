@@ -61,10 +61,15 @@ static bool step_out(struct lbrcs_walk *w)
 	charge(w, COST_STEP);
 	if (w->at.interrupted && lbrcs_signal_at_edge(w))
 		return true;
-	if (w->sample->has_rules ? lbrcs_step_by_rule(w) : lbrcs_take_plain_frames(w))
+	if (w->sample->has_rules && (lbrcs_take_simple_frames(w) || lbrcs_step_by_rule(w)))
 		return true;
-	if (lbrcs_step_by_prologue(w) || lbrcs_step_by_record(w))
+	w->chain->beyond_rules = true;
+	if (!w->sample->has_rules && lbrcs_take_plain_frames(w))
 		return true;
+	if (may_search(w) && (lbrcs_step_by_prologue(w) || lbrcs_step_by_record(w)))
+		return true;
+	if (!may_search(w))
+		return lbrcs_take_bare_links(w);
 	if (w->doubt)
 		return false;
 	return lbrcs_step_by_link(w) || lbrcs_step_by_size(w) || lbrcs_step_by_any_link(w) ||
@@ -82,13 +87,10 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
 			return at->nr > w->chain->max ? LBRCS_END_DEPTH : LBRCS_END_ROOT;
 		if (at->nr >= w->chain->max)
 			return LBRCS_END_DEPTH;
-	} while (may_search(w) && step_out(w));
+	} while (w->sample->budget > 0 && step_out(w));
 
-	if (!may_search(w)) {
-		w->doubt = false;
-		lbrcs_take_bare_links(w);
-		return at->nr < w->chain->max ? LBRCS_END_BUDGET : LBRCS_END_DEPTH;
-	}
+	if (!may_search(w))
+		return LBRCS_END_BUDGET;
 	if (w->chain->miss)
 		return LBRCS_END_NO_RULE;
 	if (!lbrcs_walk_focus(w, at->sp) || (w->holes && at->next < w->nr_calls))
@@ -121,6 +123,7 @@ void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 	w->link.call.ret = 0;
 	chain->ips[0] = sample->ip;
 	chain->irregular = false;
+	chain->beyond_rules = false;
 	chain->contradicted = 0;
 	chain->miss = 0;
 	w->nr_calls = min_t(unsigned int, sample->records->nr, LBRCS_MAX_RECORDS);

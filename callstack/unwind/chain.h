@@ -19,16 +19,11 @@
 #define LBRCS_THREAD_STACK	(16 << 20)
 /*
  * The work for one chain, in instructions. The costs that are taken from it are
- * rounded up from counts. Frame pointers get the second sum once the first is
- * spent. With the kernel's own work, a sample stays below 100,000.
+ * rounded up from counts. With the kernel's own work, a sample stays below 100,000.
  */
-#define LBRCS_BUDGET		400000
-#define LBRCS_LAST_RESORT	18000
-/* What a call of the reader costs with its use, and what it costs more if it fails. */
-#define LBRCS_COST_READ		200
-#define LBRCS_COST_FAILED_READ	100
-/* And what it costs more if it takes a page fault. */
-#define LBRCS_COST_FAULT	900
+#define LBRCS_BUDGET		88000
+/* What a short read costs. The reader charges for anything more. */
+#define LBRCS_COST_READ		130
 
 /*
  * A record that stands for no call. The kernel makes user code return to
@@ -93,7 +88,7 @@ enum lbrcs_code {
 #define LBRCS_RULE_DISPUTED	0x02
 /* The address is the last byte of a call. */
 #define LBRCS_RULE_ENDS_CALL	0x04
-/* The row needs no register but %rsp and %rbp. */
+/* lbrcs_row_is_simple() holds. */
 #define LBRCS_RULE_SIMPLE	0x08
 /* There is no row, and /dev/lbr_callstack may be asked for one. */
 #define LBRCS_RULE_REQUESTED	0x10
@@ -201,6 +196,7 @@ struct lbrcs_sample {
  * @end: why there are no more
  * @stale: bit n says that record n is of a call that will never return
  * @irregular: the records and the stack disagreed
+ * @beyond_rules: a frame had no rule, or one that could not be followed
  * @contradicted: how many rules a record has shown to be wrong
  * @miss: an address whose rule is to be requested, or 0
  * @miss_sp: the stack pointer of that frame
@@ -215,6 +211,7 @@ struct lbrcs_chain {
 	enum lbrcs_end end;
 	u32 stale;
 	bool irregular;
+	bool beyond_rules;
 	unsigned int contradicted;
 	u64 miss;
 	u64 miss_sp;

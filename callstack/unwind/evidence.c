@@ -121,11 +121,10 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
-	const int withheld = max(w->sample->budget - RESERVE, 0) / 2;
+	const int withheld = withhold(w, (w->sample->budget - RESERVE) / 2);
 	struct call call;
 	unsigned int n;
 
-	w->sample->budget -= withheld;
 	w->nr_entries = 0;
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
 		if (w->calls[n].span &&

@@ -32,8 +32,12 @@ struct fp_frame *lbrcs_link_load(struct lbrcs_walk *w)
 {
 	if (!bp_is_above(w, w->at.bp))
 		return NULL;
-	if (w->link.bp != w->at.bp)
+	if (w->link.bp != w->at.bp) {
+		/* The next links are likely to be in the window too. */
+		if (w->at.fp_run && w->at.bp - w->at.sp < WINDOW / 4)
+			lbrcs_walk_focus(w, w->at.bp);
 		read_link(w, w->at.bp, &w->link);
+	}
 	return is_user(w->link.call.ret) ? &w->link : NULL;
 }
 
@@ -123,9 +127,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link)
 		return false;
 	if (link->site == SITE_EXIT)
 		return w->at.fp_run || !link->next || skips_nothing(w, link);
-	if (w->at.fp_run >= RUN && (!callee_of(w, &link->call) || owner_of(w, link)))
-		return true;
-	return is_own(w, link) || in_run(w, link);
+	return w->at.fp_run >= RUN || is_own(w, link) || in_run(w, link);
 }
 
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
@@ -221,20 +223,24 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 	return lbrcs_link_follow(w, &link);
 }
 
-/* Once the budget is spent: follows links as the last function does, but at the least cost. */
-void lbrcs_take_bare_links(struct lbrcs_walk *w)
+/* Once searches are too dear: follows links as the last function does, but at the least cost. */
+bool lbrcs_take_bare_links(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
-	struct fp_frame link;
 
-	w->sample->budget = LBRCS_LAST_RESORT;
-	if (!bp_is_above(w, at->bp) || !read_rising(w, at->bp, at->sp, &link) ||
-	    may_repeat(w, &link) || is_outer_link(w, &link))
-		return;
-	do {
+	/* Without a run of links, one that passes over a record is likely to pass over a frame. */
+	if (!at->fp_run && at->next < w->nr_calls && bp_is_above(w, at->bp) &&
+	    !next_record_is_short_call(w, lbrcs_walk_word(w, at->bp + w->word)) && !w->careful)
+		return false;
+	if (!lbrcs_step_by_any_link(w))
+		return false;
+	while (at->nr < w->chain->max && w->sample->budget > 0 && !at->root && !at->interrupted &&
+	       bp_is_above(w, at->bp) && lbrcs_walk_focus(w, at->bp) &&
+	       read_rising(w, at->bp, at->sp, &w->link)) {
 		charge(w, COST_BARE_LINK);
-		at->sp = link.bp + 2 * w->word;
-		append(w, link.call.ret, link.call.ret - 1, LBRCS_FROM_FP);
-	} while (at->nr < w->chain->max && w->sample->budget > 0 && bp_is_above(w, link.next) &&
-		 lbrcs_walk_focus(w, link.next) && read_rising(w, link.next, at->sp, &link));
+		at->sp = w->link.bp + 2 * w->word;
+		at->bp = w->link.next;
+		append(w, w->link.call.ret, w->link.call.ret - 1, LBRCS_FROM_FP);
+	}
+	return true;
 }

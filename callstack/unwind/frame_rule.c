@@ -43,7 +43,7 @@ static u64 overruling_slot(struct lbrcs_walk *w, const struct lbrcs_frame_rule *
 {
 	u64 function = inside(w) - rule->into_function, slot;
 
-	if (!w->calls[w->at.next].span || lbrcs_first_missing(w) != w->nr_calls)
+	if (!may_search(w) || !w->calls[w->at.next].span || lbrcs_first_missing(w) != w->nr_calls)
 		return 0;
 	if (rule->into_function == LBRCS_NO_FUNCTION)
 		function = lbrcs_closest_entry(w);
@@ -55,14 +55,23 @@ static u64 overruling_slot(struct lbrcs_walk *w, const struct lbrcs_frame_rule *
 static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
 				    struct caller *caller)
 {
-	u64 slot;
+	bool plausible;
+	u64 slot = 0;
+	int withheld;
 
 	if (w->sample->outdated)
 		return false;
+	plausible = lbrcs_caller_plausible(w, caller);
 	/* longjmp() describes the frame that it is about to land in. */
-	slot = rule->row.ret == LBRCS_NO_REG ? overruling_slot(w, rule, caller->ret) : 0;
+	if (rule->row.ret == LBRCS_NO_REG) {
+		withheld = withhold(w, plausible && rule->flags & LBRCS_RULE_CHECKED ?
+				       w->sample->budget / 4 : LBRCS_BUDGET);
+		slot = overruling_slot(w, rule, caller->ret);
+		w->sample->budget += withheld;
+	}
 	if (!slot)
-		return lbrcs_caller_plausible(w, caller) && lbrcs_row_follow(w, &rule->row, caller);
+		return plausible && lbrcs_row_follow(w, &rule->row, caller);
+	w->chain->beyond_rules = true;
 	/* If the callee's rule has found a dead copy, this one was given a wrong stack pointer. */
 	if (w->at.interrupted || !lbrcs_walk_find(w, w->at.sp, slot, w->at.pc, 1))
 		lbrcs_size_contradict(w);

@@ -61,16 +61,10 @@ void lbrcs_records_ready(struct lbrcs_walk *w)
 	}
 }
 
-static bool follows_next_call(const struct lbrcs_walk *w, u64 ret)
-{
-	return w->at.next < w->nr_calls && is_user(ret) &&
-	       lbrcs_is_short_call(w->sample->records->from[w->at.next], ret);
-}
-
 /* Whether the next record is of the call that returns to @ret. If not, the records are ready. */
 bool lbrcs_next_record_names(struct lbrcs_walk *w, u64 ret)
 {
-	if (likely(follows_next_call(w, ret)))
+	if (likely(next_record_is_short_call(w, ret)))
 		return true;
 	lbrcs_records_ready(w);
 	return w->at.next < w->nr_calls && returns_to(&w->calls[w->at.next], ret);

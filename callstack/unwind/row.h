@@ -64,4 +64,16 @@ struct lbrcs_row {
 	u16 saved[LBRCS_SAVED_REGS];
 };
 
+/* Whether @row is a root's, or needs no register but %rsp and %rbp, and no expression. */
+static inline bool lbrcs_row_is_simple(const struct lbrcs_row *row, unsigned int word)
+{
+	const u16 bp = row->saved[0];
+
+	if (row->kind != LBRCS_ROW_REG)
+		return row->kind == LBRCS_ROW_ROOT;
+	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
+	       !(row->offset & (word - 1)) && row->ret == LBRCS_NO_REG &&
+	       (bp == LBRCS_SAVED_UNCHANGED || (bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA);
+}
+
 #endif /* LBRCS_ROW_H */

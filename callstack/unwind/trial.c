@@ -31,7 +31,7 @@ void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
 	while (may_search(w)) {
 		row = rule_at(w, inside(w))->row;
 		trial->ended = at->root || !has_cfa(&row) || lbrcs_size_is_contradicted(w) ||
-			       (at->nr >= w->chain->max && trial->steps >= MIN_CONSISTENT_FRAMES);
+			       trial->steps >= MIN_CONSISTENT_FRAMES;
 		if (trial->ended)
 			break;
 		next = at->next;

@@ -3,8 +3,9 @@
 
 #include "walk.h"
 
-/* The cost of a search in the window, before its first word. */
+/* The cost of a search in the window, and of each word that it takes singly. */
 #define COST_SEARCH	60
+#define COST_WORD	8
 
 /* Returns how many bytes were read. The rest of @to is zeroed. */
 static __always_inline unsigned int read_user(struct lbrcs_walk *w, void *to, u64 from,
@@ -19,7 +20,7 @@ static __always_inline unsigned int read_user(struct lbrcs_walk *w, void *to, u6
 		if (likely(got == size))
 			return size;
 	}
-	charge(w, LBRCS_COST_FAILED_READ);
+	charge(w, LBRCS_COST_READ / 2);
 	memset((u8 *)to + got, 0, size - got);
 	return got;
 }
@@ -53,13 +54,14 @@ u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 	return read_user(w, &word, address, w->word, false) == w->word ? word : 0;
 }
 
-/* Passes over words from @word on, eight at a time, none of which is @value. */
-static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, u64 value)
+/* Passes over words from @word on, eight at a time, none of which is in the range. */
+static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, u64 low, u64 span)
 {
-	while (word + 8 <= stop && word[0] != value && word[1] != value && word[2] != value &&
-	       word[3] != value && word[4] != value && word[5] != value && word[6] != value &&
-	       word[7] != value)
+#define OTHER(n) (word[n] - low >= span)
+	while (word + 8 <= stop && OTHER(0) && OTHER(1) && OTHER(2) && OTHER(3) && OTHER(4) &&
+	       OTHER(5) && OTHER(6) && OTHER(7))
 		word += 8;
+#undef OTHER
 	return word;
 }
 
@@ -67,22 +69,21 @@ static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, 
 static __always_inline u64 find_in_window(struct lbrcs_walk *w, u64 start, u64 end, u64 low,
 					  u64 span)
 {
-	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end, *rest;
+	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end;
+	const u64 *from = (const u64 *)word, *to = (const u64 *)stop;
 
-	if (w->word == 8 && span == 1)
-		word = (const u8 *)skip_others((const u64 *)word, (const u64 *)stop, low);
-	rest = word;
-	if (w->word == 8) {
-		while (word < stop && *(const u64 *)word - low >= span)
-			word += 8;
-	} else {
+	if (w->word == 4) {
 		while (word < stop && *(const u32 *)word - low >= span)
 			word += 4;
+		charge(w, COST_SEARCH + (word - base - start) / 4 * COST_WORD);
+		return word - base;
 	}
-	/* Five instructions for two words that are skipped, and seven for any other word. */
-	charge(w, COST_SEARCH + (rest - base - start) * 5 / 16 +
-		  ((word - rest) >> (w->word == 8 ? 3 : 2)) * 7);
-	return word - base;
+	/* With a constant span, the test of a word is one comparison. */
+	from = span == 1 ? skip_others(from, to, low, 1) : skip_others(from, to, low, span);
+	charge(w, COST_SEARCH + ((const u8 *)from - word) / 64 * (span == 1 ? 20 : 36));
+	for (; from < to && *from - low >= span; from++)
+		charge(w, COST_WORD);
+	return (const u8 *)from - base;
 }
 
 /*

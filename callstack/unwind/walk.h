@@ -28,11 +28,11 @@
 /* How far below their base the libraries are taken to lie. */
 #define LIBRARIES	(4 * SAME_BINARY)
 
-/* Searches leave this much of the budget, so that no read fails for the lack of it. */
-#define RESERVE		3000
+/* Searches leave this much of the budget, so that rules and frame pointers can be followed. */
+#define RESERVE		18000
 /* The cost of a look-up that hits the cache, and of adding a frame. */
-#define COST_LOOKUP	60
-#define COST_STEP	150
+#define COST_LOOKUP	50
+#define COST_STEP	120
 /* That of a look at one record. */
 #define COST_RECORD	10
 
@@ -299,6 +299,15 @@ static inline bool may_search(const struct lbrcs_walk *w)
 	return w->sample->budget > RESERVE;
 }
 
+/* Lets searches have at most @share of the budget. Returns the rest, to be given back. */
+static inline int withhold(struct lbrcs_walk *w, int share)
+{
+	const int withheld = max(w->sample->budget - RESERVE - share, 0);
+
+	w->sample->budget -= withheld;
+	return withheld;
+}
+
 /* An address inside the function of the current frame: a call may be its last instruction. */
 static inline u64 inside(const struct lbrcs_walk *w)
 {
@@ -311,6 +320,12 @@ static inline u64 reach(const struct lbrcs_walk *w, u64 distance)
 	u64 end = w->at.sp + distance;
 
 	return w->at.stack_end && w->at.stack_end < end ? w->at.stack_end : end;
+}
+
+static inline bool next_record_is_short_call(const struct lbrcs_walk *w, u64 ret)
+{
+	return w->at.next < w->nr_calls && is_user(ret) &&
+	       lbrcs_is_short_call(w->sample->records->from[w->at.next], ret);
 }
 
 /* Adds the frame at @pc, whose call instruction covers @site. */
@@ -387,7 +402,7 @@ bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
-void lbrcs_take_bare_links(struct lbrcs_walk *w);
+bool lbrcs_take_bare_links(struct lbrcs_walk *w);
 
 /* signal_frame.c */
 bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);
@@ -417,6 +432,9 @@ bool lbrcs_step_by_prologue(struct lbrcs_walk *w);
 
 /* frame_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);
+
+/* simple_rule.c */
+bool lbrcs_take_simple_frames(struct lbrcs_walk *w);
 
 /* The function that @call leads to, as far as the code tells; else 0. */
 static inline u64 callee_of(struct lbrcs_walk *w, const struct call *call)

@@ -110,7 +110,6 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	for (n = 0; n < LBRCS_SOURCES; n++)
 		callers += chain->frames[n];
 	assert(callers == chain->nr - 1);
-	assert(program.bytes_read <=
-	       (LBRCS_BUDGET + LBRCS_LAST_RESORT) / LBRCS_COST_READ * WINDOW);
+	assert(program.bytes_read <= LBRCS_BUDGET / LBRCS_COST_READ * WINDOW);
 	return 0;
 }
