@@ -37,7 +37,7 @@ static void on_switch(void *data, bool preempt, struct task_struct *prev, struct
 	lbrcs_cpu_switch(next);
 }
 
-/* Context: The parent, with preemption off. The child has not run yet. */
+/* Context: The parent; preemptible on newer kernels. Must not sleep. The child has not run yet. */
 static void on_fork(void *data, struct task_struct *parent, struct task_struct *child)
 {
 	struct lbrcs_task *armed, *parent_armed;
@@ -60,7 +60,7 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 	rcu_read_unlock();
 }
 
-/* Context: The task. Must not sleep. */
+/* Context: The task; preemptible on newer kernels. Must not sleep. */
 static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct linux_binprm *bprm)
 {
 	struct lbrcs_task *armed;
