@@ -102,7 +102,8 @@ static void diagnose_sources(const struct module_state *module, struct diagnosis
 	else if (found->status)
 		SET(found->reason, "%s", found->lbr.detail);
 	else if (module->armed)
-		SET(found->reason, "recording the calls of %llu task%s", module->tasks,
+		SET(found->reason, "%s of %llu task%s",
+		    found->lbr.in_use ? "recording the calls" : "giving the stacks", module->tasks,
 		    plural(module->tasks));
 	else
 		SET(found->reason, "ready for any profiler that asks for user stacks");

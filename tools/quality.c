@@ -47,6 +47,9 @@ static const struct cause {
 	{ "end_budget", WITH_TABLES, "needed more work than one sample may take",
 	  "A few are normal at first. If it lasts, large frames lack an unwind table." },
 	{ "end_budget", WITHOUT_TABLES, "had frames too large to search", USE_TABLES },
+	{ "fallback_overload", ALWAYS,
+	  "were left to the kernel, as stacks were taking too much of the CPU's time",
+	  "Sample less often, or with fewer events." },
 	/* With tables these two stacks are built all the same, and count under their end. */
 	{ "fallback_held", WITHOUT_TABLES, "were left to the kernel, as another user held the LBR",
 	  USE_TABLES },

@@ -177,6 +177,7 @@ enum sysfs_result sysfs_read_module(struct module_state *state)
 	state->tables_mode = sysfs_tables_mode();
 	state->lbr_enabled = read_number(PARAMETERS "lbr", true);
 	state->max_tasks = read_number(PARAMETERS "max_tasks", 0);
+	state->max_unwind_mips = read_number(PARAMETERS "max_unwind_mips", 0);
 	state->max_rules_kb = read_number(PARAMETERS "max_rules_kb", 0);
 	state->max_tables_kb = read_number(PARAMETERS "max_tables_kb", 0);
 	return read_stats(state);

@@ -21,7 +21,7 @@ enum tables_mode {
 };
 
 struct count {
-	/* Printable ASCII. There is room for a file name of 31 bytes, all escaped in octal. */
+	/* Printable ASCII. There is room for a file name of 29 bytes, all escaped in octal. */
 	char name[128];
 	unsigned long long value;
 };
@@ -39,7 +39,7 @@ struct module_state {
 	char holder[32];
 	char lbr_fault[256];
 	bool enabled, armed, helper, lbr_enabled;
-	unsigned long long depth, tasks, max_tasks, rules_bytes, max_rules_kb;
+	unsigned long long depth, tasks, max_tasks, max_unwind_mips, rules_bytes, max_rules_kb;
 	enum tables_mode tables_mode;
 	unsigned long long tables, tables_bytes, tables_pending, max_tables_kb;
 	/* Both are empty unless the caller is root. */

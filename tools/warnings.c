@@ -67,11 +67,16 @@ static void check_tables(const struct module_state *module, struct warnings *war
 
 struct warnings warnings_find(const struct module_state *module)
 {
+	unsigned long long overload = count_of(&module->counters, "fallback_overload");
 	unsigned long long deep = count_of(&module->counters, "end_depth");
 	struct warnings warnings = { };
 
 	check_tasks(module, &warnings);
 	check_tables(module, &warnings);
+	if (overload)
+		add(&warnings, PARAMETERS "max_unwind_mips",
+		    "The limit max_unwind_mips (now %llu) was hit by %s of stacks.",
+		    module->max_unwind_mips, percent(overload, quality_stacks(module)).text);
 	if (deep)
 		add(&warnings, MAX_STACK, "The limit on frames was hit by %s of stacks.",
 		    percent(deep, quality_stacks(module)).text);
