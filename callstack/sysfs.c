@@ -177,20 +177,30 @@ static struct attribute *stats_attrs[] = {
 	NULL
 };
 
-static struct attribute *switch_attrs[] = { &dev_attr_lbr_callstack.attr, NULL };
-
-static const struct attribute_group *groups[] = {
-	&(const struct attribute_group){ .name = "lbr_callstack_stats", .attrs = stats_attrs },
-	&(const struct attribute_group){ .attrs = switch_attrs },
-	NULL
-};
-
 /* Every machine has the first. */
 static const char *const pmu_names[] = {
 	"software", "cpu", "cpu_core", "cpu_atom", "cpu_lowpower",
 };
 
-/* Those that exist and have our files. Written by the two functions below alone. */
+/* The lbrctl of version 0.1.0 reads every file under a CPU's PMU, and insists on a word in each. */
+static umode_t stat_mode(struct kobject *pmu, struct attribute *attr, int index)
+{
+	const bool is_text = attr == &dev_attr_lbr_fault.attr || attr == &dev_attr_cut_files.attr;
+
+	return is_text && strcmp(kobject_name(pmu), pmu_names[0]) ? 0 : attr->mode;
+}
+
+static struct attribute *switch_attrs[] = { &dev_attr_lbr_callstack.attr, NULL };
+
+static const struct attribute_group *groups[] = {
+	&(const struct attribute_group){
+		.name = "lbr_callstack_stats", .attrs = stats_attrs, .is_visible = stat_mode
+	},
+	&(const struct attribute_group){ .attrs = switch_attrs },
+	NULL
+};
+
+/* Those of pmu_names[] that have our files. Written by the two functions below alone. */
 static struct device *pmus[ARRAY_SIZE(pmu_names)];
 
 /* @any_pmu leads to the bus that all PMUs are on, which is not exported. */

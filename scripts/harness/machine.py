@@ -143,7 +143,9 @@ class Machine:
 
     def stats(self) -> dict[str, int | str]:
         """Every file of lbr_callstack_stats/, by name. Counts are since load()."""
-        listing = self.run(f"cd {self.switch_path}_stats && grep -H '' *").stdout
+        # The last PMU is "software", which has them all, unless the module is version 0.1.0.
+        listing = self.run(f"set -- {PMUS}/*/lbr_callstack_stats; shift $(($# - 1)); "
+                           "cd $1 && grep -H '' *").stdout
         return {name: int(value) - self._baseline.get(name, 0) if value.isdigit() else value
                 for name, value in re.findall(r"^(.*?):(.*)$", listing, re.M)}
 
