@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """lbrctl's command line, and `lbrctl status` in each state that it tells apart."""
 
+import fnmatch
 import json
 import math
 import re
@@ -144,7 +145,13 @@ def test_tables_on_and_off(machine):
     assert (f"Tables:  in use: {stats['tables']} files, {math.ceil(stats['tables_bytes'] / 1024)} "
             f"of {module['max_tables_kb']} KiB\n") in text
 
+    machine.set_parameter("lbr", 0)
+    text = status(machine, "working")[0]
+    assert "LBR:     not in use: the parameter lbr is off" in text and "recording" not in text
     machine.set_parameter("tables", 0)
+    assert "both off" in status(machine, "switched-off")[0]
+
+    machine.set_parameter("lbr", 1)
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
     assert "Tables:  not in use" in text and report["module"]["tables_enabled"] is False
     machine.run(re.search("'(.*)'", report["advice"])[1])
@@ -186,6 +193,30 @@ def test_the_limit_on_tasks(machine):
 
     with scenes.held_open(machine, scenes.SILENT):
         assert limits(status(machine, "working", lbrctl.AS_NOBODY)[1]) == limits(report)
+
+
+def test_the_limit_on_work(machine):
+    machine.load(fresh=True)
+    machine.set_parameter("max_unwind_mips", 1)
+    work = f"env MODE=deep {machine.program('flow_cfi')} no_cfi_varying 10000"
+    samples = sampler.record(machine, work, *[sampler.event()] * 4).raw
+    text, report = status(machine, "working")
+    share = 100 * machine.stats()["fallback_overload"] / len(samples)
+    assert 10 < share and report["stacks"]["total"] == len(samples)
+    assert f"{share:.1f}% were left to the kernel, as stacks were taking too much" in text
+    assert f"max_unwind_mips (now 1) was hit by {share:.1f}% of stacks" in text
+    assert limits(report) == [f"{MODULE}/parameters/max_unwind_mips"]
+
+
+def test_the_manual_names_every_file(machine):
+    machine.load()
+    manual = (TOP / "Documentation/ABI/testing/sysfs-lbr_callstack").read_text()
+    paths = machine.run(f"ls -d {scenes.SWITCH} {scenes.STATS}/* {MODULE}/parameters/*").stdout
+    patterns = re.findall(r"^What:\s+(.*)", manual, re.M)
+    assert all(fnmatch.filter(paths.split(), pattern) for pattern in patterns)
+    for path in paths.split():
+        assert any(fnmatch.fnmatch(path, pattern) for pattern in patterns), path
+        assert path in patterns or f"\n\t\t{path.rpartition('/')[2]} " in manual, path
 
 
 @pytest.mark.matrix

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import perf, roots, scenes, subjects
+from harness import perf, roots, scenes, servers, subjects
 from harness.recording import Frame, Recording
 from harness.subjects import Subject
 from testbed import apt
-from testbed.process import run
 
 pytestmark = [pytest.mark.matrix, pytest.mark.on(
     "6.1/skylake", "6.12/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")]
@@ -43,44 +42,11 @@ def test_a_parallel_build(machine, figures):
     figures("make -j2", roots.judge_all(samples)).require(complete=98)
 
 
-def serve_tls(machine):
-    """Start nginx, and a client that keeps it busy. Return its workers' PIDs and its log."""
-    apt.install("nginx-light", "wrk", "openssl", "iproute2")
-    home = machine.directory
-    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",
-        "-keyout", home / "key.pem", "-out", home / "certificate.pem")
-    (home / "page.txt").write_text("".join(f"line {number}\n" for number in range(2000)))
-    site = scenes.local_copy(machine, home / "page.txt")
-    (home / "nginx.conf").write_text(f"""
-        daemon off;
-        worker_processes 2;
-        pid {site}/pid;
-        events {{}}
-        http {{
-            access_log {site}/log;
-            gzip on;
-            keepalive_requests 20;
-            server {{
-                listen 127.0.0.1:8443 ssl reuseport;
-                ssl_certificate {home}/certificate.pem;
-                ssl_certificate_key {home}/key.pem;
-                root {site};
-            }}
-        }}
-    """)
-    server = machine.start(f"ip link set lo up && exec nginx -e stderr -c {home}/nginx.conf")
-    machine.run(scenes.until(f"[ $(pgrep --count --parent {server.pid}) = 2 ]"))
-    machine.start("exec wrk --threads 1 --connections 8 --duration 1h --timeout 1m "
-                  "--header 'Accept-Encoding: gzip' https://127.0.0.1:8443/page.txt")
-    machine.run(scenes.until(f"grep -q ' 200 ' {site}/log"))
-    return machine.run(f"pgrep --parent {server.pid}").stdout.split(), site / "log"
-
-
 @pytest.mark.model
 @pytest.mark.parametrize("scope", ["-p", "-a"])
 def test_a_running_nginx(machine, figures, scope):
     machine.load()
-    workers, log = serve_tls(machine)
+    workers, log = servers.nginx(machine)
     target = f"-p {','.join(workers)}" if scope == "-p" else scope
     recording = perf.record(machine, f"-g -e {','.join(NGINX_EVENTS.values())} {target}",
                             f"sh -c 'tail -n 0 -f {log} | head -n {REQUESTS}'")

@@ -56,7 +56,7 @@ def has_history() -> bool:
         capture_output=True).returncode
 
 
-def _unpack_old_release(directory: Path, *paths: str) -> None:
+def unpack_old_release(directory: Path, *paths: str) -> None:
     run("git", "archive", f"--output={directory}/sources.tar", OLD_RELEASE, *paths, cwd=TOP)
     run("tar", "-xf", "sources.tar", cwd=directory)
 
@@ -64,7 +64,7 @@ def _unpack_old_release(directory: Path, *paths: str) -> None:
 def old_binary(machine: Machine) -> str:
     """The path of OLD_RELEASE's lbrctl on `machine`."""
     def make(directory: Path) -> None:
-        _unpack_old_release(directory, "tools", "include")
+        unpack_old_release(directory, "tools", "include")
         _make(directory, directory)
 
     apt.install("libdw-dev", "libseccomp-dev", "libcap-dev")
@@ -77,7 +77,7 @@ def old_module(machine: Machine) -> Path:
     kernel = kernels.get(machine.kernel)
 
     def make(directory: Path) -> None:
-        _unpack_old_release(directory)
+        unpack_old_release(directory)
         kernel.make(directory, "-s", "modules")
 
     built = cache.provide(f"old-module-{kernel.name}", make, f"{OLD_RELEASE} {kernel.release}")
