@@ -1,30 +1,40 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Everything at once, on the kernel with KASAN, lockdep and kmemleak.
+"""Everything at once on the kernel with KASAN, lockdep and kmemleak, and tables in parallel.
 
 The seed chooses what each actor does. How the actors interleave is up to the host.
 """
 
+import itertools
 import os
 import random
 import re
+import shutil
+import time
 from collections import Counter
 
 import pytest
 
-from harness import sampler, scenes
+from harness import judge, sampler, scenes, steps
 from harness.machine import MODULE
 from harness.recording import Recording
 from harness.sampler import Branch
-from harness.scenes import BRANCHES, HOMES, STATS, SWITCH, linked_at, tracepoint
+from harness.scenes import BRANCHES, HOMES, SILENT, STATS, SWITCH, held_open, linked_at, tracepoint
 
-pytestmark = [pytest.mark.model, pytest.mark.kernels("debug")]
+pytestmark = pytest.mark.model
 
 SEED = int(os.environ.get("SOAK_SEED", 1))
+LONG = float(os.environ.get("SOAK_SECONDS", 600))
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 # With a fair share of a CPU, and programs that link libraries, one load would take minutes.
 URGENT_SHELL = "nice -n -20 busybox sh"
-TABLES = f"{MODULE}/parameters/tables"
+SOURCES = ("tables", "lbr")
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
+FAILSLAB = "/sys/kernel/debug/failslab"
+TRACING = "/sys/kernel/tracing"
+# The tables of these libraries are more than twice what the limit holds.
+LIBRARIES, ROWS, MAX_TABLES_KB = 24, 20_000, 1024
+COUNTERS = ("tables_loaded", "tables_evicted", "tables_refused", "tables_unreadable",
+            "fallback_no_memory")
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
 CLOCK = {"type": 1, "config": 0, "period": 5_000_000}
 
@@ -45,80 +55,180 @@ def pause(rng, longest):
     return f"sleep {rng.uniform(0, longest):.2f}"
 
 
-def recorder(machine, rng, name, events, storms, longest_pause):
+def recorder(machine, rng, name, events, commands, longest_pause):
     return "n=0\n" + forever(
-        sampler.command_line(machine, f"{name}-$((n += 1)).data", f"{rng.choice(storms)} 3", event,
+        sampler.command_line(machine, f"{name}-$((n += 1)).data", rng.choice(commands), event,
                              all_cpus=rng.random() < 0.3) + f"; {pause(rng, longest_pause)}"
         for event in rng.choices(events, k=50))
 
 
+def churn(machine):
+    """A command, for format(rounds), that maps libraries with like code and unlike frames."""
+    files = [steps.unread_copy(machine, steps.library(machine, words=4 + n % 3 * 6, rows=ROWS))
+             for n in range(LIBRARIES)]
+    # perf reads them on the host. The guest has them in its memory, under the same names.
+    home = machine.directory / "churn"
+    home.mkdir()
+    program = shutil.copy(machine.program("churn", "-rdynamic"), home)
+    for file in files:
+        file.rename(home / file.name)
+    machine.run(f"mount --bind {scenes.local_copy(machine, home / '*')} {home}")
+    return f"{program} {{}} {home}/*library"
+
+
+def starved(command, percent):
+    """Runs `command` while allocations fail in it, and in the threads that read tables for it."""
+    return (f"echo {percent} >{FAILSLAB}/probability; echo 1 >/proc/2/make-it-fail\n"
+            f"(echo 1 >/proc/self/make-it-fail; exec {command}) >/dev/null 2>&1 &\n"
+            "wait $! 2>/dev/null\n"
+            f"echo 0 >{FAILSLAB}/probability; echo 0 >/proc/2/make-it-fail; echo done")
+
+
+def toggler(rng, parameter):
+    file = f"{MODULE}/parameters/{parameter}"
+    return forever(f"{{ echo 0 >{file} && {pause(rng, 2)} && echo 1 >{file} && echo done; }} "
+                   f"2>/dev/null; {pause(rng, 10)}" for _ in range(50))
+
+
 def actors(machine, rng):
-    storms = [machine.program("storm", *linked_at(home)) for home in HOMES]
+    mapper = churn(machine)
+    storms = [f"{machine.program('storm', *linked_at(home))} 3" for home in HOMES]
+    starving = {"starved": forever(
+        f"{starved(mapper.format(2), rng.choice([1, 3, 10]))}; {pause(rng, 2)}" for _ in range(50))}
     return {
+        **(starving if machine.kernel == "debug" else {}),
         "chains": recorder(machine, rng, "chains", CHAINS, storms[:1], 0.2),
         "mixed": recorder(machine, rng, "mixed", CHAINS + SERVED, storms[1:], 1),
         "branches": recorder(machine, rng, "branches", [BRANCHES], storms, 4),
-        "storm": forever(f"{rng.choice(storms)} 6; {pause(rng, 2)}" for _ in range(50)),
-        # The switch and the parameter are there only while the module is.
+        "storm": forever(f"{rng.choice(storms)}; {pause(rng, 1)}" for _ in range(50)),
+        "churn": recorder(machine, rng, "churn", [sampler.event(**CLOCK)], [mapper.format(3)], 1),
+        # The switch and the parameters are there only while the module is.
         "switch": forever(f"{{ echo 0 >{SWITCH} && echo 1 >{SWITCH} && echo done; }} 2>/dev/null; "
                           f"{pause(rng, 3)}" for _ in range(50)),
-        "tables": forever(f"{{ echo 0 >{TABLES} && {pause(rng, 2)} && echo 1 >{TABLES} && "
-                          f"echo done; }} 2>/dev/null; {pause(rng, 6)}" for _ in range(50)),
+        **{name: toggler(rng, name) for name in SOURCES},
         "hotplug": forever(f"echo 0 >{CPU1} && {pause(rng, 0.5)} && echo 1 >{CPU1} && echo done; "
                            f"{pause(rng, 8)}" for _ in range(50)),
     }
 
 
-def loader(machine, rng, cycles, chains):
-    """Loads the module `cycles` times, each until it has a table and `chains` LBR chains."""
+def load_cycle(machine, rng, chains):
+    """Keeps the module loaded until it has a table and `chains` LBR chains. Returns COUNTERS."""
     script = machine.new_file("loader.sh")
-    script.write_text("set -e\n" + "".join(
-        f"insmod {machine.module} idle_seconds=1\n"
-        f"until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done\n"
-        f"until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done\n"
-        f"{pause(rng, 4)}\n"
-        "until rmmod lbr_callstack 2>/dev/null; do sleep 0.5; done\n"
-        f"echo cycle {cycle} done\n" for cycle in range(cycles)))
-    return f"{URGENT_SHELL} {script}"
+    script.write_text(f"""set -e
+        insmod {machine.module} idle_seconds=1 max_tables_kb={MAX_TABLES_KB}
+        until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done
+        until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done
+        {pause(rng, 20)}
+        (cd {STATS} && cat {' '.join(COUNTERS)})
+        until rmmod lbr_callstack 2>/dev/null; do sleep 0.5; done""")
+    output = machine.run(f"{URGENT_SHELL} {script}", timeout=900).stdout
+    return dict(zip(COUNTERS, map(int, output.split()), strict=True))
 
 
-def soak(machine, cycles, chains):
-    rng = random.Random(SEED)
-    machine.run(f"echo scan=off >{KMEMLEAK}")
-    scripts = actors(machine, rng)
-    loads = machine.start(loader(machine, rng, cycles, chains))
-    jobs = {name: machine.start(script) for name, script in scripts.items()}
-    for cycle in range(cycles):
-        loads.wait_for_output(f"cycle {cycle} done", timeout=900)
-    loads.wait()
-    (machine.directory / "stop").touch()
-    results = {name: job.wait(timeout=900) for name, job in jobs.items()}
-
+def check_for_leaks(machine):
     # An object must be five seconds old, and unchanged between two scans.
     leaks = machine.run(f"sleep 5 && echo scan >{KMEMLEAK} && echo scan >{KMEMLEAK} && "
                         f"cat {KMEMLEAK}", timeout=900).stdout
     assert leaks == ""
     assert machine.run("grep -w debug_locks: /proc/lockdep_stats").stdout.split()[-1] == "1"
 
+
+def soak(machine, seconds, chains):
+    """Only the debug kernel can fail allocations and find leaks."""
+    rng, debug, most_failures = random.Random(SEED), machine.kernel == "debug", 10**9
+    if debug:
+        machine.run(f"set -e; echo scan=off >{KMEMLEAK}; cd {FAILSLAB}; echo 1 >task-filter; "
+                    f"echo 0 >verbose; echo 0 >ignore-gfp-wait; echo {most_failures} >times")
+    jobs = {name: machine.start(script) for name, script in actors(machine, rng).items()}
+    counts, end = Counter(), time.monotonic() + seconds
+    for cycles in itertools.count(1):
+        counts.update(load_cycle(machine, rng, chains))
+        if time.monotonic() >= end:
+            break
+    (machine.directory / "stop").touch()
+    results = {name: job.wait(timeout=900) for name, job in jobs.items()}
+    if debug:
+        check_for_leaks(machine)
+        left = int(machine.run(f"cat {FAILSLAB}/times").stdout)
+        counts["failed allocations"] = most_failures - left
+        assert left < most_failures
+    if seconds:
+        assert counts["tables_evicted"] > 0, counts
+
     # Only the module gives a software event a branch stack.
     for name, result in results.items():
         expected = r"sampler: event fp on CPU \d: Operation not supported\n" * (name == "mixed")
         assert re.sub(expected, "", result.stderr) == "", name
-    done = {name: results[name].stdout.count("done") for name in ("switch", "tables", "hotplug")}
+    done = {name: results[name].stdout.count("done")
+            for name in ("switch", *SOURCES, "hotplug", "starved") if name in results}
     callers = Counter()
     for file in machine.directory.glob("*.data"):
         if file.stat().st_size:
             kind = file.name.partition("-")[0]
             done[kind] = done.get(kind, 0) + 1
             callers[kind] += scenes.check_homes(Recording(file).raw).total()
-    assert len(done) == 6 and min(done.values()) > 0 and callers["branches"] > 0, (done, callers)
+    assert done.keys() == results.keys() - {"storm"} and min(done.values()) > 0, done
+    assert callers["branches"] > 0
     assert callers["chains"] + callers["mixed"] > 0
-    return f"{cycles} loads, seed {SEED}: {done}; samples with callers or branches: {dict(callers)}"
+    return (f"{cycles} loads, seed {SEED}: {done}; {dict(counts)}; "
+            f"samples with callers or branches: {dict(callers)}")
 
 
-@pytest.mark.parametrize("cycles, chains",
-                         [(1, 100), pytest.param(100, 1, marks=pytest.mark.matrix)],
+@pytest.mark.on("debug/skylake")
+@pytest.mark.parametrize("seconds, chains",
+                         [(0, 100), pytest.param(LONG, 1, marks=pytest.mark.matrix)],
                          ids=["short", "long"])
-def test_soak(pool, pair, tmp_path, record_property, cycles, chains):
+def test_soak(pool, pair, tmp_path, record_property, seconds, chains):
     with scenes.own_machine(pool, pair, tmp_path, append=["kmemleak=on"]) as (machine, _):
-        record_property("figure", f"soak: {soak(machine, cycles, chains)}")
+        record_property("figure", f"soak: {soak(machine, seconds, chains)}")
+
+
+def parallel_soak(machine, seconds):
+    """Returns the recordings of two storms that run side by side.
+
+    QEMU's threads race with the kernel's patching of its own code. So the second CPU is online
+    only while open events keep every hook and static key as it is.
+    """
+    def patches():
+        return sum(map(int, machine.run(f"cat {TRACING}/kprobe_profile").stdout.split()[1::3]))
+
+    mapper, event = churn(machine), sampler.event(**{**CLOCK, "period": 2_000_000})
+    machine.run(f"cd {TRACING} && printf 'p text_poke_%s\\n' bp finish >kprobe_events && "
+                "echo 1 >events/kprobes/enable")
+    machine.load(f"max_tables_kb={MAX_TABLES_KB}")
+    with held_open(machine, SILENT, all_cpus=True), held_open(machine, SILENT):
+        sampler.record(machine, mapper.format(1), event)
+        machine.run(f"echo 1 >{CPU1}")
+        before, end, outputs = patches(), time.monotonic() + seconds, []
+        assert before > 0
+        while time.monotonic() < end:
+            outputs += [machine.new_file("data"), machine.new_file("data")]
+            for job in [machine.start(sampler.command_line(machine, file, mapper.format(12), event))
+                        for file in outputs[-2:]]:
+                job.wait()
+        assert patches() == before
+        machine.run(f"echo 0 >{CPU1}")
+    return list(map(Recording, outputs))
+
+
+@pytest.mark.cpus("skylake,pmu=off,thread=multi")
+@pytest.mark.parametrize("seconds", [
+    pytest.param(5, id="short", marks=pytest.mark.kernels("6.12")),
+    pytest.param(LONG / 4, id="long", marks=[pytest.mark.matrix,
+                                             pytest.mark.kernels("6.12", "debug")])])
+def test_in_parallel(pool, pair, tmp_path, figures, record_property, seconds):
+    options = ["maxcpus=1", "kmemleak=on"]
+    with scenes.own_machine(pool, pair, tmp_path, append=options) as (machine, _):
+        recordings = parallel_soak(machine, seconds)
+        counts = {name: value for name, value in machine.stats().items() if name in COUNTERS}
+        machine.set_parameter("idle_seconds", 1)
+        machine.run("; ".join(scenes.until_stat(name, "= 0") for name in ("tasks", "tables_bytes")))
+        machine.unload()
+        if pair.kernel == "debug":
+            check_for_leaks(machine)
+    record_property("figure", f"in parallel on {pair.kernel}: {counts}")
+    assert counts["tables_evicted"] > LIBRARIES, counts
+    samples = [sample for recording in recordings for sample in recording.samples
+               if sample.frames and sample.symbols[0].startswith("work_")]
+    verdict = judge.against_graph(samples, judge.path("work", "visit", "relay", "thread"))
+    figures("storms", verdict).require(complete=90, wrong=0)
