@@ -6,11 +6,14 @@ there takes about a minute a file, so the host compiles the same sources first.
 """
 
 import re
+import shutil
 
 import pytest
 
-from harness import lbrctl, perf, rules
-from testbed import TOP, apt, kernels
+from harness import lbrctl, perf, rules, sampler, scenes
+from harness.machine import MODULE
+from harness.recording import Recording
+from testbed import TOP, apt, cache, kernels
 from testbed.process import run
 
 pytestmark = pytest.mark.model
@@ -45,19 +48,28 @@ def compile_for_dkms(machine, root):
     """Compile the sources under `root` as DKMS would, and have the guest's DKMS take the result."""
     [sources] = root.glob("usr/src/*")
     kernel, override = kernels.get(machine.kernel), "/etc/dkms/lbr-callstack.conf"
-    kernel.make(sources, f"KERNELRELEASE={kernel.release}")
-    machine.run(f"echo 'MAKE[0]=\"cp {sources}/lbr_callstack.ko .; true\"' >{override}")
-    machine.defer(f"rm {override}")
+    files = [(str(file.relative_to(sources)), file.read_bytes()) for file in sources.rglob("*")
+             if file.is_file() and file.name != "dkms.conf"]
+
+    def make(directory):
+        shutil.copytree(sources, directory, dirs_exist_ok=True)
+        kernel.make(directory, f"KERNELRELEASE={kernel.release}")
+
+    built = cache.provide(f"dkms-{sources.name}-{kernel.name}", make,
+                          cache.digest(kernel.release, *sorted(files)))
+    module = shutil.copy(built / "lbr_callstack.ko", root)
+    machine.run(f"echo 'MAKE[0]=\"cp {module} .; true\"' >{override}")
+    machine.defer(f"rm -f {override}")
 
 
-def require_profile(machine, folder):
+def require_profile(machine, folder, helper=0):
     assert f"/{folder}/lbr_callstack.ko" in machine.run("modinfo -n lbr_callstack").stdout
     machine.run("modprobe lbr_callstack")
     # The stack is deeper than the LBR, and must be complete from the first sample.
     recording = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}",
                             rules.script(machine, f"open={rules.library(machine)} work=deep"))
     rules.require_complete(recording, "deep")
-    assert machine.stats()["helper"] == 0
+    assert machine.stats()["helper"] == helper
 
 
 def require_gone(machine):
@@ -97,7 +109,8 @@ def test_dkms(guest, clone):
 @pytest.fixture(scope="module", autouse=True)
 def host_packages():
     """Before a guest boots, as it keeps what it has seen of the host's files."""
-    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
+    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf",
+                "libdw-dev", "libseccomp-dev", "libcap-dev")
 
 
 @pytest.fixture
@@ -119,6 +132,8 @@ def test_contents_of_the_packages(packages, tmp_path):
     for name in ("/usr/bin/lbrctl", "/man8/lbrctl.8.gz", "/lib/systemd/system/lbrctl.service"):
         assert f"{name}\n" in tool
     assert re.fullmatch(r"libc6 \(.*?\)\n", run("dpkg-deb", "--field", packages[1], "Depends"))
+    # An upgrade leaves a running helper alone: the module that it serves is still loaded.
+    assert "restart" not in run("dpkg-deb", "--info", packages[1], "postinst")
 
 
 @pytest.mark.matrix
@@ -133,6 +148,76 @@ def test_packages(guest, packages):
     guest.unload()
     guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
     require_gone(guest)
+
+
+def start_systemd(machine, units, preparation):
+    """A systemd in namespaces of its own, which knows only the units under the path `units`.
+
+    Returns a prefix for commands that are to run beside it.
+    """
+    targets = machine.directory / "targets"
+    targets.mkdir()
+    for name in ("sysinit", "basic", "multi-user"):
+        (targets / f"{name}.target").write_text("[Unit]\nDefaultDependencies=no\n")
+    manager = machine.start(f"""exec unshare --pid --cgroup --kill-child --mount-proc sh -ec '
+        mount -t tmpfs tmpfs /run
+        {preparation}
+        mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        export container=test SYSTEMD_UNIT_PATH={targets}:{units} SYSTEMD_GENERATOR_PATH=/none
+        exec /lib/systemd/systemd --system --unit=basic.target --log-target=null'""")
+    inside = f"nsenter --all --wd=. --target $(pgrep --parent {manager.pid})"
+    machine.run(f"until {inside} systemctl is-active basic.target; do sleep 0.5; done")
+    machine.defer("while grep -qsvx 0 /sys/module/lbr_callstack/refcnt; do sleep 0.1; done")
+    return inside
+
+
+@pytest.mark.matrix
+@pytest.mark.kernels("6.1")
+@pytest.mark.cpus("skylake")
+@pytest.mark.skipif(not lbrctl.has_history(), reason=lbrctl.NO_HISTORY)
+def test_upgrade_with_the_unit_enabled(guest, packages):
+    (old := guest.directory / "old").mkdir()
+    lbrctl.unpack_old_release(old)
+    run(*MAKE, "deb", cwd=old, merge=True)
+    # The guest shows the host's files, where a container's policy may forbid starting services.
+    inside = start_systemd(guest, "/run/units:/etc/systemd/system", """
+        rm -f /usr/sbin/policy-rc.d
+        mkdir /run/units
+        ln -s /lib/systemd/system/lbrctl.service /lib/systemd/system/modprobe@.service /run/units""")
+
+    def install(module, tool):
+        run("dpkg-deb", "--extract", module, unpacked := guest.new_file("unpacked"))
+        compile_for_dkms(guest, unpacked)
+        guest.run(f"{inside} dpkg --install {module} {tool}", timeout=INSTALLING)
+
+    def boot():
+        guest.run(f"{inside} systemctl daemon-reload && {inside} systemctl restart multi-user.target"
+                  f" && {scenes.until(f'{inside} systemctl is-active lbrctl')}")
+        assert guest.stats()["helper"] == 1
+
+    install(*sorted(old.glob("*.deb")))
+    guest.run("systemctl --root=/ enable lbrctl")
+    boot()
+    install(*packages)
+    assert guest.run(f"cat {MODULE}/version").stdout == "0.1.0\n"
+    assert "too old" in guest.run("lbrctl status").stdout
+    assert guest.run(f"{inside} systemctl is-active lbrctl").stdout == "active\n"
+    # Until the module is reloaded, the old helper goes on completing its stacks.
+    script = rules.script(guest, f"open={rules.library(guest)} settle work=old")
+    output = guest.new_file("sampler.data")
+    guest.run(f"{inside} {sampler.command_line(guest, output, script)}")
+    rules.require_complete(Recording(output), "old")
+    assert "0.1.0" not in guest.run("dkms status; ls /usr/src").stdout
+
+    guest.run(f"{inside} systemctl stop lbrctl && rmmod lbr_callstack")
+    boot()
+    assert "Tables:  in use" in guest.run("lbrctl status").stdout
+    require_profile(guest, "updates/dkms", helper=1)
+
+    guest.run(f"{inside} dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
+    guest.unload()
+    require_gone(guest)
+    assert guest.run("find /etc/systemd -name 'lbrctl*'").stdout == ""
 
 
 def install_tools(directory, *arguments):
@@ -154,24 +239,11 @@ def test_install_tools(tmp_path):
 @pytest.mark.kernels("6.12")
 @pytest.mark.cpus("skylake")
 def test_systemd_unit(machine):
-    """A systemd in namespaces of its own, which knows no other service, runs `lbrctl serve`."""
     staged, prefix = machine.directory / "staged", "/run/lbrctl-test"
     install_tools(machine.directory, "install-tools", f"DESTDIR={staged}", f"PREFIX={prefix}")
-    units = f"{prefix}/lib/systemd/system"
-    for name in ("sysinit", "basic"):
-        (staged / f"{units[1:]}/{name}.target").write_text("[Unit]\nDefaultDependencies=no\n")
     machine.load()
-    manager = machine.start(f"""exec unshare --pid --cgroup --kill-child --mount-proc sh -ec '
-        mount -t tmpfs tmpfs /run
-        cp -r {staged}{prefix} /run
-        mount -t cgroup2 cgroup2 /sys/fs/cgroup
-        exec env container=test SYSTEMD_UNIT_PATH={units} SYSTEMD_GENERATOR_PATH=/nonexistent \\
-            /lib/systemd/systemd --system --unit=basic.target --log-target=null'""")
-    inside = f"nsenter --all --wd=. --target $(pgrep --parent {manager.pid})"
-    machine.run(f"until {inside} systemctl is-active basic.target; do sleep 0.5; done")
-
+    inside = start_systemd(machine, f"{prefix}/lib/systemd/system", f"cp -r {staged}{prefix} /run")
     machine.run(f"{inside} systemctl start lbrctl")
-    machine.defer("while grep -qsvx 0 /sys/module/lbr_callstack/refcnt; do sleep 0.1; done")
     assert machine.stats()["helper"] == 1
     steps = f"open={rules.library(machine)} work=unit"
     rules.require_complete(rules.record(machine, steps), "unit")
