@@ -3,7 +3,7 @@
 
 import pytest
 
-from harness import judge, perf, programs, sampler, syscalls
+from harness import judge, perf, programs, sampler, sources, syscalls
 from harness.recording import CONTEXT_KERNEL, CONTEXT_MAX, CONTEXT_USER
 from harness.sampler import Branch
 from harness.pairs import MAIN_PAIRS
@@ -71,8 +71,19 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures, tables):
     recording = sampler.record(machine, f"{machine.program('tasks')} syscalls 4000", event)
     samples = [sample for sample in recording.samples
                if sample.ip >= 2**63 and sample.symbols[:1] == ("syscalls_leaf",)]
-    # A sample in an interrupt's entry code has old registers. A slow host brings more of those.
-    figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=97)
+    figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=99)
+
+
+@pytest.mark.on("6.1/haswell", "6.12/skylake")
+def test_a_sample_in_an_exceptions_entry_code_has_the_user_stack(machine, figures):
+    """There the task's saved registers are still those of the system call before it."""
+    machine.load()
+    event = sampler.event(period=3001, exclude_kernel=0, exclude_user=1)
+    recording = sampler.record(machine, f"{machine.program('sources')} faults 1000", event)
+    samples = [sample for sample in recording.samples
+               if sample.symbols[:1] in (("faults",), ("touch",))]
+    stacks = sources.stacks("faults") + sources.stacks("touch", "faults")
+    figures("kernel", judge.against_graph(samples, stacks)).require(complete=99.8)
 
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
