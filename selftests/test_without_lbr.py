@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Stock tools get whole stacks from tables where there is no LBR, or somebody else has it."""
+
+import re
+from contextlib import contextmanager
+from signal import SIGINT
+
+import pytest
+
+from harness import jobs, judge, perf, programs, roots, sampler
+from harness.recording import Frame, Sample
+from harness.scenes import until_stat
+from testbed import apt
+
+# On the last, perf record -b holds the LBR.
+MACHINES = ("6.12/amd", "6.12/ivybridge", "6.12/skylake,lbr=absent", "6.12/skylake,pmu=off",
+            "6.12/skylake")
+NO_TABLES = "-fno-asynchronous-unwind-tables"
+INSTRUCTIONS = 1_000_000_000
+PRINT_MAPS = {"perl": 'open my $maps, "/proc/self/maps"; print <$maps>;',
+              "python3": "print(open('/proc/self/maps').read())"}
+
+pytestmark = pytest.mark.model
+
+
+@contextmanager
+def no_lbr(machine):
+    """The module is loaded, and gets nothing from the LBR."""
+    machine.load()
+    if machine.stats()["depth"]:
+        rival = machine.start("exec " + perf.command_line(
+            machine.new_file("rival.data"), "-b -a -e instructions:u -c 10000019"))
+        machine.run(until_stat("holder", "= perf"))
+        yield
+        rival.signal(SIGINT)
+        rival.wait(check=False)
+    else:
+        yield
+    stats = machine.stats()
+    assert stats["frames_lbr"] == 0 < stats["frames_rules"]
+
+
+@pytest.mark.matrix
+@pytest.mark.on(*MACHINES)
+@pytest.mark.parametrize("name", PRINT_MAPS)
+def test_perf_record(machine, figures, name):
+    job = jobs.command(name, machine.directory, INSTRUCTIONS)
+    with no_lbr(machine):
+        samples = perf.record(machine, "-g -F 250", job).samples
+    figures(name, roots.judge_all(samples)).require(complete=99)
+
+
+@pytest.mark.matrix
+@pytest.mark.on(*MACHINES)
+@pytest.mark.parametrize("name", PRINT_MAPS)
+def test_bpftrace(machine, figures, name):
+    apt.install("bpftrace")
+    job = jobs.command(name, machine.directory, INSTRUCTIONS)
+    # bpftrace looks up names after the exit, so the job says where its files were.
+    with open(job.split()[-1], "a") as script:
+        print(PRINT_MAPS[name], file=script)
+    probe = f'profile:hz:199 /pid == cpid && comm == "{name}"/ {{ @[ustack(perf)] = count(); }}'
+    with no_lbr(machine):
+        output = machine.run(f"BPFTRACE_MAP_KEYS_MAX=65536 bpftrace -e '{probe}' -c '{job}'").stdout
+    maps = [(int(start, 16), int(end, 16), int(offset, 16), file) for start, end, offset, file
+            in re.findall(r"^(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)$", output, re.M)]
+
+    def frame(word):
+        address = int(word, 16)
+        return next((Frame(address - start + offset, "[unknown]", file)
+                     for start, end, offset, file in maps if start <= address < end),
+                    Frame(address, "[unknown]", ""))
+
+    samples = []
+    for stack, count in re.findall(r"^@\[(.*?)\]: (\d+)", output, re.M | re.S):
+        frames = tuple(map(frame, re.findall(r"^\t(\w+) ", stack, re.M)))
+        samples += [Sample("bpf", name, 0, 0, 0, 0, frames)] * int(count)
+    figures(name, roots.judge_all(samples)).require(complete=99)
+
+
+@pytest.mark.cpus("amd")
+@pytest.mark.parametrize("flags, whole", [
+    pytest.param((), True, id="tables"),
+    # When it optimises, GCC gives no frame to a leaf that needs no stack, whatever it is told.
+    pytest.param((NO_TABLES, "-O0", *programs.FRAME_POINTERS), True, id="pointers"),
+    pytest.param((NO_TABLES,), False, id="neither")])
+def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags, whole):
+    def record(label):
+        command = f"sh -c 'for n in 1 2 3 4 5 6; do {machine.program('nested', *flags)}; done'"
+        event = sampler.event(type=1, config=0, period=1_000_000)
+        samples = [sample for sample in sampler.record(machine, command, event).samples
+                   if sample.frames and sample.symbols[0].startswith("work_")]
+        return figures(label, judge.against_graph(samples, judge.path("work", "main")))
+
+    machine.load()
+    machine.switch(False)
+    stock = record("stock")
+    machine.switch(True)
+    ours = record("ours")
+    assert stock.complete == 0 and ours.mean_callers >= stock.mean_callers
+    if whole:
+        ours.require(complete=99)
+    else:
+        assert ours.complete == ours.wrong == 0
