@@ -2,8 +2,9 @@
 /*
  * One chain has a bound on its work, but any user can open a thousand events
  * that all sample the same moment, with IRQs off. perf's own throttle times
- * only NMIs. So each CPU runs up a debt with its chains, time repays it, and
- * while it is too high the kernel's own walk is used.
+ * only NMIs. So each CPU runs up a debt with its costly chains, and while that is
+ * too high the kernel's own walk is used. Only the time between such chains repays
+ * it: otherwise a CPU that is slower than the allowance would have no bound.
  */
 
 #include <linux/moduleparam.h>
@@ -41,4 +42,11 @@ bool lbrcs_debt_repay(const struct lbrcs_request *request)
 	if (debt > LBRCS_MAX_DEBT && !request->quiet)
 		lbrcs_count(LBRCS_STAT_OVERLOAD, 1);
 	return debt <= LBRCS_MAX_DEBT;
+}
+
+/* A costly chain has just been built. Context: Any, with preemption off. */
+void lbrcs_debt_add(unsigned int cost)
+{
+	this_cpu_add(lbrcs_debt, cost);
+	this_cpu_write(repaid_at, local_clock());
 }

@@ -8,22 +8,27 @@
 #include "sample.h"
 
 /* How many instructions a CPU may be ahead of its allowance. */
-#define LBRCS_MAX_DEBT	500000
+#define LBRCS_MAX_DEBT		500000
+/* The kernel's own walk of 127 frames costs as much, so such a chain is free. */
+#define LBRCS_CHEAP_CHAIN	5000
 
 DECLARE_PER_CPU(unsigned long, lbrcs_debt);
 
 bool lbrcs_debt_repay(const struct lbrcs_request *request);
+void lbrcs_debt_add(unsigned int cost);
 
 /* As lbrcs_sample_chain(), but false also if this CPU has used up its allowance. */
 static __always_inline bool lbrcs_allowed_chain(struct lbrcs_request *request,
 						struct pt_regs *regs, struct lbrcs_chain *chain)
 {
-	if (unlikely(this_cpu_read(lbrcs_debt) > LBRCS_MAX_DEBT) && !lbrcs_debt_repay(request))
+	bool built;
+
+	if (unlikely(this_cpu_read(lbrcs_debt)) && !lbrcs_debt_repay(request))
 		return false;
-	if (!lbrcs_sample_chain(request, regs, chain))
-		return false;
-	this_cpu_add(lbrcs_debt, request->cost);
-	return true;
+	built = lbrcs_sample_chain(request, regs, chain);
+	if (unlikely(request->cost > LBRCS_CHEAP_CHAIN))
+		lbrcs_debt_add(request->cost);
+	return built;
 }
 
 #endif /* LBRCS_ALLOWANCE_H */
