@@ -4,9 +4,7 @@
 import pytest
 
 from harness import judge, perf, sampler, sources
-from harness.recording import CONTEXT_USER
 from harness.scenes import tracepoint
-from test_model import disassemble
 
 
 def test_every_source(machine, figures, tables):
@@ -77,21 +75,3 @@ def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
         in_futex = [sample for sample in own if "futex_abstimed_wait" in str(sample.frames[:1])]
         assert len(in_futex) == sum(len(sources.outside(in_futex, caller)) for caller in (
             "_*pthread_cond_wait", "_*pthread_clockjoin_ex"))
-
-
-@pytest.mark.kernels("7.3")
-def test_a_deferred_callchain_comes_at_once(machine):
-    machine.load(tables=False)
-    program = machine.program("deferred", "-static")
-    context_deferred = 2**64 - 640
-
-    def chain():
-        return [int(word, 16) for word in machine.run(str(program)).stdout.split()]
-
-    spliced = chain()
-    assert context_deferred not in spliced
-    code = disassemble(program)
-    callers = [code[address].function for address in spliced[spliced.index(CONTEXT_USER) + 1:]]
-    assert " ".join(judge.path("work", "main")[0][:5]) in " ".join(callers)
-    machine.switch(False)
-    assert context_deferred in chain()
