@@ -3,8 +3,13 @@
 #include "cfi.h"
 #include "cfi_program.h"
 
+/* In CPU instructions: a search of the largest index, and a byte of a header. */
+#define COST_SEARCH		400
+#define COST_HEADER_BYTE	20
+
 /* The last entry of the index that starts at or before @address, or NULL. */
-static const struct lbrcs_cfi_entry *search(const struct lbrcs_cfi_section *section, u64 address)
+static __always_inline const struct lbrcs_cfi_entry *
+search(const struct lbrcs_cfi_section *section, u64 address)
 {
 	const struct lbrcs_cfi_entry *entry = section->index;
 	s64 key = address - section->code_base;
@@ -22,23 +27,25 @@ static const struct lbrcs_cfi_entry *search(const struct lbrcs_cfi_section *sect
 	return entry;
 }
 
-static bool find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
-		     u64 address, struct lbrcs_fde *fde, unsigned int *work)
+static __always_inline bool find_fde(const struct lbrcs_cfi *cfi,
+				     const struct lbrcs_cfi_section *section, u64 address,
+				     struct lbrcs_fde *fde, int *work)
 {
 	const struct lbrcs_cfi_entry *entry = search(section, address);
 
+	*work += COST_SEARCH;
 	if (!entry || !lbrcs_cfi_fde(cfi, section, section->fde_base + entry->fde, fde))
 		return false;
-	*work += fde->decoded;
+	*work += fde->decoded * COST_HEADER_BYTE;
 	return address - fde->start < fde->size;
 }
 
-unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, unsigned int max_work,
-			    struct lbrcs_row *row, u64 *function)
+int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_row *row,
+		   u64 *function)
 {
 	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
-	unsigned int work = 0;
 	struct lbrcs_fde fde;
+	int work = 0;
 
 	*row = (struct lbrcs_row){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
 	*function = 0;
@@ -53,5 +60,5 @@ unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, unsigned i
 	/* The walk knows the kernel's signal frames without CFI. */
 	if (fde.signal)
 		return work;
-	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, max_work, row);
+	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, max_work - work, row);
 }

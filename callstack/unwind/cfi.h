@@ -12,19 +12,22 @@
 #include "cfi_types.h"
 #include "row.h"
 
+/* The most that one look-up is given. It leaves a sample's other sources a third of its budget. */
+#define LBRCS_CFI_MAX_WORK	58000
+
 /**
  * lbrcs_cfi_find() - the rule that holds at an address
  * @cfi: the file's CFI
  * @address: an ELF virtual address
- * @max_work: how many bytes of instructions may be decoded
+ * @max_work: how many CPU instructions it may take, by an estimate that errs high
  * @row: set to the rule. Its kind is %LBRCS_ROW_NONE if no FDE covers @address,
  *	or if the FDE is damaged, too long or of a shape that a row cannot hold.
  * @function: set to the start of the FDE's range, or to 0 if there is no FDE
  *
  * Context: Any.
- * Return: how many bytes of CFI were decoded.
+ * Return: the work done. If that is @max_work or more, more might have given a row.
  */
-unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, unsigned int max_work,
-			    struct lbrcs_row *row, u64 *function);
+int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_row *row,
+		   u64 *function);
 
 #endif /* LBRCS_CFI_H */

@@ -40,6 +40,12 @@ static inline u8 cfi_byte(struct cfi_cursor *c)
 	return likely(c->at < c->end) ? *c->at++ : cfi_fail(c);
 }
 
+/* The next @size bytes, or NULL if there are fewer. They are not consumed. */
+static __always_inline const u8 *cfi_peek(const struct cfi_cursor *c, size_t size)
+{
+	return likely(cfi_left(c) >= size) ? c->at : NULL;
+}
+
 /* Consumes the next byte if it equals @byte. */
 static inline bool cfi_accept(struct cfi_cursor *c, u8 byte)
 {

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Decodes the headers of CIEs and FDEs. Each takes a bounded number of steps. */
+#include <linux/kernel.h>
+
 #include "cfi_entry.h"
 
 /* The longest augmentation string in use is "zPLRS". */
@@ -166,6 +168,65 @@ static bool read_cie(struct cfi_cursor c, bool is32, struct lbrcs_fde *fde)
 	return fde->code_align <= 0xff;
 }
 
+/*
+ * Nearly every function on x86-64 has this CIE: "zR", factors of 1 and -8, the
+ * return address in column 16, and 32-bit relative addresses. Its instructions
+ * say that the stack pointer is at the return address.
+ */
+static const u8 usual_cie[] = {
+	20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, 1, 0x78, 16, 1,
+	DW_EH_PE_PCREL | DW_EH_PE_SDATA4, 0x0c, 7, 8, 0x90, 1, 0, 0,
+};
+
+/* @c is the body of an FDE. Returns false if its CIE or its header is another than the usual. */
+static __always_inline bool read_usual_fde(const struct lbrcs_cfi_section *section, u64 cie,
+					   struct cfi_cursor c, struct lbrcs_fde *fde)
+{
+	struct cfi_cursor common, usual = cfi_cursor(usual_cie, sizeof(usual_cie));
+
+	if (cie >= section->size)
+		return false;
+	common = cfi_cursor(section->data + cie, section->size - cie);
+	/* The kernel's memcmp() is a call, and takes ten times as long. */
+	if (!cfi_peek(&common, sizeof(usual_cie)) || !cfi_peek(&c, 9) ||
+	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
+	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
+	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8))
+		return false;
+	fde->start = cfi_place(section, &c);
+	fde->start += (s32)cfi_fixed(&c, 4);
+	fde->size = (s32)cfi_fixed(&c, 4);
+	if (cfi_byte(&c) || fde->start + fde->size < fde->start)
+		return false;
+	fde->code_align = 1;
+	fde->data_align = -8;
+	fde->ret_column = 16;
+	fde->program = c;
+	fde->encoding = DW_EH_PE_PCREL | DW_EH_PE_SDATA4;
+	fde->signal = false;
+	return true;
+}
+
+static noinline bool read_any_fde(const struct lbrcs_cfi *cfi,
+				  const struct lbrcs_cfi_section *section, u64 cie,
+				  const struct cfi_cursor *body, struct lbrcs_fde *fde)
+{
+	struct cfi_cursor c = *body, common;
+	u64 unused, skipped;
+
+	if (open_entry(cfi, section, cie, &common, &unused) != LBRCS_ENTRY_CIE ||
+	    !read_cie(common, cfi->is32, fde))
+		return false;
+
+	fde->start = lbrcs_cfi_pointer(&c, fde->encoding, cfi_place(section, &c), cfi->is32);
+	fde->size = lbrcs_cfi_pointer(&c, fde->encoding & DW_EH_PE_FORMAT, 0, cfi->is32);
+	skipped = fde->augmented ? cfi_uleb(&c) : 0;
+	fde->decoded += (fde->initial.at - section->data - cie) + (c.at - body->at);
+	cfi_take(&c, skipped);
+	fde->program = c;
+	return !c.failed && fde->start + fde->size >= fde->start;
+}
+
 /**
  * lbrcs_cfi_fde() - decode the headers of an FDE and of its CIE
  * @cfi: the file's CFI
@@ -178,20 +239,13 @@ static bool read_cie(struct cfi_cursor c, bool is32, struct lbrcs_fde *fde)
 bool lbrcs_cfi_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
 		   u64 offset, struct lbrcs_fde *fde)
 {
-	struct cfi_cursor c, common;
-	u64 cie, unused, skipped;
+	struct cfi_cursor body;
+	u64 cie;
 
-	fde->decoded = 0;
-	if (open_entry(cfi, section, offset, &c, &cie) != LBRCS_ENTRY_FDE ||
-	    open_entry(cfi, section, cie, &common, &unused) != LBRCS_ENTRY_CIE ||
-	    !read_cie(common, cfi->is32, fde))
+	if (open_entry(cfi, section, offset, &body, &cie) != LBRCS_ENTRY_FDE)
 		return false;
-
-	fde->start = lbrcs_cfi_pointer(&c, fde->encoding, cfi_place(section, &c), cfi->is32);
-	fde->size = lbrcs_cfi_pointer(&c, fde->encoding & DW_EH_PE_FORMAT, 0, cfi->is32);
-	skipped = fde->augmented ? cfi_uleb(&c) : 0;
-	fde->decoded += (fde->initial.at - section->data - cie) + (c.at - section->data - offset);
-	cfi_take(&c, skipped);
-	fde->program = c;
-	return !c.failed && fde->start + fde->size >= fde->start;
+	fde->decoded = 0;
+	fde->usual_cie = section == &cfi->eh_frame && !cfi->is32 &&
+			 read_usual_fde(section, cie, body, fde);
+	return fde->usual_cie || read_any_fde(cfi, section, cie, &body, fde);
 }

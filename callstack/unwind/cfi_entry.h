@@ -47,6 +47,7 @@ enum lbrcs_entry_kind {
  * @encoding: DW_EH_PE_* of its addresses
  * @augmented: augmentation data precedes the instructions
  * @signal: it describes a signal frame
+ * @usual_cie: its CIE is the usual one of x86-64, and @initial is not set
  */
 struct lbrcs_fde {
 	u64 start;
@@ -60,6 +61,7 @@ struct lbrcs_fde {
 	u8 encoding;
 	bool augmented;
 	bool signal;
+	bool usual_cie;
 };
 
 u64 lbrcs_cfi_pointer(struct cfi_cursor *c, u8 encoding, u64 place, bool is32);

@@ -42,6 +42,11 @@ enum {
 
 #define OPERAND_MASK	0x3f
 
+/* In CPU instructions: a byte for run_usual(), and else an instruction and each of its bytes. */
+#define COST_USUAL_BYTE	10U
+#define COST_STEP	65
+#define COST_STEP_BYTE	12
+
 /* How deep DW_CFA_remember_state may nest. Compilers use one level. */
 #define MAX_REMEMBERED	4
 
@@ -65,9 +70,10 @@ struct rules {
  * @fde: whose they are
  * @address: the address whose row is wanted
  * @location: the address that the instructions have come to
- * @budget: how many more bytes may be decoded
+ * @budget: the work that is left
  * @depth: how many of @remembered are in use
  * @is32: the file is 32-bit
+ * @usual: the CIE has the usual factors and return column
  * @in_cie: the CIE's instructions are running, so @initial is not set yet
  * @now: the rules at @location
  * @initial: the cells as the CIE left them
@@ -78,9 +84,10 @@ struct machine {
 	const struct lbrcs_fde *fde;
 	u64 address;
 	u64 location;
-	unsigned int budget;
+	int budget;
 	unsigned int depth;
 	bool is32;
+	bool usual;
 	bool in_cie;
 	struct rules now;
 	u16 initial[COLUMNS];
@@ -259,27 +266,92 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 	}
 }
 
+/* The rules after the usual CIE. */
+static const struct rules at_entry = {
+	.cfa = { .kind = LBRCS_ROW_REG, .base = LBRCS_SP, .offset = 8 },
+	.cells[COLUMN_RET] = LBRCS_SAVED_BELOW_CFA | 1,
+};
+
+/* column_of() for the first registers of a usual CIE, in a 64-bit and in a 32-bit file. */
+#define NO	COLUMN_IGNORED
+static const u8 usual_columns[2][16] = {
+	{ NO, NO, NO, 1, NO, NO, 0, COLUMN_SP, NO, NO, NO, NO, 2, 3, 4, 5 },
+	{ NO, NO, NO, 1, COLUMN_SP, 0, 2, 3, COLUMN_RET, NO, NO, NO, NO, NO, NO, NO },
+};
+#undef NO
+
+/*
+ * Nine tenths of real CFI are a short advance, a new offset of the CFA, or a
+ * register that is saved near it. This runs those quickly, and stops at anything else.
+ */
+static __always_inline void run_usual(struct machine *m, struct cfi_cursor *program)
+{
+	const size_t affordable = m->budget / COST_USUAL_BYTE;
+	struct cfi_cursor c = cfi_cursor(program->at, min(cfi_left(program), affordable));
+	const u8 *columns = usual_columns[m->is32], *op;
+	u64 ahead = m->address - m->location;
+
+	while ((op = cfi_peek(&c, 4))) {
+		const unsigned int advance = op[0] - DW_CFA_ADVANCE_LOC;
+
+		if (advance <= OPERAND_MASK) {
+			c.at = ++op;
+			if (__builtin_sub_overflow(ahead, advance, &ahead))
+				break;
+		}
+		if (op[0] == DW_CFA_DEF_CFA_OFFSET && likely(op[1] < 0x80)) {
+			m->now.cfa.offset = op[1];
+		} else if ((op[0] & ~15) == DW_CFA_OFFSET && op[1] < 0x80) {
+			m->now.cells[columns[op[0] & 15]] = LBRCS_SAVED_BELOW_CFA | op[1];
+		} else if (op[0] == DW_CFA_DEF_CFA_OFFSET && op[2] < 0x80) {
+			m->now.cfa.offset = (op[1] & 0x7f) | op[2] << 7;
+			c.at++;
+		} else if (op[0] != DW_CFA_ADVANCE_LOC1) {
+			break;
+		} else if (__builtin_sub_overflow(ahead, op[1], &ahead)) {
+			break;
+		}
+		c.at += 2;
+	}
+	m->location = m->address - ahead;
+	m->budget -= (c.at - program->at) * COST_USUAL_BYTE;
+	program->at = c.at;
+}
+
+static __always_inline void run_one(struct machine *m, struct cfi_cursor *c)
+{
+	const u8 *start = c->at, op = cfi_byte(c), operand = op & OPERAND_MASK;
+	unsigned int column;
+
+	if (op < DW_CFA_ADVANCE_LOC) {
+		step(m, c, op);
+	} else if (op < DW_CFA_OFFSET) {
+		m->location += operand * m->fde->code_align;
+	} else {
+		column = column_of(m, operand);
+		m->now.cells[column] = op < DW_CFA_RESTORE ? at_offset(m, cfi_uleb(c)) :
+							     restored(m, c, column);
+	}
+	/* No expression that is decoded, and not skipped, is longer. */
+	m->budget -= COST_STEP + min_t(size_t, c->at - start, 32) * COST_STEP_BYTE;
+}
+
 /* Returns false if @program is damaged, or if the budget ends before the row is complete. */
 static bool run(struct machine *m, const struct cfi_cursor *program)
 {
-	struct cfi_cursor c = cfi_cursor(program->at, min_t(size_t, cfi_left(program), m->budget));
+	struct cfi_cursor c = *program;
 
 	while (cfi_left(&c) && m->location <= m->address) {
-		u8 op = cfi_byte(&c), operand = op & OPERAND_MASK;
-		unsigned int column;
-
-		if (op < DW_CFA_ADVANCE_LOC) {
-			step(m, &c, op);
-		} else if (op < DW_CFA_OFFSET) {
-			m->location += operand * m->fde->code_align;
-		} else {
-			column = column_of(m, operand);
-			m->now.cells[column] = op < DW_CFA_RESTORE ? at_offset(m, cfi_uleb(&c)) :
-								     restored(m, &c, column);
+		if (m->budget <= 0)
+			return false;
+		if (m->usual && m->now.cfa.kind == LBRCS_ROW_REG && !m->now.cfa_is_expression) {
+			run_usual(m, &c);
+			if (!cfi_left(&c) || m->location > m->address)
+				break;
 		}
+		run_one(m, &c);
 	}
-	m->budget -= c.at - program->at;
-	return !c.failed && (m->location > m->address || c.at == program->end);
+	return !c.failed;
 }
 
 /* Leaves @row alone if it cannot hold @rules. */
@@ -332,13 +404,13 @@ static void make_row(const struct rules *rules, struct lbrcs_row *row)
  * @fde: the FDE
  * @is32: the file is 32-bit
  * @address: an address that the FDE covers
- * @budget: how many bytes may be decoded
+ * @budget: how many CPU instructions it may take
  * @row: an empty row, which is filled in if the rule is understood
  *
- * Return: how many bytes were decoded.
+ * Return: how many it took, by estimate.
  */
-unsigned int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
-			   bool is32, u64 address, unsigned int budget, struct lbrcs_row *row)
+int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
+		  u64 address, int budget, struct lbrcs_row *row)
 {
 	struct machine m;
 
@@ -350,14 +422,20 @@ unsigned int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct
 	m.budget = budget;
 	m.depth = 0;
 	m.is32 = is32;
-	m.now = (struct rules){ .cfa.base = LBRCS_NO_REG };
-	m.in_cie = true;
+	m.usual = fde->code_align == 1 && fde->data_align == (is32 ? -4ULL : -8ULL) &&
+		  fde->ret_column == (is32 ? 8 : 16);
 
-	if (run(&m, &fde->initial)) {
-		m.in_cie = false;
-		memcpy(m.initial, m.now.cells, sizeof(m.initial));
-		if (run(&m, &fde->program))
-			make_row(&m.now, row);
+	if (likely(fde->usual_cie)) {
+		m.now = at_entry;
+	} else {
+		m.now = (struct rules){ .cfa.base = LBRCS_NO_REG };
+		m.in_cie = true;
+		if (!run(&m, &fde->initial))
+			return budget - m.budget;
 	}
+	m.in_cie = false;
+	memcpy(m.initial, m.now.cells, sizeof(m.initial));
+	if (run(&m, &fde->program))
+		make_row(&m.now, row);
 	return budget - m.budget;
 }

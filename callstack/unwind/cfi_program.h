@@ -6,7 +6,7 @@
 #include "cfi_entry.h"
 #include "row.h"
 
-unsigned int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
-			   bool is32, u64 address, unsigned int budget, struct lbrcs_row *row);
+int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
+		  u64 address, int budget, struct lbrcs_row *row);
 
 #endif /* LBRCS_CFI_PROGRAM_H */

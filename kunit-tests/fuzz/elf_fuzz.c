@@ -8,9 +8,9 @@
 
 #include "elf_image.h"
 
-#define MAX_WORK	4096
-/* What the headers of two FDEs and their CIEs can take to decode. */
-#define MAX_HEADERS	512
+#define MAX_WORK	8192
+/* The last instruction that is begun is finished. */
+#define MAX_OVERRUN	1000
 
 /* At most about so many FDEs of a section are looked at. */
 #define FDES	32
@@ -32,7 +32,7 @@ static void look_up(const struct lbrcs_cfi *cfi, u64 address)
 	u64 function;
 	unsigned int work = lbrcs_cfi_find(cfi, address, MAX_WORK, &row, &function);
 
-	assert(work <= MAX_WORK + MAX_HEADERS && function <= address && row.kind <= LBRCS_ROW_ROOT);
+	assert(work <= MAX_WORK + MAX_OVERRUN && function <= address && row.kind <= LBRCS_ROW_ROOT);
 	if (row.kind != LBRCS_ROW_REG && row.kind != LBRCS_ROW_DEREF)
 		return;
 	assert(row.base < LBRCS_REGS && row.index <= LBRCS_NO_REG && row.ret <= LBRCS_NO_REG);

@@ -23,9 +23,6 @@
 
 #include "elf_image.h"
 
-/* More bytes than any compiler puts into one FDE. */
-#define MAX_WORK	(32 * 1024)
-
 #define MAX_SHAPES	32
 #define STACK_SIZE	16
 
@@ -194,7 +191,7 @@ static enum verdict judge(Dwarf_Frame *frame, u64 address)
 	size_t nr;
 
 	pc = address;
-	lbrcs_cfi_find(&parsed.cfi, pc, MAX_WORK, &row, &function);
+	lbrcs_cfi_find(&parsed.cfi, pc, LBRCS_CFI_MAX_WORK, &row, &function);
 	if (row.kind == LBRCS_ROW_NONE)
 		return NONE;
 	if (!frame)
@@ -408,7 +405,7 @@ static void print_rows(char **addresses)
 	printf(", \"rows\": [");
 	for (; *addresses; addresses++) {
 		unsigned int work = lbrcs_cfi_find(&parsed.cfi, strtoull(*addresses, NULL, 0),
-						   MAX_WORK, &row, &function);
+						   LBRCS_CFI_MAX_WORK, &row, &function);
 
 		printf("{\"kind\": \"%s\", \"function\": %llu, \"work\": %u, \"bp\": %u}%s",
 		       kinds[row.kind], function, work, row.saved[0], addresses[1] ? ", " : "");
