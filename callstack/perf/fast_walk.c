@@ -28,44 +28,55 @@
  * @address: in the frame's function: the sampled IP, or a return address less 1
  * @sp: its stack pointer
  * @bp: its frame pointer
- * @stack_end: no frame lies above this
  * @ip: where its caller goes in the chain
- * @end: the end of the room for the chain
- * @needs: the flags that a caller's rule must have, to be used without more ado
  */
 struct frame {
 	u64 address, sp, bp;
+	u64 *ip;
+};
+
+/**
+ * struct bounds - how far it may go
+ * @stack_end: no frame lies above this
+ * @end: the end of the room for the chain
+ * @needs: the flags that a caller's rule must have, to be used without more ado
+ */
+struct bounds {
 	u64 stack_end;
-	u64 *ip, *end;
-	u8 needs;
+	u64 *end;
+	unsigned int needs;
 };
 
 enum stop { STOP_NONE, STOP_ROOT, STOP_FULL, STOP_FAILED };
 
 /* Moves to the caller by a simple @row. User access is open. */
-static __always_inline enum stop step(struct frame *frame, const struct lbrcs_row *row)
+static __always_inline enum stop step(const struct bounds *bounds, struct frame *frame,
+				      const struct lbrcs_row *row)
 {
 	u64 cfa = frame->sp + row->offset, ret;
 
-	if (row->base != LBRCS_SP) {
+	if (unlikely(row->base != LBRCS_SP)) {
 		if (unlikely(row->base != LBRCS_BP))
 			return STOP_ROOT;
 		cfa = frame->bp - frame->sp;
-		if (unlikely(cfa > frame->stack_end - frame->sp || cfa % 8))
+		if (unlikely(cfa > bounds->stack_end - frame->sp || cfa % 8))
 			return STOP_FAILED;
 		/* Not even speculatively may the user's %rbp lead into the kernel. */
 		cfa = frame->sp + array_index_nospec(cfa, (unsigned long)LBRCS_THREAD_STACK) +
 		      row->offset;
 	}
-	if (unlikely(frame->ip == frame->end))
+	if (unlikely(frame->ip == bounds->end))
 		return STOP_FULL;
-	if (unlikely(cfa > frame->stack_end))
+	if (unlikely(cfa > bounds->stack_end))
 		return STOP_FAILED;
 
 	unsafe_get_user(ret, (u64 __user *)cfa - 1, fault);
-	if (row->saved[0] != LBRCS_SAVED_UNCHANGED)
-		unsafe_get_user(frame->bp,
-				(u64 __user *)cfa + LBRCS_SAVED_BELOW_CFA - row->saved[0], fault);
+	if (row->saved[0] != LBRCS_SAVED_UNCHANGED) {
+		long words = LBRCS_SAVED_BELOW_CFA - (long)row->saved[0];
+
+		OPTIMIZER_HIDE_VAR(words);
+		unsafe_get_user(frame->bp, (u64 __user *)cfa + words, fault);
+	}
 	*frame->ip++ = ret;
 	frame->address = ret - 1;
 	frame->sp = cfa;
@@ -78,34 +89,34 @@ fault:
  * Takes frames for as long as their rules are in the cache and ready. The first
  * needs only the flags in @needs. No call may be made while user access is open.
  */
-static __always_inline enum stop run(struct lbrcs_lookup *lookup, struct frame *frame, u8 needs)
+static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup,
+					    const struct bounds *bounds, struct frame *first,
+					    unsigned int needs)
 {
-	struct lbrcs_rule_cache *cache = lookup->cache;
 	const struct lbrcs_mapping *mapping;
-	const struct lbrcs_rule_slot *slot;
+	struct lbrcs_rule_slot *slot;
+	struct frame frame = *first;
 	enum stop stop = STOP_NONE;
-	u64 key, address;
 
-	if (!user_access_begin(u64_to_user_ptr(frame->sp), frame->stack_end - frame->sp))
+	if (!user_access_begin(u64_to_user_ptr(frame.sp), bounds->stack_end - frame.sp))
 		return STOP_FAILED;
-	while ((mapping = lbrcs_maps_find(lookup->maps, frame->address))) {
-		key = lbrcs_mapping_key(lookup, mapping, false);
-		if (unlikely(!key))
-			break;
+	while ((mapping = lbrcs_lookup_table(lookup, frame.address, false))) {
+		const u64 key = lookup->key;
+
 		do {
-			address = frame->address - mapping->bias;
-			slot = lbrcs_rule_slot(cache, key, address);
-			if (unlikely(slot->address != address || slot->key != key ||
+			if (unlikely(!lbrcs_rule_cached(lookup->cache, key,
+							frame.address - mapping->bias, &slot) ||
 				     ~slot->rule.flags & needs))
 				goto out;
-			stop = step(frame, &slot->rule.row);
+			stop = step(bounds, &frame, &slot->rule.row);
 			if (unlikely(stop))
 				goto out;
-			needs = frame->needs;
-		} while (frame->address >= mapping->start && frame->address < mapping->end);
+			needs = bounds->needs;
+		} while (frame.address >= mapping->start && frame.address < mapping->end);
 	}
 out:
 	user_access_end();
+	*first = frame;
 	return stop;
 }
 
@@ -124,8 +135,8 @@ static bool may_follow_call(struct lbrcs_sample *sample, struct lbrcs_frame_rule
 }
 
 /* Takes a frame whose rule is not in the cache, or not ready. @position is the LBR's. */
-static noinline enum stop take_new_frame(struct lbrcs_view *view, struct frame *frame,
-					 unsigned int index, int *position)
+static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
+				struct frame *frame, unsigned int index, int *position)
 {
 	struct lbrcs_sample *sample = &view->sample;
 	struct lbrcs_frame_rule *rule;
@@ -138,16 +149,16 @@ static noinline enum stop take_new_frame(struct lbrcs_view *view, struct frame *
 	rule = lbrcs_lookup_rule(&view->lookup, sample, frame->address);
 	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
-	    !user_access_begin(u64_to_user_ptr(frame->sp), frame->stack_end - frame->sp))
+	    !user_access_begin(u64_to_user_ptr(frame->sp), bounds->stack_end - frame->sp))
 		return STOP_FAILED;
-	stop = step(frame, &rule->row);
+	stop = step(bounds, frame, &rule->row);
 	user_access_end();
-	if (stop || rule->flags & LBRCS_RULE_CHECKED || !(frame->needs & LBRCS_RULE_CHECKED))
+	if (stop || rule->flags & LBRCS_RULE_CHECKED || !(bounds->needs & LBRCS_RULE_CHECKED))
 		return stop;
 
 	from = lbrcs_cpu_source(index, position);
 	if (!from)
-		frame->needs &= ~LBRCS_RULE_CHECKED;
+		bounds->needs &= ~LBRCS_RULE_CHECKED;
 	else if (lbrcs_is_short_call(from, frame->address + 1))
 		rule->flags |= LBRCS_RULE_CHECKED;
 	else
@@ -176,28 +187,18 @@ static __always_inline u64 own_stack_end(u64 sp)
  */
 bool lbrcs_fast_walk(struct lbrcs_view *view, const struct pt_regs *regs, struct lbrcs_chain *chain)
 {
-	struct frame frame = {
-		.address = regs->ip, .sp = regs->sp, .bp = regs->bp,
-		.stack_end = own_stack_end(regs->sp),
-		.ip = chain->ips + 1, .end = chain->ips + chain->max,
-		.needs = READY,
-	};
-	u8 needs = READY & ~LBRCS_RULE_ENDS_CALL;
+	struct frame frame = { regs->ip, regs->sp, regs->bp, chain->ips + 1 };
+	struct bounds bounds = { own_stack_end(regs->sp), chain->ips + chain->max, READY };
 	int position = -1;
 	enum stop stop;
 
-	if (unlikely(!frame.stack_end))
+	if (unlikely(!bounds.stack_end))
 		return false;
 	chain->ips[0] = regs->ip;
-	while (!(stop = run(&view->lookup, &frame, needs))) {
-		/* A copy, so that the inner loop can keep the frame in registers. */
-		struct frame next = frame;
-
-		stop = take_new_frame(view, &next, frame.ip - chain->ips - 1, &position);
-		frame = next;
-		if (stop)
-			break;
-		needs = frame.needs;
+	stop = take_ready_frames(&view->lookup, &bounds, &frame, READY & ~LBRCS_RULE_ENDS_CALL);
+	while (unlikely(!stop)) {
+		stop = take_new_frame(view, &bounds, &frame, frame.ip - chain->ips - 1, &position) ?:
+		       take_ready_frames(&view->lookup, &bounds, &frame, bounds.needs);
 	}
 	chain->nr = frame.ip - chain->ips;
 	chain->end = stop == STOP_ROOT ? LBRCS_END_ROOT : LBRCS_END_DEPTH;

@@ -184,8 +184,11 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 		lbrcs_cpu_keep_all(armed);
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
-	if (unlikely(chain->contradicted))
+	if (unlikely(chain->contradicted)) {
 		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->contradicted);
+		if (scratch->view.lookup.cache)
+			scratch->view.lookup.cache->has_contradictions = true;
+	}
 	if (chain->miss)
 		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->view.sample.is32);
 }

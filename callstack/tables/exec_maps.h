@@ -71,8 +71,8 @@ const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
 	for ((m) = NULL; ((m) = lbrcs_maps_next(maps, m, start, end));)
 
 /* The mapping that holds @address, or NULL. */
-static inline const struct lbrcs_mapping *lbrcs_maps_find(const struct lbrcs_exec_maps *maps,
-							  unsigned long address)
+static __always_inline const struct lbrcs_mapping *
+lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)
 {
 	const struct lbrcs_mapping *low;
 	unsigned int nr;

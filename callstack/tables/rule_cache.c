@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Finds the rule for an address, and keeps it in a direct-mapped cache. The key
- * is a table and an address in its file, so all processes that run the file
- * share its rules, and a change to the mappings need not touch any cache.
+ * Finds the rule for an address, and keeps it in a cache. The key is a table and
+ * an address in its file, so all processes that run the file share its rules,
+ * and a change to the mappings need not touch any cache.
  *
  * Frame sizes are learnt from a process's own stack, and are never shared.
  */
@@ -14,12 +14,9 @@
 #include "rule_cache.h"
 #include "util/stats.h"
 
-/* In instructions: to find an FDE, to decode one byte of it, and to sum one byte of code. */
-#define COST_FDE	800
-#define COST_CFI_BYTE	22
+/* In instructions: to enter a rule into the cache, and to sum one byte of code. */
+#define COST_MISS	400
 #define COST_SUM_BYTE	4
-/* What one look-up may decode. It leaves the other sources a third of the budget. */
-#define MAX_CFI_BYTES	(LBRCS_BUDGET * 2 / 3 / COST_CFI_BYTE)
 
 DEFINE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
@@ -93,21 +90,21 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 		    struct lbrcs_frame_rule *rule)
 {
 	const struct lbrcs_mapping *mapping = lookup->keyed;
-	const int max_bytes = min((sample->budget - COST_FDE) / COST_CFI_BYTE, MAX_CFI_BYTES);
+	const int max_work = min(sample->budget, LBRCS_CFI_MAX_WORK);
 	const struct lbrcs_frame_size *size;
-	unsigned int bytes;
 	u64 function;
+	int work;
 
-	if (max_bytes <= 0 || (mapping->table->sums && !matches_sum(mapping, sample, address)))
+	if (max_work <= 0 || (mapping->table->sums && !matches_sum(mapping, sample, address)))
 		return false;
-	bytes = lbrcs_cfi_find(&mapping->table->elf.cfi, address - mapping->bias, max_bytes,
-			       &rule->row, &function);
-	sample->budget -= COST_FDE + bytes * COST_CFI_BYTE;
+	work = lbrcs_cfi_find(&mapping->table->elf.cfi, address - mapping->bias, max_work,
+			      &rule->row, &function);
+	sample->budget -= COST_MISS + work;
 	if (function)
 		rule->into_function = min_t(u64, address - mapping->bias - function,
 					    LBRCS_NO_FUNCTION);
 	if (rule->row.kind == LBRCS_ROW_NONE)
-		return bytes < max_bytes || max_bytes == MAX_CFI_BYTES;
+		return work < max_work || max_work == LBRCS_CFI_MAX_WORK;
 
 	if (lbrcs_row_is_simple(&rule->row, sample->is32 ? 4 : 8))
 		rule->flags |= LBRCS_RULE_SIMPLE;
@@ -116,6 +113,8 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 		rule->row.base = LBRCS_NO_REG;
 		rule->flags |= LBRCS_RULE_CHECKED;
 	}
+	if (likely(!lookup->cache || !lookup->cache->has_contradictions))
+		return true;
 	size = lbrcs_lookup_size(lookup, address, false);
 	if (size && size->contradicted)
 		rule->flags |= LBRCS_RULE_DISPUTED;
@@ -128,32 +127,33 @@ static struct lbrcs_frame_rule *no_rule(struct lbrcs_lookup *lookup)
 	return &lookup->uncached;
 }
 
+static struct lbrcs_frame_rule *insert(struct lbrcs_lookup *lookup, u64 address)
+{
+	struct lbrcs_rule_slot *set = lbrcs_rule_ways(lookup->cache, lookup->key, address), *slot;
+
+	for (slot = set; slot < set + LBRCS_CACHE_WAYS && slot->key; slot++)
+		;
+	if (slot == set + LBRCS_CACHE_WAYS)
+		slot = set + lookup->cache->next_victim++ % LBRCS_CACHE_WAYS;
+	*slot = (struct lbrcs_rule_slot){ address, lookup->key, lookup->uncached };
+	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
+	return &slot->rule;
+}
+
 static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample,
 					  u64 address)
 {
-	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
-	struct lbrcs_rule_slot *slot = NULL;
+	const struct lbrcs_mapping *mapping = lbrcs_lookup_table(lookup, address, sample->is32);
+	struct lbrcs_rule_slot *slot;
 
 	if (!mapping)
 		return no_rule(lookup);
-	if (mapping != lookup->keyed) {
-		lookup->key = lbrcs_mapping_key(lookup, mapping, sample->is32);
-		lookup->keyed = lookup->key ? mapping : NULL;
-		if (!lookup->key) {
-			lookup->incomplete |= mapping->pending || mapping->table;
-			return no_rule(lookup);
-		}
-	}
-	if (likely(lookup->cache)) {
-		slot = lbrcs_rule_slot(lookup->cache, lookup->key, address - mapping->bias);
-		if (likely(slot->address == address - mapping->bias && slot->key == lookup->key))
-			return &slot->rule;
-	}
-	if (!resolve(lookup, sample, address, no_rule(lookup)) || !slot)
+	if (likely(lookup->cache) &&
+	    lbrcs_rule_cached(lookup->cache, lookup->key, address - mapping->bias, &slot))
+		return &slot->rule;
+	if (!resolve(lookup, sample, address, no_rule(lookup)) || !lookup->cache)
 		return &lookup->uncached;
-	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
-	*slot = (struct lbrcs_rule_slot){ address - mapping->bias, lookup->key, lookup->uncached };
-	return &slot->rule;
+	return insert(lookup, address - mapping->bias);
 }
 
 static noinline struct lbrcs_frame_rule *ask_device(struct lbrcs_lookup *lookup,
@@ -193,14 +193,14 @@ struct lbrcs_frame_size *lbrcs_lookup_size(struct lbrcs_lookup *lookup, u64 addr
 	generation = lookup->maps->generation;
 	space = lookup->space->id;
 	set = cache->sizes[hash_64(address + (space << 20), LBRCS_SIZE_BITS)];
-	for (slot = set; slot < set + LBRCS_SIZE_WAYS; slot++) {
+	for (slot = set; slot < set + LBRCS_CACHE_WAYS; slot++) {
 		if (slot->address == address && slot->generation == generation &&
 		    slot->space == space)
 			return &slot->size;
 	}
 	if (!create)
 		return NULL;
-	slot = set + cache->next_victim++ % LBRCS_SIZE_WAYS;
+	slot = set + cache->next_victim++ % LBRCS_CACHE_WAYS;
 	*slot = (struct lbrcs_size_slot){ address, generation, space };
 	return &slot->size;
 }

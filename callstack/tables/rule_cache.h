@@ -11,10 +11,10 @@
 #include "rule_set.h"
 #include "unwind/chain.h"
 
-#define LBRCS_RULE_BITS		12
+#define LBRCS_RULE_BITS		10
 #define LBRCS_SIZE_BITS		7
-/* Sizes cannot be read again from a file, so a collision should not lose one. */
-#define LBRCS_SIZE_WAYS		4
+/* With one way, two frames of a deep stack would evict each other in every sample. */
+#define LBRCS_CACHE_WAYS	4
 
 /* The rule at an ELF virtual @address of the table that @key stands for. */
 struct lbrcs_rule_slot {
@@ -30,11 +30,15 @@ struct lbrcs_size_slot {
 	struct lbrcs_frame_size size;
 };
 
-/* Used by its own CPU alone, and there by the one sample that has set @in_use. */
+/*
+ * Used by its own CPU alone, and there by the one sample that has set @in_use.
+ * @has_contradictions says that one of @sizes may be of a contradicted rule.
+ */
 struct lbrcs_rule_cache {
-	struct lbrcs_rule_slot rules[1 << LBRCS_RULE_BITS];
-	struct lbrcs_size_slot sizes[1 << LBRCS_SIZE_BITS][LBRCS_SIZE_WAYS];
+	struct lbrcs_rule_slot rules[1 << LBRCS_RULE_BITS][LBRCS_CACHE_WAYS];
+	struct lbrcs_size_slot sizes[1 << LBRCS_SIZE_BITS][LBRCS_CACHE_WAYS];
 	unsigned int next_victim;
+	bool has_contradictions;
 	bool in_use;
 };
 
@@ -105,8 +109,8 @@ static __always_inline void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
 		lbrcs_background_sampled(lookup->space);
 }
 
-static inline const struct lbrcs_mapping *lbrcs_lookup_mapping(struct lbrcs_lookup *lookup,
-							       u64 address)
+static __always_inline const struct lbrcs_mapping *
+lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 {
 	const struct lbrcs_mapping *mapping = lookup->mapping;
 
@@ -140,10 +144,51 @@ static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_lookup *lookup,
 	return table->id;
 }
 
-static __always_inline struct lbrcs_rule_slot *lbrcs_rule_slot(struct lbrcs_rule_cache *cache,
+/* The mapping of @address, if it has a table that holds. @lookup->key then stands for that. */
+static __always_inline const struct lbrcs_mapping *lbrcs_lookup_table(struct lbrcs_lookup *lookup,
+								      u64 address, bool is32)
+{
+	const struct lbrcs_mapping *mapping = lookup->keyed;
+	u64 key;
+
+	if (mapping && address >= mapping->start && address < mapping->end)
+		return mapping;
+	mapping = lbrcs_lookup_mapping(lookup, address);
+	if (unlikely(!mapping))
+		return NULL;
+	key = lbrcs_mapping_key(lookup, mapping, is32);
+	if (unlikely(!key)) {
+		lookup->incomplete |= mapping->pending || mapping->table;
+		return NULL;
+	}
+	lookup->keyed = mapping;
+	lookup->key = key;
+	return mapping;
+}
+
+static __always_inline struct lbrcs_rule_slot *lbrcs_rule_ways(struct lbrcs_rule_cache *cache,
 							       u64 key, u64 address)
 {
-	return &cache->rules[hash_32(address + (key << 16), LBRCS_RULE_BITS)];
+	return cache->rules[hash_32(address + (key << 16), LBRCS_RULE_BITS)];
+}
+
+static __always_inline bool lbrcs_slot_holds(const struct lbrcs_rule_slot *slot, u64 key,
+					     u64 address)
+{
+	return slot->address == address && slot->key == key;
+}
+
+/* Whether the rule is in the cache. It is then in *@slot. */
+static __always_inline bool lbrcs_rule_cached(struct lbrcs_rule_cache *cache, u64 key, u64 address,
+					      struct lbrcs_rule_slot **slot)
+{
+	BUILD_BUG_ON(LBRCS_CACHE_WAYS != 4);
+	*slot = lbrcs_rule_ways(cache, key, address);
+	/* Or the compiler works the slot's address out again for each field. */
+	OPTIMIZER_HIDE_VAR(*slot);
+	return likely(lbrcs_slot_holds(*slot, key, address)) ||
+	       lbrcs_slot_holds(++*slot, key, address) || lbrcs_slot_holds(++*slot, key, address) ||
+	       lbrcs_slot_holds(++*slot, key, address);
 }
 
 enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address);

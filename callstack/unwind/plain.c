@@ -29,7 +29,6 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 {
 	u64 *const window = w->window.words64, slot = sp;
 	const u64 *word;
-	struct call call;
 
 	for (;;) {
 		if (unlikely(slot - w->window_base >= WINDOW || w->window_base & 1) &&
@@ -45,8 +44,7 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 	/* What was pushed last may be from a call that does nothing else. */
 	if (likely(*word == from + USUAL_CALL && slot != sp))
 		return slot;
-	lbrcs_code_call_at(w, from, &call);
-	return call.span == 1 && call.ret == *word ? slot : 0;
+	return lbrcs_code_call_returns_to(w, from, *word) ? slot : 0;
 }
 
 /* Whether the frame pointer may lead to a return address. */

@@ -356,6 +356,7 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
 
 /* x86_insn.c */
 void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
+bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
 u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);

@@ -44,7 +44,7 @@ static bool is_prefix(const struct lbrcs_walk *w, u8 byte)
 }
 
 /* The length of the indirect near call at @text, or 0. It looks at three bytes. */
-static unsigned int indirect_length(const u8 *text)
+static __always_inline unsigned int indirect_length(const u8 *text)
 {
 	unsigned int mod = text[1] >> 6, rm = text[1] & 7, length = 2;
 
@@ -96,6 +96,19 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 		else
 			call->entry = destination(w, call->ret, offset);
 	}
+}
+
+/* Whether the short call at @from is one of a function, and can be seen to end at @ret. */
+bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret)
+{
+	struct call call;
+
+	charge(w, LBRCS_COST_READ);
+	if (likely(w->sample->read_code(w->sample, w->text, from, 8) == 8 &&
+		   indirect_length(w->text) == ret - from))
+		return true;
+	lbrcs_code_call_at(w, from, &call);
+	return call.span == 1 && call.ret == ret;
 }
 
 static const u8 *skip_endbr(const u8 *text)
