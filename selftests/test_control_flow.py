@@ -114,6 +114,21 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
     check_each(machine, cases.GROUPS["hostile"], check)
 
 
+@pytest.mark.model
+@pytest.mark.kernels("6.12", "6.1", "7.3")
+@pytest.mark.on("6.12/skylake")
+def test_device_memory_is_not_read(machine, tables):
+    def callers():
+        case = cases.Case("device", "flow_hostile", "device_stack", rounds=3000)
+        return {sample.symbols[1:] for sample in cases.record(machine, case)
+                if sample.symbols[0] == "astray"}
+
+    machine.load(tables=tables)
+    assert callers() == {()}
+    machine.switch(False)
+    assert ("main",) in callers()
+
+
 @pytest.mark.matrix
 @pytest.mark.on("6.12/skylake")
 def test_a_million_signals_cost_no_frames(machine, figures):

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Stacks that cannot be read, or that make a search for return addresses long. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <sys/mman.h>
@@ -93,6 +94,19 @@ static FRAME void unmapped_stack(long rounds)
 	}
 }
 
+/* A well-formed link in a mapping of physical memory: a page that the kernel reserves at boot. */
+static FRAME void device_stack(long rounds)
+{
+	const void **link = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED,
+				 open("/dev/mem", O_RDWR), 0x20000);
+
+	check(link != MAP_FAILED, "/dev/mem");
+	link[0] = NULL;
+	link[1] = __builtin_return_address(0);
+	for (; rounds > 0; rounds -= 50)
+		astray(link);
+}
+
 static char *thread_stack;
 
 /* Shared pages lose their mapping but not their contents, just as if swapped out. */
@@ -150,4 +164,4 @@ static FRAME void look_alikes(long rounds)
 }
 
 DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
-	    SCENARIO(look_alikes))
+	    SCENARIO(look_alikes), SCENARIO(device_stack))
