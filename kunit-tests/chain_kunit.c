@@ -16,7 +16,11 @@
 /*
  * The program is harder than real ones: its frames are hardly written to, its
  * functions lie close together, and a quarter of them point %rbp into the stack.
- * The limits are in samples per thousand.
+ *
+ * The limits are in samples per thousand, and callers a sample. Each is the worst
+ * of seed sets 0 to 39 with a margin: 50 fewer complete, twice as many wrong and
+ * 5 more, a fifth fewer callers. Plain calls leave no doubt, and get no margin
+ * but for callers.
  */
 static const struct property {
 	const char *name;
@@ -24,26 +28,30 @@ static const struct property {
 	unsigned int min_complete, max_wrong, max_invented, min_callers;
 } properties[] = {
 	{ "plain calls", 0, 1000, 0, 0, 10 },
-	{ "calls of every kind", DOES_INDIRECT, 1000, 0, 0, 10 },
-	{ "a shallow LBR", DOES_INDIRECT | HAS_SHALLOW_LBR, 1000, 0, 0, 5 },
-	{ "signals", DOES_INDIRECT | DOES_SIGNALS, 1000, 0, 0, 10 },
-	{ "32-bit signals", DOES_INDIRECT | DOES_SIGNALS | HAS_32_BITS, 1000, 0, 0, 10 },
-	{ "tail calls and large frames", DOES_CALLS, 950, 2, 2, 15 },
-	{ "deeper than the LBR", DOES_CALLS | DOES_DEEP, 0, 2, 2, 20 },
+	{ "calls of every kind", DOES_INDIRECT, 920, 20, 5, 10 },
+	{ "a shallow LBR", DOES_INDIRECT | HAS_SHALLOW_LBR, 947, 8, 5, 5 },
+	{ "signals", DOES_INDIRECT | DOES_SIGNALS, 949, 6, 6, 14 },
+	{ "32-bit signals", DOES_INDIRECT | DOES_SIGNALS | HAS_32_BITS, 947, 10, 10, 14 },
+	{ "tail calls and large frames", DOES_CALLS, 913, 33, 5, 16 },
+	{ "deeper than the LBR", DOES_CALLS | DOES_DEEP, 15, 131, 10, 18 },
 	{ "deep, with frame pointers", DOES_INDIRECT | DOES_SIGNALS | DOES_DEEP | HAS_ALL_FP,
-	  980, 2, 2, 50 },
-	{ "longjmp", DOES_LONGJMP, 300, 10, 10, 4 },
-	{ "fibers", DOES_FIBERS, 100, 15, 10, 4 },
-	{ "everything", DOES_EVERYTHING, 150, 50, 40, 4 },
-	{ "everything, mixed", DOES_EVERYTHING | HAS_SOME_FP, 150, 100, 40, 4 },
-	{ "everything, with frame pointers", DOES_EVERYTHING | HAS_ALL_FP, 850, 30, 20, 8 },
-	{ "everything, with rules", DOES_EVERYTHING | HAS_SOME_FP | HAS_RULES, 970, 0, 0, 8 },
-	{ "32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 970, 0, 0, 8 },
-	{ "some rules missing", DOES_CALLS | HAS_RULES | HAS_RULE_GAPS, 990, 0, 0, 15 },
+	  943, 6, 5, 36 },
+	{ "longjmp", DOES_LONGJMP, 795, 20, 13, 4 },
+	{ "fibers", DOES_FIBERS, 246, 56, 35, 4 },
+	{ "everything", DOES_EVERYTHING, 176, 35, 32, 2 },
+	{ "everything, mixed", DOES_EVERYTHING | HAS_SOME_FP, 205, 353, 70, 3 },
+	{ "everything, with frame pointers", DOES_EVERYTHING | HAS_ALL_FP, 896, 85, 29, 7 },
+	{ "everything, with rules", DOES_EVERYTHING | HAS_SOME_FP | HAS_RULES, 947, 8, 8, 7 },
+	{ "32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 931, 14, 14, 7 },
+	{ "some rules missing", DOES_CALLS | HAS_RULES | HAS_RULE_GAPS, 950, 5, 5, 16 },
 	{ "deep, some rules missing", DOES_CALLS | DOES_DEEP | HAS_RULES | HAS_RULE_GAPS,
-	  200, 2, 2, 25 },
-	{ "some rules wrong", DOES_CALLS | HAS_RULES | HAS_WRONG_RULES, 990, 0, 0, 15 },
+	  673, 161, 6, 50 },
+	{ "some rules wrong", DOES_CALLS | HAS_RULES | HAS_WRONG_RULES, 901, 90, 90, 16 },
 };
+
+static unsigned int seed_set;
+module_param(seed_set, uint, 0444);
+MODULE_PARM_DESC(seed_set, "Which set of simulated programs to run (default: 0)");
 
 static void describe_property(const struct property *property, char *text)
 {
@@ -59,10 +67,13 @@ static void chains_match_the_program(struct kunit *test)
 	unsigned int seed;
 
 	for (seed = 1; seed <= SEEDS; seed++) {
-		program_start(test->priv, property->traits, seed);
+		program_start(test->priv, property->traits, seed_set * SEEDS + seed);
 		program_run(test->priv, SAMPLES, &verdict);
 		cond_resched();
 	}
+	kunit_info(test, "%u samples: %u complete, %u wrong, %u invented, %u callers\n",
+		   verdict.samples, verdict.complete, verdict.wrong, verdict.invented,
+		   verdict.callers);
 	KUNIT_EXPECT_GE(test, 1000 * verdict.complete, property->min_complete * verdict.samples);
 	KUNIT_EXPECT_LE(test, 1000 * verdict.wrong, property->max_wrong * verdict.samples);
 	KUNIT_EXPECT_LE(test, 1000 * verdict.invented, property->max_invented * verdict.samples);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the KUnit suites of kunit-tests/ on the debug kernel."""
+"""Runs the KUnit suites of kunit-tests/ on the debug kernel. SEED_SET chooses other programs."""
 
+import os
 import re
 
 import pytest
@@ -41,7 +42,8 @@ def test_only_cases_that_ran_count():
 @pytest.mark.kernels("debug")
 @pytest.mark.cpus("skylake")
 def test_kunit(machine):
-    machine.run(f"insmod {machine.module.with_name('lbr_callstack_kunit.ko')}")
+    machine.run(f"insmod {machine.module.with_name('lbr_callstack_kunit.ko')} "
+                f"seed_set={int(os.environ.get('SEED_SET', 0))}")
     machine.defer("rmmod lbr_callstack_kunit")
     ktap = machine.log()
     if any(re.match(r" *not ok ", line) for line in ktap):
