@@ -19,8 +19,10 @@
  *
  * The limits are in samples per thousand, and callers a sample. Each is the worst
  * of seed sets 0 to 39 with a margin: 50 fewer complete, twice as many wrong and
- * 5 more, a fifth fewer callers. Plain calls leave no doubt, and get no margin
- * but for callers.
+ * 5 more, a fifth fewer callers. Plain calls were all right in those sets, and
+ * have a margin only for callers. Errors come in runs, as a program can keep a
+ * misjudged outer frame for half its samples: on sets 40 to 59, 2 of the 360
+ * results are past their limits.
  */
 static const struct property {
 	const char *name;

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """Judge the stacks of Debian's programs and of the control-flow cases on the emulated PMU.
 
-With no option but --guests, it also rewrites the table of Documentation/accuracy.rst.
+With no option but --guests, it also rewrites the summary in Documentation/accuracy.rst.
 """
 
 import argparse
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from harness import cases, jobs, judge, odd_frames, sampler
 from harness.judge import Verdict
@@ -20,7 +21,8 @@ from . import machines, manual
 from .manual import CPU_NAMES, Table
 
 CPUS = ("skylake", "haswell")
-COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "DWARF", "``tables=0``", "Module", "Unjudged")
+COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "DWARF", "``tables=0``", "Module")
+CPU_COLUMNS = 2  # the summary has the last ones for each CPU
 JOB_INSTRUCTIONS = 280_000_000
 REFUSED, UNJUDGED = "refused", "not judged"
 
@@ -28,12 +30,31 @@ Events = Mapping[str, Mapping[str, int]]
 # What --call-graph lbr and --call-graph dwarf open.
 STOCK_LBR = {"branch": Branch.CALL_GRAPH_LBR}
 STOCK_DWARF = {"dwarf": 1, "stack_size": 8192, "exclude_callchain_user": 1}
+GROUP_TITLES = {"exits": "``longjmp``, ``throw``", "signals": "signals",
+                "tasks": "new tasks, fibers", "calls": "stubs, thunks, tail calls",
+                "frames": "prologues, large frames", "mixed": "some frame pointers",
+                "frame_pointers": "frame pointers, Go", "hostile": "unreadable, forged stacks"}
+
+
+class Cell(NamedTuple):
+    complete: float
+    wrong: float | None = None
+    callers: float | None = None
+    unjudged: float = 0
+
+    def __str__(self) -> str:
+        return " / ".join(f"{value:.1f}" for value in (self.complete, self.wrong, self.callers)
+                          if value is not None)
+
+
+Cells = Mapping[str, Sequence[Cell | str]]  # of each row, by its name
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     title: str
+    group: str  # its line in the summary
     record: Callable[[Machine, Events], Sequence[Sample]]  # -g, and these events beside it
     verdict: Callable[[Sequence[Sample], str], Verdict]
     on_pmu: bool = True
@@ -51,59 +72,68 @@ def _program_row(name: str) -> Row:
         recording.path.unlink()
         return samples
 
-    return Row(name, name, record, judge.against_dwarf)
+    return Row(name, name, name, record, judge.against_dwarf)
 
 
-def _case_row(case: cases.Case) -> Row:
+def _case_row(case: cases.Case, group: str) -> Row:
     roots = {case.through} if case.through else {true[-1] for true in case.stacks}
     # A fiber returns to the first byte of this function. DWARF names the byte before it.
     roots |= {true[-2] for true in case.stacks if true[-1] == "__start_context"}
-    return Row(case.name, case.title + " (*)" * bool(case.through),
+    return Row(case.name, case.title + " (*)" * bool(case.through), group,
                lambda machine, others: cases.record(machine, case, others),
                lambda samples, event: cases.verdict(case, samples, event), case.on_pmu,
                roots)
 
 
+def _odd_group(kind: odd_frames.Kind, mode: str) -> str:
+    if kind.unrecorded is odd_frames.Unrecorded.TABLE:
+        return "unusual CFI"
+    if mode != "deep":
+        return "wrong or no CFI, in reach"
+    return {odd_frames.Unrecorded.EARLIER_RECORD: "no CFI, deep",
+            odd_frames.Unrecorded.NOTHING: "no CFI, deep, size varies",
+            odd_frames.Unrecorded.WRONG_TABLE: "wrong CFI, deep"}[kind.unrecorded]
+
+
 ROWS = [*map(_program_row, jobs.NAMES),
-        *(_case_row(case) for group in cases.GROUPS.values() for case in group),
-        *(_case_row(kind.case(mode)) for kind in odd_frames.KINDS for mode in odd_frames.MODES)]
+        *(_case_row(case, GROUP_TITLES[name]) for name, group in cases.GROUPS.items()
+          for case in group),
+        *(_case_row(kind.case(mode), _odd_group(kind, mode))
+          for mode in ("shallow", "under", "deep") for kind in odd_frames.KINDS)]
 
 
-def _rooted(row: Row, samples: Sequence[Sample], event: str) -> str:
-    share = fmean(judge.reaches_root(sample.frames)
-                  or any(name in row.roots for name in sample.symbols)
-                  for sample in samples if sample.event == event)
-    return f"{100 * share:.1f}"
+def _rooted(row: Row, samples: Sequence[Sample], event: str) -> Cell:
+    return Cell(100 * fmean(judge.reaches_root(sample.frames)
+                            or any(name in row.roots for name in sample.symbols)
+                            for sample in samples if sample.event == event))
 
 
-def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
-    """The cells of each row, by its name."""
-    cells: dict[str, list[str]] = {row.name: [] for row in rows}
-    unjudged: dict[str, float] = {row.name: 0 for row in rows}
+def _judged(row: Row, samples: Sequence[Sample], event: str = "fp") -> Cell | str:
+    try:
+        verdict = row.verdict(samples, event)
+    except AssertionError as error:
+        say(str(error))
+        return UNJUDGED
+    return Cell(verdict.complete_percent, verdict.wrong_percent, verdict.mean_callers,
+                verdict.unjudged_percent)
 
-    def add(row: Row, cell: str) -> None:
+
+def measure(machine: Machine, rows: Sequence[Row]) -> Cells:
+    cells: dict[str, list[Cell | str]] = {row.name: [] for row in rows}
+
+    def add(row: Row, cell: Cell | str) -> None:
         say(f"{machine.cpu}, {row.name}, {manual.plain(COLUMNS[len(cells[row.name])])}: {cell}")
         cells[row.name].append(cell)
-
-    def judged(row: Row, samples: Sequence[Sample], event: str = "fp") -> str:
-        try:
-            verdict = row.verdict(samples, event)
-        except AssertionError as error:
-            say(str(error))
-            return UNJUDGED
-        unjudged[row.name] = max(unjudged[row.name], verdict.unjudged_percent)
-        return (f"{verdict.complete_percent:.1f} / {verdict.wrong_percent:.1f} / "
-                f"{verdict.mean_callers:.1f}")
 
     for row in rows:
         if row.on_pmu:
             samples = row.record(machine, {"dwarf8k": STOCK_DWARF, "lbr": STOCK_LBR})
-            add(row, judged(row, samples))
-            add(row, judged(row, samples, "lbr"))
+            add(row, _judged(row, samples))
+            add(row, _judged(row, samples, "lbr"))
             add(row, _rooted(row, samples, "dwarf8k"))
         else:
             # Two software events that fire together cannot be told apart in a recording.
-            add(row, judged(row, row.record(machine, {})))
+            add(row, _judged(row, row.record(machine, {})))
             add(row, REFUSED)
             add(row, _rooted(row, row.record(machine, {"fp": STOCK_DWARF}), "fp"))
     machine.load()
@@ -111,27 +141,53 @@ def measure(machine: Machine, rows: Sequence[Row]) -> dict[str, list[str]]:
         # This also drops the tables, so that no row gains from an earlier one's.
         for tables in 0, 1:
             machine.set_parameter("tables", tables)
-            add(row, judged(row, row.record(machine, {})))
-        add(row, f"{unjudged[row.name]:.1f}")
+            add(row, _judged(row, row.record(machine, {})))
     return cells
+
+
+def _unjudged(cells: Iterable[Cell | str]) -> str:
+    return f"{max((cell.unjudged for cell in cells if isinstance(cell, Cell)), default=100):.1f}"
+
+
+def _worst(cells: Sequence[Cell | str]) -> str:
+    found = [cell for cell in cells if isinstance(cell, Cell)]
+    if not found or UNJUDGED in cells:
+        return UNJUDGED
+    return str(Cell(min(cell.complete for cell in found),
+                    max((cell.wrong for cell in found if cell.wrong is not None), default=None)))
+
+
+def summary(by_cpu: Mapping[str, Cells]) -> Table:
+    """The worst of each group: every column for the first CPU, and the module's for the others."""
+    columns = [(cpu, index) for cpu in CPUS for index in range(len(COLUMNS))
+               if cpu == CPUS[0] or index >= len(COLUMNS) - CPU_COLUMNS]
+
+    def line(group: str) -> list[str]:
+        cells = [[by_cpu[cpu][row.name][index] for row in ROWS if row.group == group]
+                 for cpu, index in columns]
+        return [group, *map(_worst, cells), _unjudged(cell for own in cells for cell in own)]
+
+    return Table(["Case", *(COLUMNS[index] + f", {CPU_NAMES[cpu]}" * (cpu != CPUS[0])
+                            for cpu, index in columns), "Unjudged"],
+                 [line(group) for group in dict.fromkeys(row.group for row in ROWS)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    machines.add_options(parser, CPUS)
+    machines.add_options(parser, list(CPU_NAMES))
     parser.add_argument("--row", action="append", choices=[row.name for row in ROWS],
                         metavar="NAME", help="may be repeated: one of %(choices)s")
     options = parser.parse_args()
 
     rows = [row for row in ROWS if not options.row or row.name in options.row]
-    by_cpu = machines.on_each(options, CPUS, lambda machine: measure(machine, rows))
-    table = Table(["Case", "CPU", *COLUMNS],
-                  [[row.title, CPU_NAMES[cpu], *cells[row.name]]
-                   for cpu, cells in by_cpu.items() for row in rows])
+    by_cpu = machines.on_each(options, options.cpu or CPUS, lambda machine: measure(machine, rows))
+    table = Table(["Case", "CPU", *COLUMNS, "Unjudged"],
+                  [[row.title, CPU_NAMES[cpu], *map(str, cells[row.name]),
+                    _unjudged(cells[row.name])] for cpu, cells in by_cpu.items() for row in rows])
     print(f"\nEmulated PMU, Linux {options.kernel}. "
           "A cell is % complete / % wrong / right callers a sample.\n"
           f"DWARF is the % of its stacks that reach the root. Unjudged is in %.\n{table}", end="")
     if not (options.cpu or options.row) and options.kernel == kernels.DEFAULT:
-        manual.rewrite("accuracy.rst", "make table", {"table": table})
+        manual.rewrite("accuracy.rst", "make table", {"summary": summary(by_cpu)})
     if any(UNJUDGED in row for row in table.rows):
         raise TestbedError("too few samples of some runs could be judged")
