@@ -38,13 +38,17 @@ struct frame {
 /**
  * struct bounds - how far it may go
  * @stack_end: no frame lies above this
+ * @start: where the first caller goes in the chain
  * @end: the end of the room for the chain
+ * @lbr_end: the end of the part of it that the LBR could hold
  * @needs: the flags that a caller's rule must have, to be used without more ado
+ * @unready: the cached rule that it has stopped at for lack of them, or NULL
  */
 struct bounds {
 	u64 stack_end;
-	u64 *end;
+	u64 *start, *end, *lbr_end;
 	unsigned int needs;
+	struct lbrcs_frame_rule *unready;
 };
 
 enum stop { STOP_NONE, STOP_ROOT, STOP_FULL, STOP_FAILED };
@@ -53,7 +57,7 @@ enum stop { STOP_NONE, STOP_ROOT, STOP_FULL, STOP_FAILED };
 static __always_inline enum stop step(const struct bounds *bounds, struct frame *frame,
 				      const struct lbrcs_row *row)
 {
-	u64 cfa = frame->sp + row->offset, ret;
+	u64 cfa = frame->sp + row->offset, ret, saved;
 
 	if (unlikely(row->base != LBRCS_SP)) {
 		if (unlikely(row->base != LBRCS_BP))
@@ -71,11 +75,13 @@ static __always_inline enum stop step(const struct bounds *bounds, struct frame 
 		return STOP_FAILED;
 
 	unsafe_get_user(ret, (u64 __user *)cfa - 1, fault);
-	if (row->saved[0] != LBRCS_SAVED_UNCHANGED) {
-		long words = LBRCS_SAVED_BELOW_CFA - (long)row->saved[0];
+	saved = row->saved[0];
+	if (saved != LBRCS_SAVED_UNCHANGED) {
+		long words = -(long)saved;
 
+		/* So that all of the address is worked out in the load. */
 		OPTIMIZER_HIDE_VAR(words);
-		unsafe_get_user(frame->bp, (u64 __user *)cfa + words, fault);
+		unsafe_get_user(frame->bp, (u64 __user *)cfa + LBRCS_SAVED_BELOW_CFA + words, fault);
 	}
 	*frame->ip++ = ret;
 	frame->address = ret - 1;
@@ -85,13 +91,28 @@ fault:
 	return STOP_FAILED;
 }
 
+/* Whether @rule will do for @frame, although it lacks some of the flags that callers need. */
+static __always_inline bool will_do(struct bounds *bounds, const struct frame *frame,
+				    struct lbrcs_frame_rule *rule)
+{
+	const unsigned int excused = frame->ip == bounds->start ? LBRCS_RULE_ENDS_CALL : 0;
+
+	/* Or the loop keeps copies in registers for this rare case. */
+	barrier();
+	if (frame->ip >= bounds->lbr_end)
+		bounds->needs &= ~LBRCS_RULE_CHECKED;
+	if (!(bounds->needs & ~(rule->flags | excused)))
+		return true;
+	bounds->unready = rule;
+	return false;
+}
+
 /*
- * Takes frames for as long as their rules are in the cache and ready. The first
- * needs only the flags in @needs. No call may be made while user access is open.
+ * Takes frames for as long as their rules are in the cache and ready. No call may
+ * be made while user access is open.
  */
-static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup,
-					    const struct bounds *bounds, struct frame *first,
-					    unsigned int needs)
+static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct bounds *bounds,
+					    struct frame *first)
 {
 	const struct lbrcs_mapping *mapping;
 	struct lbrcs_rule_slot *slot;
@@ -105,13 +126,14 @@ static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup,
 
 		do {
 			if (unlikely(!lbrcs_rule_cached(lookup->cache, key,
-							frame.address - mapping->bias, &slot) ||
-				     ~slot->rule.flags & needs))
+							frame.address - mapping->bias, &slot)))
+				goto out;
+			if (unlikely(bounds->needs & ~slot->rule.flags) &&
+			    !will_do(bounds, &frame, &slot->rule))
 				goto out;
 			stop = step(bounds, &frame, &slot->rule.row);
 			if (unlikely(stop))
 				goto out;
-			needs = bounds->needs;
 		} while (frame.address >= mapping->start && frame.address < mapping->end);
 	}
 out:
@@ -136,8 +158,9 @@ static bool may_follow_call(struct lbrcs_sample *sample, struct lbrcs_frame_rule
 
 /* Takes a frame whose rule is not in the cache, or not ready. @position is the LBR's. */
 static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
-				struct frame *frame, unsigned int index, int *position)
+				struct frame *frame, int *position)
 {
+	const unsigned int index = frame->ip - bounds->start;
 	struct lbrcs_sample *sample = &view->sample;
 	struct lbrcs_frame_rule *rule;
 	enum stop stop;
@@ -146,7 +169,8 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
 	sample->budget -= COST_STOP;
 	if (sample->budget < RESERVE)
 		return STOP_FAILED;
-	rule = lbrcs_lookup_rule(&view->lookup, sample, frame->address);
+	rule = bounds->unready ?: lbrcs_lookup_rule(&view->lookup, sample, frame->address);
+	bounds->unready = NULL;
 	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
 	    !user_access_begin(u64_to_user_ptr(frame->sp), bounds->stack_end - frame->sp))
@@ -188,18 +212,18 @@ static __always_inline u64 own_stack_end(u64 sp)
 bool lbrcs_fast_walk(struct lbrcs_view *view, const struct pt_regs *regs, struct lbrcs_chain *chain)
 {
 	struct frame frame = { regs->ip, regs->sp, regs->bp, chain->ips + 1 };
-	struct bounds bounds = { own_stack_end(regs->sp), chain->ips + chain->max, READY };
+	struct bounds bounds = { own_stack_end(regs->sp), frame.ip, chain->ips + chain->max,
+				 frame.ip + lbrcs_lbr_depth(), READY, NULL };
 	int position = -1;
 	enum stop stop;
 
 	if (unlikely(!bounds.stack_end))
 		return false;
 	chain->ips[0] = regs->ip;
-	stop = take_ready_frames(&view->lookup, &bounds, &frame, READY & ~LBRCS_RULE_ENDS_CALL);
-	while (unlikely(!stop)) {
-		stop = take_new_frame(view, &bounds, &frame, frame.ip - chain->ips - 1, &position) ?:
-		       take_ready_frames(&view->lookup, &bounds, &frame, bounds.needs);
-	}
+	stop = take_ready_frames(&view->lookup, &bounds, &frame);
+	while (unlikely(!stop))
+		stop = take_new_frame(view, &bounds, &frame, &position) ?:
+		       take_ready_frames(&view->lookup, &bounds, &frame);
 	chain->nr = frame.ip - chain->ips;
 	chain->end = stop == STOP_ROOT ? LBRCS_END_ROOT : LBRCS_END_DEPTH;
 	if (likely(stop != STOP_FAILED))

@@ -169,13 +169,16 @@ static __always_inline const struct lbrcs_mapping *lbrcs_lookup_table(struct lbr
 static __always_inline struct lbrcs_rule_slot *lbrcs_rule_ways(struct lbrcs_rule_cache *cache,
 							       u64 key, u64 address)
 {
-	return cache->rules[hash_32(address + (key << 16), LBRCS_RULE_BITS)];
+	return cache->rules[hash_32(address + key, LBRCS_RULE_BITS)];
 }
 
-static __always_inline bool lbrcs_slot_holds(const struct lbrcs_rule_slot *slot, u64 key,
-					     u64 address)
+static __always_inline bool lbrcs_slot_holds(struct lbrcs_rule_slot **slot, unsigned int advance,
+					     u64 key, u64 address)
 {
-	return slot->address == address && slot->key == key;
+	*slot += advance;
+	/* Or the compiler works the slot's address out again for each field. */
+	OPTIMIZER_HIDE_VAR(*slot);
+	return (*slot)->address == address && (*slot)->key == key;
 }
 
 /* Whether the rule is in the cache. It is then in *@slot. */
@@ -184,11 +187,9 @@ static __always_inline bool lbrcs_rule_cached(struct lbrcs_rule_cache *cache, u6
 {
 	BUILD_BUG_ON(LBRCS_CACHE_WAYS != 4);
 	*slot = lbrcs_rule_ways(cache, key, address);
-	/* Or the compiler works the slot's address out again for each field. */
-	OPTIMIZER_HIDE_VAR(*slot);
-	return likely(lbrcs_slot_holds(*slot, key, address)) ||
-	       lbrcs_slot_holds(++*slot, key, address) || lbrcs_slot_holds(++*slot, key, address) ||
-	       lbrcs_slot_holds(++*slot, key, address);
+	return likely(lbrcs_slot_holds(slot, 0, key, address)) ||
+	       lbrcs_slot_holds(slot, 1, key, address) || lbrcs_slot_holds(slot, 1, key, address) ||
+	       lbrcs_slot_holds(slot, 1, key, address);
 }
 
 enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Finds the FDE that covers an address, and has its row computed. */
+#include <linux/kernel.h>
+
 #include "cfi.h"
 #include "cfi_program.h"
 
@@ -11,19 +13,22 @@
 static __always_inline const struct lbrcs_cfi_entry *
 search(const struct lbrcs_cfi_section *section, u64 address)
 {
-	const struct lbrcs_cfi_entry *entry = section->index;
-	s64 key = address - section->code_base;
-	u32 nr = section->nr;
+	const struct lbrcs_cfi_entry *entry = section->index, *probe;
+	const s64 offset = address - section->code_base;
+	const s32 key = min_t(s64, offset, S32_MAX);
+	size_t step;
 
-	if (!nr || key < entry->start)
+	if (!section->nr || offset < entry->start)
 		return NULL;
-	while (nr > 1) {
-		u32 half = nr / 2;
-
-		if (entry[half].start <= key)
-			entry += half;
-		nr -= half;
-	}
+	/* The first probe leaves a power of two of entries. A step in bytes saves a shift. */
+	step = sizeof(*entry) << (31 - __builtin_clz(section->nr));
+	probe = (const void *)(entry + section->nr) - step;
+	do {
+		if (probe->start <= key)
+			entry = probe;
+		step /= 2;
+		probe = (const void *)entry + step;
+	} while (step >= sizeof(*entry));
 	return entry;
 }
 

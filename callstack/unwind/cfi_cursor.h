@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Reads DWARF's numbers from a buffer. Every byte of CFI is read through here.
+ * Reads DWARF's numbers from a buffer. Every read of CFI is checked against a cursor.
  *
  * A read that does not fit gives 0, marks the cursor as failed and moves it to
  * the end. Callers may therefore make several reads and check once.
@@ -38,12 +38,6 @@ static inline u64 cfi_fail(struct cfi_cursor *c)
 static inline u8 cfi_byte(struct cfi_cursor *c)
 {
 	return likely(c->at < c->end) ? *c->at++ : cfi_fail(c);
-}
-
-/* The next @size bytes, or NULL if there are fewer. They are not consumed. */
-static __always_inline const u8 *cfi_peek(const struct cfi_cursor *c, size_t size)
-{
-	return likely(cfi_left(c) >= size) ? c->at : NULL;
 }
 
 /* Consumes the next byte if it equals @byte. */

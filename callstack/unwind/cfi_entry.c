@@ -188,7 +188,7 @@ static __always_inline bool read_usual_fde(const struct lbrcs_cfi_section *secti
 		return false;
 	common = cfi_cursor(section->data + cie, section->size - cie);
 	/* The kernel's memcmp() is a call, and takes ten times as long. */
-	if (!cfi_peek(&common, sizeof(usual_cie)) || !cfi_peek(&c, 9) ||
+	if (cfi_left(&common) < sizeof(usual_cie) || cfi_left(&c) < 9 ||
 	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
 	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
 	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8))

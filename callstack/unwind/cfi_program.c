@@ -53,7 +53,7 @@ enum {
 /* The columns that are kept: those of &lbrcs_row.saved, and then these. */
 enum { COLUMN_SP = LBRCS_SAVED_REGS, COLUMN_RET, COLUMN_IGNORED, COLUMNS };
 
-/* A cell holds an LBRCS_SAVED_*, or one of these, which a row gives as unknown. */
+/* A cell holds an LBRCS_SAVED_*, or in these columns one of the following. */
 #define CELL_UNDEFINED	(LBRCS_SAVED_UNKNOWN | 1)
 #define CELL_IS_CFA	(LBRCS_SAVED_UNKNOWN | 2)
 
@@ -161,7 +161,8 @@ static __always_inline void set_cell(struct machine *m, struct cfi_cursor *c, u8
 		cfi_block(c);
 		break;
 	}
-	m->now.cells[column] = cell;
+	m->now.cells[column] = column < LBRCS_SAVED_REGS && cell > LBRCS_SAVED_UNKNOWN ?
+			       LBRCS_SAVED_UNKNOWN : cell;
 }
 
 static void set_cfa_register(struct machine *m, u64 number)
@@ -280,42 +281,77 @@ static const u8 usual_columns[2][16] = {
 };
 #undef NO
 
-/*
- * Nine tenths of real CFI are a short advance, a new offset of the CFA, or a
- * register that is saved near it. This runs those quickly, and stops at anything else.
- */
-static __always_inline void run_usual(struct machine *m, struct cfi_cursor *program)
+static __always_inline bool has_plain_cfa(const struct rules *rules)
 {
-	const size_t affordable = m->budget / COST_USUAL_BYTE;
-	struct cfi_cursor c = cfi_cursor(program->at, min(cfi_left(program), affordable));
-	const u8 *columns = usual_columns[m->is32], *op;
+	return rules->cfa.kind == LBRCS_ROW_REG && !rules->cfa_is_expression;
+}
+
+/* Runs @op if it remembers or restores a state with a plain CFA. */
+static __always_inline bool copy_state(struct machine *m, unsigned int op)
+{
+	if (op == DW_CFA_REMEMBER_STATE && m->depth < MAX_REMEMBERED)
+		m->remembered[m->depth++] = m->now;
+	else if (op == DW_CFA_RESTORE_STATE && m->depth && has_plain_cfa(&m->remembered[m->depth - 1]))
+		m->now = m->remembered[--m->depth];
+	else
+		return false;
+	return true;
+}
+
+/* A copy of the state is charged as so many more bytes. An entry's header is longer. */
+#define COPY_BYTES	4
+/* What one round of run_usual() may read: an advance, and an instruction of three bytes. */
+#define USUAL_ROUND	4
+
+/*
+ * Nearly all of real CFI is a short advance, a new offset of the CFA, a register
+ * that is saved near it, or the remember_state and restore_state around an epilogue.
+ * This runs those quickly while the CFA is plain, and stops at anything else.
+ */
+static __always_inline void run_usual(struct machine *m, struct cfi_cursor *c)
+{
+	const size_t affordable = min_t(size_t, cfi_left(c), m->budget / COST_USUAL_BYTE);
+	const u8 *columns = usual_columns[m->is32], *op = c->at, *last;
 	u64 ahead = m->address - m->location;
 
-	while ((op = cfi_peek(&c, 4))) {
-		const unsigned int advance = op[0] - DW_CFA_ADVANCE_LOC;
+	if (affordable < USUAL_ROUND)
+		return;
+	last = op + affordable - USUAL_ROUND;
+	do {
+		unsigned int code = op[0];
 
-		if (advance <= OPERAND_MASK) {
-			c.at = ++op;
-			if (__builtin_sub_overflow(ahead, advance, &ahead))
+		if (code - DW_CFA_ADVANCE_LOC <= OPERAND_MASK) {
+			op++;
+			if (__builtin_sub_overflow(ahead, code - DW_CFA_ADVANCE_LOC, &ahead))
 				break;
+			code = op[0];
 		}
-		if (op[0] == DW_CFA_DEF_CFA_OFFSET && likely(op[1] < 0x80)) {
+		if (code == DW_CFA_DEF_CFA_OFFSET && likely(op[1] < 0x80)) {
 			m->now.cfa.offset = op[1];
-		} else if ((op[0] & ~15) == DW_CFA_OFFSET && op[1] < 0x80) {
-			m->now.cells[columns[op[0] & 15]] = LBRCS_SAVED_BELOW_CFA | op[1];
-		} else if (op[0] == DW_CFA_DEF_CFA_OFFSET && op[2] < 0x80) {
+		} else if ((code & ~15) == DW_CFA_OFFSET && op[1] < 0x80) {
+			m->now.cells[columns[code & 15]] = LBRCS_SAVED_BELOW_CFA | op[1];
+		} else if (code == DW_CFA_ADVANCE_LOC1) {
+			if (__builtin_sub_overflow(ahead, op[1], &ahead))
+				break;
+		} else if (copy_state(m, code)) {
+			m->budget -= COPY_BYTES * COST_USUAL_BYTE;
+			last -= COPY_BYTES;
+			op--;
+		} else if (code == DW_CFA_ADVANCE_LOC2) {
+			if (__builtin_sub_overflow(ahead, op[1] | op[2] << 8, &ahead))
+				break;
+			op++;
+		} else if (code == DW_CFA_DEF_CFA_OFFSET && op[2] < 0x80) {
 			m->now.cfa.offset = (op[1] & 0x7f) | op[2] << 7;
-			c.at++;
-		} else if (op[0] != DW_CFA_ADVANCE_LOC1) {
-			break;
-		} else if (__builtin_sub_overflow(ahead, op[1], &ahead)) {
+			op++;
+		} else {
 			break;
 		}
-		c.at += 2;
-	}
+		op += 2;
+	} while (op <= last);
 	m->location = m->address - ahead;
-	m->budget -= (c.at - program->at) * COST_USUAL_BYTE;
-	program->at = c.at;
+	m->budget -= (op - c->at) * COST_USUAL_BYTE;
+	c->at = op;
 }
 
 static __always_inline void run_one(struct machine *m, struct cfi_cursor *c)
@@ -344,7 +380,7 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 	while (cfi_left(&c) && m->location <= m->address) {
 		if (m->budget <= 0)
 			return false;
-		if (m->usual && m->now.cfa.kind == LBRCS_ROW_REG && !m->now.cfa_is_expression) {
+		if (m->usual && has_plain_cfa(&m->now)) {
 			run_usual(m, &c);
 			if (!cfi_left(&c) || m->location > m->address)
 				break;
@@ -388,13 +424,10 @@ static void make_row(const struct rules *rules, struct lbrcs_row *row)
 	if (ret_in_register)
 		row->ret = ret & LBRCS_SAVED_MASK;
 
-	for (i = 0; i < LBRCS_SAVED_REGS; i++) {
-		u16 cell = rules->cells[i];
-
-		if (cell > LBRCS_SAVED_UNKNOWN ||
-		    (sp_in_register && place_of(cell) == LBRCS_SAVED_BELOW_CFA))
-			cell = LBRCS_SAVED_UNKNOWN;
-		row->saved[i] = cell;
+	memcpy(row->saved, rules->cells, sizeof(row->saved));
+	for (i = 0; sp_in_register && i < LBRCS_SAVED_REGS; i++) {
+		if (place_of(row->saved[i]) == LBRCS_SAVED_BELOW_CFA)
+			row->saved[i] = LBRCS_SAVED_UNKNOWN;
 	}
 }
 

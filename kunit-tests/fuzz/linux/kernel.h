@@ -5,6 +5,7 @@
 #include <linux/compiler.h>
 
 #define noinline
+#define S32_MAX			0x7fffffff
 #define upper_32_bits(x)	((u32)((x) >> 32))
 #define BIT(n)			(1UL << (n))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
