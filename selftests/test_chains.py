@@ -78,10 +78,10 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures, tables):
 def test_a_sample_in_an_exceptions_entry_code_has_the_user_stack(machine, figures):
     """There the task's saved registers are still those of the system call before it."""
     machine.load()
-    event = sampler.event(period=3001, exclude_kernel=0, exclude_user=1)
+    event = sampler.event(period=3001, exclude_kernel=0)
     recording = sampler.record(machine, f"{machine.program('sources')} faults 1000", event)
     samples = [sample for sample in recording.samples
-               if sample.symbols[:1] in (("faults",), ("touch",))]
+               if sample.ip >= 2**63 and sample.symbols[:1] in (("faults",), ("touch",))]
     stacks = sources.stacks("faults") + sources.stacks("touch", "faults")
     figures("kernel", judge.against_graph(samples, stacks)).require(complete=99.8)
 

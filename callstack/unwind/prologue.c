@@ -164,7 +164,9 @@ static bool step_at_edge(struct lbrcs_walk *w)
 	const u8 *text = w->text + 1;
 	u64 slot = at->sp, ret;
 
-	lbrcs_walk_read_code(w, w->text, at->pc - 1, 8);
+	/* Read apart, as the function may be the first of its mapping. */
+	lbrcs_walk_read_code(w, w->text, at->pc - 1, 1);
+	lbrcs_walk_read_code(w, w->text + 1, at->pc, 4);
 	if (text[-1] == OP_PUSH_BP && sets_link(text))
 		slot += 8;
 	else if (text[0] != OP_RETURN && (text[0] != OP_PUSH_BP || !sets_link(text + 1)))
