@@ -174,7 +174,7 @@ static void look_alikes_meet_the_budget(struct kunit *test)
 
 	/* With the true return addresses far apart among them, only the budget ends it. */
 	for (n = 1; n < p->nr_true; n++)
-		words[n * 1000] = p->truth[n];
+		words[n * 2000 + 1] = p->truth[n];
 	program_build_chain(p, PROGRAM_MAX_CHAIN);
 	KUNIT_EXPECT_GT(test, p->chain.nr, 10);
 	KUNIT_EXPECT_EQ(test, memcmp(p->ips, p->truth, p->chain.nr * sizeof(u64)), 0);

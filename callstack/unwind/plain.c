@@ -7,6 +7,8 @@
 #include "walk.h"
 
 #define USUAL_CALL		5
+/* A search that has come this far is not taken into another window. */
+#define PLAIN_FRAME		512
 #define COST_PLAIN_FRAME	70
 
 /* The first word from @word on that may follow a short call at @from. The window ends with one. */
@@ -32,7 +34,7 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 
 	for (;;) {
 		if (unlikely(slot - w->window_base >= WINDOW || w->window_base & 1) &&
-		    (slot - sp > NEAR_FRAME || !lbrcs_walk_focus(w, slot)))
+		    (slot - sp > PLAIN_FRAME || !lbrcs_walk_focus(w, slot)))
 			return 0;
 		window[WINDOW / 8] = from + USUAL_CALL;
 		word = next_candidate(window + (slot - w->window_base) / 8, from);

@@ -54,45 +54,56 @@ u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 	return read_user(w, &word, address, w->word, false) == w->word ? word : 0;
 }
 
-/* Passes over words from @word on, eight at a time, none of which is in the range. */
-static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, u64 low, u64 span)
+/* Passes over every @stride-th word from @word on, eight at a time, if none is in the range. */
+static __always_inline const u64 *skip_others(const u64 *word, const u64 *stop, u64 low, u64 span,
+					      unsigned int stride)
 {
-#define OTHER(n) (word[n] - low >= span)
-	while (word + 8 <= stop && OTHER(0) && OTHER(1) && OTHER(2) && OTHER(3) && OTHER(4) &&
-	       OTHER(5) && OTHER(6) && OTHER(7))
-		word += 8;
+#define OTHER(n) (word[(n) * stride] - low >= span)
+	while (word + 7 * stride < stop && OTHER(0) && OTHER(1) && OTHER(2) && OTHER(3) &&
+	       OTHER(4) && OTHER(5) && OTHER(6) && OTHER(7))
+		word += 8 * stride;
 #undef OTHER
 	return word;
 }
 
-/* The offset of the first word in the window's [@start, @end) that is in the range, or @end. */
-static __always_inline u64 find_in_window(struct lbrcs_walk *w, u64 start, u64 end, u64 low,
-					  u64 span)
+/* The offset of the first of those in the window's [@start, @end) that is in the range, if any. */
+static __always_inline u64 find_word64(struct lbrcs_walk *w, u64 start, u64 end, u64 low, u64 span,
+				       unsigned int stride)
 {
-	const u8 *base = (const u8 *)&w->window, *word = base + start, *stop = base + end;
-	const u64 *from = (const u64 *)word, *to = (const u64 *)stop;
-
-	if (w->word == 4) {
-		while (word < stop && *(const u32 *)word - low >= span)
-			word += 4;
-		charge(w, COST_SEARCH + (word - base - start) / 4 * COST_WORD);
-		return word - base;
-	}
+	const u64 *words = w->window.words64, *first = words + start / 8;
+	const u64 *stop = words + (end + 7) / 8;
 	/* With a constant span, the test of a word is one comparison. */
-	from = span == 1 ? skip_others(from, to, low, 1) : skip_others(from, to, low, span);
-	charge(w, COST_SEARCH + ((const u8 *)from - word) / 64 * (span == 1 ? 20 : 36));
-	for (; from < to && *from - low >= span; from++)
+	const u64 *word = span == 1 ? skip_others(first, stop, low, 1, stride) :
+				      skip_others(first, stop, low, span, stride);
+
+	charge(w, COST_SEARCH + (word - first) / (8 * stride) * (span == 1 ? 20 : 36));
+	for (; word < stop && *word - low >= span; word += stride)
 		charge(w, COST_WORD);
-	return (const u8 *)from - base;
+	return 8 * (word - words);
+}
+
+static u64 find_word32(struct lbrcs_walk *w, u64 start, u64 end, u64 low, u64 span)
+{
+	u64 offset = start;
+
+	while (offset < end && w->window.words32[offset / 4] - low >= span)
+		offset += 4;
+	charge(w, COST_SEARCH + (offset - start) / 4 * COST_WORD);
+	return offset;
 }
 
 /*
  * The first slot in [@from, @to) that holds one of the @span values from @low
  * on, or 0. @from is aligned. Large frames have pages that were never touched,
  * so one that cannot be read does not end the search.
+ *
+ * The 64-bit ABI puts a return address 8 bytes below a multiple of 16. Compilers
+ * depart from that only for small functions, so far slots are held to it.
  */
 u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 {
+	const u64 far = from + NEAR_FRAME;
+
 	while (from < to && may_search(w)) {
 		u64 base = from & ~(WINDOW - 1ULL), start = from - base, end, found;
 
@@ -102,7 +113,12 @@ u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 			continue;
 		}
 		end = min_t(u64, to - base, WINDOW);
-		found = find_in_window(w, start, end, low, span);
+		if (w->word == 4)
+			found = find_word32(w, start, end, low, span);
+		else if (from < far)
+			found = find_word64(w, start, end, low, span, 1);
+		else
+			found = find_word64(w, 8, end, low, span, 2);
 		if (found < end)
 			return base + found;
 		from = base + WINDOW;

@@ -169,11 +169,11 @@ enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *cal
 	s32 offset;
 
 	*call = (struct call){ .ret = ret, .span = 1 };
-	if (!is_user(ret))
+	if (!is_user(ret) || code_at(w, ret - 1) == LBRCS_CODE_NONE)
 		return SITE_NONE;
 	charge(w, COST_DECODE);
 	if (lbrcs_walk_read_code(w, w->text, ret - LONGEST_CALL, 24) < LONGEST_CALL)
-		return code_at(w, ret - 1) == LBRCS_CODE_NONE ? SITE_NONE : SITE_UNREADABLE;
+		return SITE_UNREADABLE;
 	if (calls_sigreturn(end, w->word == 4, &call->marker))
 		return SITE_SIGNAL;
 
