@@ -64,8 +64,12 @@ static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *u
 	struct call call;
 
 	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
-		enum site site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
+		enum site site;
 
+		/* A stack starts as the ABI aligns a call. Go's 32-bit ABI does not align. */
+		if (w->word == 8 && (slot + 8) % 16)
+			continue;
+		site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
 		if (site == SITE_EXIT)
 			return true;
 		if (site == SITE_UNREADABLE && !((slot + w->word) % 16)) {

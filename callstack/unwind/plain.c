@@ -9,6 +9,7 @@
 #define USUAL_CALL		5
 /* A search that has come this far is not taken into another window. */
 #define PLAIN_FRAME		512
+#define PLAIN_CHAIN		15000
 #define COST_PLAIN_FRAME	70
 
 /* The first word from @word on that may follow a short call at @from. The window ends with one. */
@@ -74,7 +75,8 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 	u64 sp = at->sp, bp = at->bp;
 	unsigned int n, fp_run = at->fp_run;
 
-	if (w->careful || w->word != 8)
+	/* A chain that has cost this much has large frames, which would be searched twice. */
+	if (w->careful || w->word != 8 || w->sample->budget < LBRCS_BUDGET - PLAIN_CHAIN)
 		return false;
 
 	for (n = 0; n < nr && may_search(w); n++) {

@@ -65,20 +65,11 @@ static bool is_prologue(const u8 *text, u32 *bytes)
 	return slot + 16 == *bytes;
 }
 
-static __always_inline bool has_byte(const u8 *text, u8 byte)
-{
-	const u64 ones = 0x0101010101010101ULL;
-	u64 word;
-
-	memcpy(&word, text, sizeof(word));
-	word ^= ones * byte;
-	return (word - ones) & ~word & ones << 7;
-}
-
 /* The last offset below @n at which %rbp may be pushed or %rsp lowered, or -1. */
 static int last_candidate(const u8 *text, int n)
 {
-	while (n >= 8 && !has_byte(text + n - 8, OP_PUSH_BP) && !has_byte(text + n - 6, SUB_RSP))
+	while (n >= 8 && !matching_bytes(text + n - 8, 0xff, OP_PUSH_BP) &&
+	       !matching_bytes(text + n - 6, 0xff, SUB_RSP))
 		n -= 8;
 	while (--n >= 0 && text[n] != OP_PUSH_BP && text[n + 2] != SUB_RSP)
 		;

@@ -112,16 +112,16 @@ u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 			from = (from | (LBRCS_PAGE_SIZE - 1)) + 1;
 			continue;
 		}
-		end = min_t(u64, to - base, WINDOW);
+		end = min_t(u64, (from < far ? min(to, far) : to) - base, WINDOW);
 		if (w->word == 4)
 			found = find_word32(w, start, end, low, span);
 		else if (from < far)
 			found = find_word64(w, start, end, low, span, 1);
 		else
-			found = find_word64(w, 8, end, low, span, 2);
+			found = find_word64(w, start | 8, end, low, span, 2);
 		if (found < end)
 			return base + found;
-		from = base + WINDOW;
+		from = base + end;
 	}
 	return 0;
 }

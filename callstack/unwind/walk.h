@@ -294,6 +294,17 @@ static inline bool may_be_return(struct lbrcs_walk *w, enum site site, u64 addre
 	       sample->libraries - address < LIBRARIES;
 }
 
+/* Bit 7 of each of the eight bytes at @text that is @value under @mask, and of few others. */
+static __always_inline u64 matching_bytes(const u8 *text, u8 mask, u8 value)
+{
+	const u64 ones = 0x0101010101010101ULL;
+	u64 word;
+
+	memcpy(&word, text, sizeof(word));
+	word = (word & ones * mask) ^ ones * value;
+	return (word - ones) & ~word & ones << 7;
+}
+
 static inline bool may_search(const struct lbrcs_walk *w)
 {
 	return w->sample->budget > RESERVE;

@@ -21,7 +21,8 @@
 #define JUMP_SEARCH	(2 * CODE_WINDOW)
 #define PROLOGUE	40
 #define COST_DECODE		80
-#define COST_JUMP_BYTE		14
+#define COST_JUMP_BYTE		5
+#define COST_JUMP		80
 #define COST_PROLOGUE_BYTE	18
 
 static s32 displacement(const u8 *text)
@@ -221,6 +222,20 @@ static u64 jump_target(struct lbrcs_walk *w, const u8 *text, u64 address)
 	return 0;
 }
 
+/* The first offset from @n on at which a jump may start, or one no less than @size. */
+static __always_inline unsigned int next_jump(const u8 *text, unsigned int n, unsigned int size)
+{
+	for (; n < size; n += 8) {
+		const u64 found = matching_bytes(text + n, 0xff ^ OP_JUMP ^ OP_SHORT_JUMP, OP_JUMP) |
+				  (matching_bytes(text + n, 0xff, 0x0f) &
+				   matching_bytes(text + n + 1, 0xf0, 0x80));
+
+		if (found)
+			return n + __builtin_ctzll(found) / 8;
+	}
+	return n;
+}
+
 /*
  * Where in [@low, @high] the function at @entry seems to jump, as it does for a
  * tail call or for a part that the compiler has moved away; or 0.
@@ -229,7 +244,7 @@ u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 {
 	const unsigned int step = CODE_WINDOW - 8;
 	u64 end = entry + JUMP_SEARCH, base, target;
-	unsigned int n;
+	unsigned int n, size;
 
 	/* The jumps inside that range prove nothing. */
 	if (low > entry)
@@ -237,8 +252,10 @@ u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
 	for (base = entry; base < end && may_search(w); base += step) {
 		if (!lbrcs_walk_read_code(w, w->text, base, CODE_WINDOW))
 			break;
-		charge(w, min_t(u64, step, end - base) * COST_JUMP_BYTE);
-		for (n = 0; n < step && base + n < end; n++) {
+		size = min_t(u64, step, end - base);
+		charge(w, size * COST_JUMP_BYTE);
+		for (n = 0; (n = next_jump(w->text, n, size)) < size && may_search(w); n++) {
+			charge(w, COST_JUMP);
 			target = jump_target(w, w->text + n, base + n);
 			if (!target)
 				continue;
