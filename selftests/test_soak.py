@@ -139,6 +139,9 @@ def soak(machine, seconds, chains):
     if debug:
         machine.run(f"set -e; echo scan=off >{KMEMLEAK}; cd {FAILSLAB}; echo 1 >task-filter; "
                     f"echo 0 >verbose; echo 0 >ignore-gfp-wait; echo {most_failures} >times")
+        # When its own allocation fails, netfs puts a request twice. The guest's files use it.
+        machine.run(f"set -e; echo 1 >{FAILSLAB}/cache-filter; for cache in /sys/kernel/slab/*; do "
+                    "case $cache in */netfs*) ;; *) echo 1 >$cache/failslab;; esac; done")
     jobs = {name: machine.start(script) for name, script in actors(machine, rng).items()}
     counts, end = Counter(), time.monotonic() + seconds
     for cycles in itertools.count(1):

@@ -66,7 +66,7 @@ static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *u
 	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
 		enum site site;
 
-		/* A stack starts as the ABI aligns a call. Go's 32-bit ABI does not align. */
+		/* A stack starts as the 64-bit ABI aligns a call. */
 		if (w->word == 8 && (slot + 8) % 16)
 			continue;
 		site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
