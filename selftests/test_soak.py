@@ -116,6 +116,7 @@ def load_cycle(machine, rng, chains):
     script = machine.new_file("loader.sh")
     script.write_text(f"""set -e
         insmod {machine.module} idle_seconds=1 max_tables_kb={MAX_TABLES_KB}
+        [ ! -e {FAILSLAB} ] || echo 1 >/sys/kernel/slab/lbrcs_task/failslab
         until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done
         until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done
         {pause(rng, 20)}

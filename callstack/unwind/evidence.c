@@ -60,16 +60,16 @@ static bool gap_has_caller(struct lbrcs_walk *w, u64 end, u64 origin, u64 floor)
  */
 static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *unsure)
 {
+	struct call call = {};
+	enum site site = SITE_NONE;
 	u64 slot = w->at.sp;
-	struct call call;
 
-	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
-		enum site site;
+	/* A stack starts as the ABI aligns a call. A dead recursion leaves one word many times. */
+	for (; (slot = lbrcs_walk_search(w, slot, 0, end, low, span)); slot += w->word) {
+		const u64 word = lbrcs_walk_word(w, slot);
 
-		/* A stack starts as the 64-bit ABI aligns a call. */
-		if (w->word == 8 && (slot + 8) % 16)
-			continue;
-		site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
+		if (word != call.ret)
+			site = lbrcs_code_call_before(w, word, &call);
 		if (site == SITE_EXIT)
 			return true;
 		if (site == SITE_UNREADABLE && !((slot + w->word) % 16)) {

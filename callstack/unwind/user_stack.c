@@ -98,12 +98,10 @@ static u64 find_word32(struct lbrcs_walk *w, u64 start, u64 end, u64 low, u64 sp
  * so one that cannot be read does not end the search.
  *
  * The 64-bit ABI puts a return address 8 bytes below a multiple of 16. Compilers
- * depart from that only for small functions, so far slots are held to it.
+ * depart from that only for small functions, so slots from @far on are held to it.
  */
-u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
+u64 lbrcs_walk_search(struct lbrcs_walk *w, u64 from, u64 far, u64 to, u64 low, u64 span)
 {
-	const u64 far = from + NEAR_FRAME;
-
 	while (from < to && may_search(w)) {
 		u64 base = from & ~(WINDOW - 1ULL), start = from - base, end, found;
 

@@ -362,7 +362,7 @@ static inline void append(struct lbrcs_walk *w, u64 pc, u64 site, enum lbrcs_sou
 unsigned int lbrcs_walk_read_code(struct lbrcs_walk *w, void *to, u64 from, unsigned int size);
 bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address);
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address);
-u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span);
+u64 lbrcs_walk_search(struct lbrcs_walk *w, u64 from, u64 far, u64 to, u64 low, u64 span);
 void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
 
 /* x86_insn.c */
@@ -452,6 +452,11 @@ bool lbrcs_take_simple_frames(struct lbrcs_walk *w);
 static inline u64 callee_of(struct lbrcs_walk *w, const struct call *call)
 {
 	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
+}
+
+static inline u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
+{
+	return lbrcs_walk_search(w, from, from + NEAR_FRAME, to, low, span);
 }
 
 static inline u64 find_record(struct lbrcs_walk *w, unsigned int index, u64 from, u64 to)
