@@ -169,6 +169,20 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 	return closest;
 }
 
+/* The function at @entry ends no later than this. */
+static u64 next_entry(struct lbrcs_walk *w, u64 entry)
+{
+	u64 next = entry + LARGE_FUNCTION;
+	int n;
+
+	for (n = 0; n < w->nr_entries; n++) {
+		charge(w, COST_ENTRY);
+		if (w->entries[n] > entry)
+			next = min(next, w->entries[n]);
+	}
+	return next;
+}
+
 /*
  * If a call of @entry leads to the current frame's function, which starts at
  * @floor or later: where that is entered. Else 0.
@@ -180,7 +194,7 @@ u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor)
 	if (may_hold(entry, pc) && entry >= floor)
 		return entry;
 	floor = max(floor, pc - min_t(u64, pc, LARGE_FUNCTION / 4));
-	return entry ? lbrcs_code_jumps_to(w, entry, floor, pc) : 0;
+	return entry ? lbrcs_code_jumps_to(w, entry, next_entry(w, entry), floor, pc) : 0;
 }
 
 /* The same for the call of record @index. */

@@ -370,7 +370,7 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
 bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
-u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high);
+u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 end, u64 low, u64 high);
 unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);

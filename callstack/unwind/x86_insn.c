@@ -237,15 +237,16 @@ static __always_inline unsigned int next_jump(const u8 *text, unsigned int n, un
 }
 
 /*
- * Where in [@low, @high] the function at @entry seems to jump, as it does for a
- * tail call or for a part that the compiler has moved away; or 0.
+ * Where in [@low, @high] the function in [@entry, @end) seems to jump, as it does
+ * for a tail call or for a part that the compiler has moved away; or 0.
  */
-u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 low, u64 high)
+u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 end, u64 low, u64 high)
 {
 	const unsigned int step = CODE_WINDOW - 8;
-	u64 end = entry + JUMP_SEARCH, base, target;
 	unsigned int n, size;
+	u64 base, target;
 
+	end = min(end, entry + JUMP_SEARCH);
 	/* The jumps inside that range prove nothing. */
 	if (low > entry)
 		end = min(end, low);
