@@ -69,7 +69,7 @@ bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind)
 		}
 	}
 	if (frame >= at->sp)
-		append(w, restorer, restorer - 1, LBRCS_FROM_SIGNAL);
+		append(w, restorer, restorer, LBRCS_FROM_SIGNAL);
 	return resume_interrupted(w, frame, kind);
 }
 
