@@ -3,7 +3,7 @@
 
 import pytest
 
-from harness import jobs, judge, perf, sampler
+from harness import jobs, judge, perf, roots, sampler
 from harness.sampler import Branch
 from harness.pairs import MAIN_PAIRS
 
@@ -23,7 +23,7 @@ def test_whole_runs_are_complete_with_tables(machine, figures, name):
     recording = sampler.record(machine, command, *sampler.twins())
     figures(name, judge.against_dwarf(recording.samples)).require(complete=99.5, wrong=0.1)
     # This leaves out no sample, not even one that DWARF could not unwind.
-    rooted = [judge.reaches_root(sample.frames) for sample in recording.select(event="fp")]
+    rooted = [roots.is_rooted(sample.frames) for sample in recording.select(event="fp")]
     assert sum(rooted) >= 0.995 * len(rooted)
 
 

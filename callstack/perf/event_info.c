@@ -242,16 +242,7 @@ bool lbrcs_current_may_be_watched(void)
 	return watched;
 }
 
-/* Whether whoever reads @event may learn kernel addresses anyway. Under RCU. */
-static bool knows_kernel(const struct perf_event *event)
-{
-	const struct task_struct *owner = READ_ONCE((event->parent ?: event)->owner);
-	const struct cred *cred = owner ? __task_cred(owner) : NULL;
-
-	return !event->attr.exclude_kernel || (cred && cred->user_ns == &init_user_ns &&
-					       cap_raised(cred->cap_effective, CAP_SYSLOG));
-}
-
+/* Whoever reads an event that samples the kernel learns its addresses anyway. Under RCU. */
 static bool all_know_kernel(struct perf_event_context *context)
 {
 	unsigned int limit = MAX_SAMPLE_SCAN;
@@ -261,7 +252,7 @@ static bool all_know_kernel(struct perf_event_context *context)
 		return true;
 	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
 		if (!limit-- ||
-		    (event->attr.sample_type & PERF_SAMPLE_CALLCHAIN && !knows_kernel(event)))
+		    (event->attr.sample_type & PERF_SAMPLE_CALLCHAIN && event->attr.exclude_kernel))
 			return false;
 	}
 	return true;
