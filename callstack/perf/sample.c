@@ -178,9 +178,10 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	chain->irregular &= settled;
 	if (armed)
 		WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
-	/* A table that is still to be read is no reason. */
+	/* At the start of a profile, a table that is still to be read is no reason. */
 	if (armed && settled &&
-	    (chain->sites || (chain->beyond_rules && !scratch->view.lookup.incomplete)))
+	    (chain->sites || (chain->beyond_rules &&
+			      (!scratch->view.lookup.incomplete || READ_ONCE(armed->keeps_few)))))
 		lbrcs_cpu_keep_all(armed);
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
@@ -271,12 +272,14 @@ static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *
 	return lbrcs_fast_walk(view, regs, chain);
 }
 
-static bool has_generated_code(const struct lbrcs_exec_maps *maps)
+static bool lacks_tables(const struct lbrcs_exec_maps *maps)
 {
 	unsigned int n;
 
 	for (n = 0; n < maps->nr; n++) {
-		if (maps->mappings[n].generated && !maps->mappings[n].table)
+		const struct lbrcs_mapping *mapping = &maps->mappings[n];
+
+		if (mapping->pending || (mapping->generated && !mapping->table))
 			return true;
 	}
 	return false;
@@ -298,7 +301,7 @@ static bool rules_suffice(void)
 		return false;
 	chain.ips = scratch->ips;
 	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain) &&
-		  !has_generated_code(scratch->view.lookup.maps);
+		  !lacks_tables(scratch->view.lookup.maps);
 	put_scratch(scratch);
 	return suffice;
 }
