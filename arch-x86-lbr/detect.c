@@ -75,8 +75,9 @@ const char *lbrcs_lbr_fault(void)
 
 static int refuse_cpu(void)
 {
-	return lbrcs_lbr_refuse("this CPU (family %u, model %#x) has no LBR call-stack mode, which came with Haswell",
-				boot_cpu_data.x86, boot_cpu_data.x86_model);
+	return lbrcs_lbr_refuse("this CPU (family %u, model %#x) has no LBR call-stack mode, %s",
+				boot_cpu_data.x86, boot_cpu_data.x86_model,
+				"which came with Haswell");
 }
 
 static int refuse_absent(void)
@@ -193,7 +194,7 @@ int lbrcs_lbr_detect(void)
 	int err;
 
 	if (boot_cpu_data.x86_vendor != X86_VENDOR_INTEL)
-		return lbrcs_lbr_refuse("this is not an Intel CPU, and only those have LBR call-stack mode");
+		return lbrcs_lbr_refuse("this is not an Intel CPU, so it has no LBR call stacks");
 
 	if (boot_cpu_has(X86_FEATURE_PDCM) &&
 	    rdmsrq_safe(MSR_IA32_PERF_CAPABILITIES, &capabilities))

@@ -54,8 +54,9 @@ static __always_inline unsigned int nr_above(int floor, unsigned int tos)
 
 	if (likely(floor == LBR_NO_FLOOR))
 		return lbrcs_layout.depth;
-	return lbr_rdmsr(lbrcs_layout.from + ((floor + 1) & mask)) ? ((tos - floor - 1) & mask) + 1 :
-								     0;
+	if (!lbr_rdmsr(lbrcs_layout.from + ((floor + 1) & mask)))
+		return 0;
+	return ((tos - floor - 1) & mask) + 1;
 }
 
 /* Reads up to @max of the entries in use. @records->top is the hardware's own TOS. */

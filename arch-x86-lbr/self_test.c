@@ -97,7 +97,7 @@ static const char *find_fault(void)
 	if (!deep.records.nr)
 		return "calls do not push records onto the LBR";
 	if (!has_calls(&deep, 2) || !has_calls(&shallow, 1))
-		return "the LBR's records are not the pending calls, as if returns did not pop them";
+		return "the LBR does not hold the pending calls, as if returns did not pop them";
 	if (!is_empty())
 		return "returns do not clear the LBR records that they pop";
 	return NULL;

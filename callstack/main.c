@@ -186,7 +186,7 @@ static int test_hooks(void)
 	silent = find_silent(lbrcs_lbr_sites);
 	if (!silent)
 		return 0;
-	lbrcs_lbr_refuse("self-test: the hook on %s() does not fire in this build of the kernel, so the LBR cannot be shared",
+	lbrcs_lbr_refuse("self-test: the hook on %s() does not fire in this build of the kernel",
 			 silent);
 	while (n--) {
 		if (hook_tables[n].is_needed == has_lbr)

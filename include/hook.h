@@ -41,19 +41,16 @@ static __always_inline void lbrcs_hook_note_call(struct ftrace_ops *ops)
 		WRITE_ONCE(hook->fired, true);
 }
 
-#define LBRCS_HANDLER_BODY(name) \
-	__always_inline void name##_body(unsigned long caller, struct ftrace_regs *fregs)
-
 /* Follows "static", and is followed by the handler's body. */
 #define LBRCS_HANDLER(name) \
-	LBRCS_HANDLER_BODY(name); \
+	__always_inline void name##_body(unsigned long caller, struct ftrace_regs *fregs); \
 	static void name(unsigned long site, unsigned long caller, struct ftrace_ops *ops, \
 			 struct ftrace_regs *fregs) \
 	{ \
 		lbrcs_hook_note_call(ops); \
 		name##_body(caller, fregs); \
 	} \
-	static LBRCS_HANDLER_BODY(name)
+	static __always_inline void name##_body(unsigned long caller, struct ftrace_regs *fregs)
 
 /* Argument @n of the hooked function, counted from 0. */
 static __always_inline unsigned long lbrcs_arg(struct ftrace_regs *fregs, unsigned int n)

@@ -175,7 +175,8 @@ SCENARIO(bts_wins)
 	lbrcs_owner_tracer_starts();
 	CHECK(times_lost == 1 && !(*control() & 1));
 	registers.value[MSR_IA32_DEBUGCTLMSR] |= DEBUGCTLMSR_TR;
-	CHECK(!lbrcs_lbr_restore(&calls, false) && lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_BTS);
+	CHECK(!lbrcs_lbr_restore(&calls, false) &&
+	      lbrcs_lbr_rival(smp_processor_id()) == LBRCS_RIVAL_BTS);
 }
 
 SCENARIO(pt_wins_where_it_excludes_the_lbr)
@@ -336,7 +337,8 @@ SCENARIO(no_task_sees_the_calls_of_another)
 		for (n = 0, position = -1; n < lbrcs_layout.depth; n++) {
 			const u64 from = lbrcs_lbr_source(n, &position);
 
-			CHECK(n < seen.nr ? from == seen.from[n] && from == base + depths[task] - n :
+			CHECK(n < seen.nr ? from == seen.from[n] &&
+					    from == base + depths[task] - n :
 					    !from);
 		}
 

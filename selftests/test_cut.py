@@ -131,7 +131,8 @@ def test_what_perf_shows(machine):
     assert cut > 50
 
     report = machine.run(f"perf report --stdio -g none -i {recording.path}").stdout
-    shares = re.findall(r"^ +([\d.]+)% +0\.00% .*\[lbr_callstack\] +\[.\] stack_was_cut$", report, re.M)
+    shares = re.findall(r"^ +([\d.]+)% +0\.00% .*\[lbr_callstack\] +\[.\] stack_was_cut$",
+                        report, re.M)
     assert sum(map(float, shares)) == pytest.approx(100 * cut / len(recording.raw), abs=0.1), report
     folded = machine.run(f"cp {recording.path} perf.data; perf script report stackcollapse").stdout
     assert sum(map(int, re.findall(r"^\w+;stack_was_cut;.* (\d+)$", folded, re.M))) == cut, folded

@@ -94,7 +94,8 @@ def test_opening_and_closing_leaves_other_cpus_alone(machine, beside):
 @pytest.mark.kernels("6.1", "6.12", "7.3")
 def test_an_open_that_waits_pins_the_module(machine):
     machine.load()
-    result = machine.run(f"{machine.program('event_life')} blocked 'sleep 0.2; cat {MODULE}/refcnt'")
+    program = machine.program("event_life")
+    result = machine.run(f"{program} blocked 'sleep 0.2; cat {MODULE}/refcnt'")
     assert result.stdout == "1\n"
     machine.run(scenes.until(f"[ $(cat {MODULE}/refcnt) = 0 ]"))
 

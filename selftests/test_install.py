@@ -183,7 +183,8 @@ def test_upgrade_with_the_unit_enabled(guest, packages):
     inside = start_systemd(guest, "/run/units:/etc/systemd/system", """
         rm -f /usr/sbin/policy-rc.d
         mkdir /run/units
-        ln -s /lib/systemd/system/lbrctl.service /lib/systemd/system/modprobe@.service /run/units""")
+        ln -s /lib/systemd/system/lbrctl.service /lib/systemd/system/modprobe@.service /run/units
+    """)
 
     def install(module, tool):
         run("dpkg-deb", "--extract", module, unpacked := guest.new_file("unpacked"))
@@ -191,8 +192,9 @@ def test_upgrade_with_the_unit_enabled(guest, packages):
         guest.run(f"{inside} dpkg --install {module} {tool}", timeout=INSTALLING)
 
     def boot():
-        guest.run(f"{inside} systemctl daemon-reload && {inside} systemctl restart multi-user.target"
-                  f" && {scenes.until(f'{inside} systemctl is-active lbrctl')}")
+        guest.run(f"{inside} systemctl daemon-reload && "
+                  f"{inside} systemctl restart multi-user.target && "
+                  f"{scenes.until(f'{inside} systemctl is-active lbrctl')}")
         assert guest.stats()["helper"] == 1
 
     install(*sorted(old.glob("*.deb")))

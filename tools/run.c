@@ -17,7 +17,7 @@
 /* If this fails, modprobe says why. */
 static void load_module(void)
 {
-	char *argv[] = { MODPROBE, MODULE_NAME, NULL };
+	static char * const argv[] = { MODPROBE, MODULE_NAME, NULL };
 	pid_t modprobe;
 
 	errno = posix_spawn(&modprobe, MODPROBE, NULL, NULL, argv, environ);

@@ -57,7 +57,8 @@ static void check_tables(const struct module_state *module, struct warnings *war
 		add(warnings, NULL, "%llu table%s not loaded: the file is malformed or too large.",
 		    damaged, plural(damaged));
 	if (unread)
-		add(warnings, NULL, "%llu table%s not loaded: reading the file failed or timed out.",
+		add(warnings, NULL,
+		    "%llu table%s not loaded: reading the file failed or timed out.",
 		    unread, plural(unread));
 	if (count_of(&module->counters, "rules_refused"))
 		add(warnings, PARAMETERS "max_rules_kb",

@@ -157,7 +157,7 @@ void lbrcs_task_remove(const struct task_struct *task)
  */
 void lbrcs_task_note_cpu(const struct task_struct *task, struct cpumask *cpus)
 {
-	/* Orders the change before the read. Pairs with smp_mb__after_spinlock() in __schedule(). */
+	/* Orders the change and the read. Pairs with smp_mb__after_spinlock() in __schedule(). */
 	smp_mb();
 	__cpumask_set_cpu(task_cpu(task), cpus);
 }

@@ -52,7 +52,8 @@ static unsigned int first_marker(const struct lbrcs_records *records)
 {
 	unsigned int n = 0;
 
-	while (n < records->nr && (records->from[n] < TASK_SIZE_MAX || is_padding(records->from[n])))
+	while (n < records->nr &&
+	       (records->from[n] < TASK_SIZE_MAX || is_padding(records->from[n])))
 		n++;
 	return n;
 }
@@ -127,8 +128,8 @@ static noinline bool add_recorded(struct perf_branch_stack *stack, const struct 
 	 * is none at the interrupt, there was none in the record either.
 	 */
 	outer = frame_after(chain, now, nr_now);
-	if (!outer || in_handler != (nr_now < now->nr) ||
-	    (in_handler && then->from[nr_then] != now->from[nr_now]))
+	if (!outer || (in_handler ? nr_now == now->nr || then->from[nr_then] != now->from[nr_now] :
+				    nr_now < now->nr))
 		return false;
 
 	/* The record has the state after the instruction. Undo its call or return. */
@@ -191,7 +192,8 @@ void lbrcs_fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 	else
 		request.moment.phase = LBRCS_IN_ENTRY_CODE;
 	if (lbrcs_allowed_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
-		if (!precise || !in_user || !add_recorded(stack, event, leaf, &chain, &request.top)) {
+		if (!precise || !in_user ||
+		    !add_recorded(stack, event, leaf, &chain, &request.top)) {
 			leaf = ips[0];
 			add_chain(stack, &chain, 1);
 		}

@@ -53,7 +53,7 @@ void lbrcs_cut_mark(struct lbrcs_chain *chain, struct perf_callchain_entry_ctx *
 {
 	if (!READ_ONCE(mark_cut) || chain->max < 2)
 		return;
-	/* Only perf's callchains have contexts, and only in the kernel's does the mark have a name. */
+	/* Only perf's callchains have contexts, and the mark has a name only in the kernel's. */
 	if (ctx && ctx->contexts && chain->max > 2 && lbrcs_watchers_know_kernel()) {
 		chain->nr = min(chain->nr, chain->max - 2);
 		chain->ips[chain->nr++] = PERF_CONTEXT_KERNEL;
@@ -101,11 +101,12 @@ static int most_first(const void *a, const void *b)
 /* Fills the sysfs file cut_files. */
 ssize_t lbrcs_cut_files_show(char *page)
 {
-	struct cut_file *files = kvmalloc_array(num_possible_cpus(), sizeof(*cut_files), GFP_KERNEL);
 	char name[4 * LBRCS_NAME_SIZE];
 	unsigned int nr = 0, n;
+	struct cut_file *files;
 	int cpu, length = 0;
 
+	files = kvmalloc_array(num_possible_cpus(), sizeof(*cut_files), GFP_KERNEL);
 	if (!files)
 		return -ENOMEM;
 	for_each_possible_cpu(cpu) {

@@ -288,7 +288,8 @@ static void adopt(struct perf_event_context *context)
 		parent = event->parent ?: event;
 		spin_lock(&events_lock);
 		/* While it has a reference, lbrcs_event_forget() is still to come. */
-		known = atomic_long_read(&parent->refcount) && !find(parent) ? insert(parent) : NULL;
+		known = atomic_long_read(&parent->refcount) && !find(parent) ?
+			insert(parent) : NULL;
 		if (known) {
 			WRITE_ONCE(known->marks, marks);
 			count(marks, 1);

@@ -106,7 +106,8 @@ static LBRCS_HANDLER(on_event_alloc)
 	if (event->parent)
 		return;
 	lbrcs_branch_stack_attach(event);
-	mark(event, lbrcs_event_demand(event) | (has_branch_stack(event) ? BIT(LBRCS_USE_RIVAL) : 0));
+	mark(event, lbrcs_event_demand(event) |
+		    (has_branch_stack(event) ? BIT(LBRCS_USE_RIVAL) : 0));
 }
 
 /* Also called for some events that never got that far. Context: as above. */

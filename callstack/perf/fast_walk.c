@@ -81,7 +81,8 @@ static __always_inline enum stop step(const struct bounds *bounds, struct frame 
 
 		/* So that all of the address is worked out in the load. */
 		OPTIMIZER_HIDE_VAR(words);
-		unsafe_get_user(frame->bp, (u64 __user *)cfa + LBRCS_SAVED_BELOW_CFA + words, fault);
+		unsafe_get_user(frame->bp, (u64 __user *)cfa + LBRCS_SAVED_BELOW_CFA + words,
+				fault);
 	}
 	*frame->ip++ = ret;
 	frame->address = ret - 1;

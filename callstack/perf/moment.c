@@ -5,8 +5,8 @@
  */
 
 #include <linux/pgtable.h>
+#include <linux/processor.h>
 #include <linux/sched/task_stack.h>
-#include <asm/processor.h>
 
 #include "moment.h"
 
@@ -38,7 +38,7 @@ void lbrcs_moment_in_nmi(struct lbrcs_moment *moment, const struct pt_regs *regs
 	} else if ((long)sp >= 0) {
 		moment->sp = sp;
 	} else {
-		/* Interrupts and exceptions come in on the entry stack, and most ways out use it. */
+		/* Interrupts and exceptions use the entry stack, as do most ways out. */
 		if (sp >= CPU_ENTRY_AREA_BASE)
 			moment->phase = LBRCS_IN_ENTRY_CODE;
 		return;

@@ -150,7 +150,8 @@ static LBRCS_HANDLER(on_deferred_walk)
 struct lbrcs_hook lbrcs_splice_hooks[] = {
 	LBRCS_HOOK(on_callchain, "get_perf_callchain"),
 	LBRCS_HOOK(on_user_callchain, "perf_callchain_user"),
-	LBRCS_HOOK(on_trace_walk, LBRCS_SITE_IF(IS_ENABLED(CONFIG_TRACING), "arch_stack_walk_user")),
+	LBRCS_HOOK(on_trace_walk,
+		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_TRACING), "arch_stack_walk_user")),
 #ifdef CONFIG_UNWIND_USER
 	LBRCS_HOOK(on_deferred_walk, "unwind_user"),
 #endif

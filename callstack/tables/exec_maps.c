@@ -74,7 +74,8 @@ static bool changes_nothing(const struct lbrcs_exec_maps *maps,
 	const struct lbrcs_mapping *mapping;
 	unsigned int n = 0;
 
-	lbrcs_for_each_mapping(mapping, maps, change->start, change->end) {
+	mapping = NULL;
+	while ((mapping = lbrcs_maps_next(maps, mapping, change->start, change->end))) {
 		if (n == change->nr || !is_same(mapping, &change->mappings[n++]))
 			return false;
 	}

@@ -67,9 +67,6 @@ const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
 					    const struct lbrcs_mapping *after,
 					    unsigned long start, unsigned long end);
 
-#define lbrcs_for_each_mapping(m, maps, start, end) \
-	for ((m) = NULL; ((m) = lbrcs_maps_next(maps, m, start, end));)
-
 /* The mapping that holds @address, or NULL. */
 static __always_inline const struct lbrcs_mapping *
 lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)

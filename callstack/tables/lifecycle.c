@@ -120,7 +120,8 @@ static bool lacks_tables(const struct lbrcs_space *space)
 	const struct lbrcs_exec_maps *maps = rcu_dereference(space->maps);
 	const struct lbrcs_mapping *mapping;
 
-	lbrcs_for_each_mapping(mapping, maps, 0, ULONG_MAX) {
+	mapping = NULL;
+	while ((mapping = lbrcs_maps_next(maps, mapping, 0, ULONG_MAX))) {
 		if (mapping->pending)
 			return true;
 	}

@@ -104,7 +104,8 @@ static bool find_pending(const struct mm_struct *mm, unsigned long *start, unsig
 	rcu_read_lock();
 	space = *start < *end ? lbrcs_space_find(mm) : NULL;
 	maps = space ? rcu_dereference(space->maps) : NULL;
-	lbrcs_for_each_mapping(mapping, maps, *start, *end) {
+	mapping = NULL;
+	while ((mapping = lbrcs_maps_next(maps, mapping, *start, *end))) {
 		if (mapping->pending) {
 			*start = mapping->start;
 			*end = mapping->end;

@@ -65,7 +65,8 @@ static void range_changes(struct mm_struct *mm, unsigned long start, unsigned lo
 	rcu_read_lock();
 	space = lbrcs_space_find(mm);
 	maps = space ? rcu_dereference(space->maps) : NULL;
-	lbrcs_for_each_mapping(mapping, maps, start, end) {
+	mapping = NULL;
+	while ((mapping = lbrcs_maps_next(maps, mapping, start, end))) {
 		executable = true;
 		has_table |= !!mapping->table;
 	}

@@ -11,9 +11,10 @@
 /* How many VMAs may lie between moved text and the next mapping of its file. */
 #define MAX_MOVED_PIECES	4
 
-#define for_each_segment(segment, table) \
-	for (segment = (table)->elf.segments; \
-	     segment < (table)->elf.segments + (table)->elf.nr_segments; segment++)
+static const struct lbrcs_segment *segments_end(const struct lbrcs_table *table)
+{
+	return table->elf.segments + table->elf.nr_segments;
+}
 
 bool lbrcs_tables_in_use __read_mostly;
 
@@ -98,7 +99,7 @@ static unsigned int segments_in_place(const struct vm_area_struct *vma,
 	const struct lbrcs_segment *segment;
 	unsigned int nr = 0;
 
-	for_each_segment(segment, table)
+	for (segment = table->elf.segments; segment < segments_end(table); segment++)
 		nr += is_in_place(vma, segment, bias);
 	return nr;
 }
@@ -113,7 +114,7 @@ static bool place_file(const struct vm_area_struct *vma, const struct lbrcs_tabl
 {
 	const struct lbrcs_segment *segment, *best = NULL;
 
-	for_each_segment(segment, table) {
+	for (segment = table->elf.segments; segment < segments_end(table); segment++) {
 		if (!segment->executable || !maps_part_of(vma, segment))
 			continue;
 		if (!best || segments_in_place(vma, table, bias_for(vma, segment)) >
@@ -131,7 +132,7 @@ static bool place_moved(const struct vm_area_struct *vma, const struct vm_area_s
 {
 	const struct lbrcs_segment *segment, *code = NULL;
 
-	for_each_segment(segment, table) {
+	for (segment = table->elf.segments; segment < segments_end(table); segment++) {
 		if (segment->executable)
 			code = segment;
 		if (!code || !maps_part_of(later, segment) ||
@@ -244,11 +245,11 @@ static struct vm_area_struct *next_executable(struct vma_iterator *vmi, unsigned
 int lbrcs_vma_scan(struct mm_struct *mm, unsigned long start, unsigned long end,
 		   struct lbrcs_origin *missing)
 {
+	VMA_ITERATOR(vmi, mm, start);
 	const gfp_t gfp = GFP_KERNEL | __GFP_NOWARN;
 	struct scan scan = { .change = { .start = start, .end = end } };
 	struct lbrcs_maps_change *change = &scan.change;
 	struct vm_area_struct *vma;
-	VMA_ITERATOR(vmi, mm, start);
 	unsigned int room = 0;
 	int err;
 

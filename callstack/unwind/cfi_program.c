@@ -279,6 +279,7 @@ static const u8 usual_columns[2][16] = {
 	{ NO, NO, NO, 1, NO, NO, 0, COLUMN_SP, NO, NO, NO, NO, 2, 3, 4, 5 },
 	{ NO, NO, NO, 1, COLUMN_SP, 0, 2, 3, COLUMN_RET, NO, NO, NO, NO, NO, NO, NO },
 };
+
 #undef NO
 
 static __always_inline bool has_plain_cfa(const struct rules *rules)
@@ -291,7 +292,8 @@ static __always_inline bool copy_state(struct machine *m, unsigned int op)
 {
 	if (op == DW_CFA_REMEMBER_STATE && m->depth < MAX_REMEMBERED)
 		m->remembered[m->depth++] = m->now;
-	else if (op == DW_CFA_RESTORE_STATE && m->depth && has_plain_cfa(&m->remembered[m->depth - 1]))
+	else if (op == DW_CFA_RESTORE_STATE && m->depth &&
+		 has_plain_cfa(&m->remembered[m->depth - 1]))
 		m->now = m->remembered[--m->depth];
 	else
 		return false;

@@ -89,7 +89,8 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 			break;
 		ips[n + 1] = *word;
 		if (slot != sp)
-			saved = likely(slot != w->window_base) ? word[-1] : lbrcs_walk_word(w, slot - 8);
+			saved = likely(slot != w->window_base) ? word[-1] :
+								  lbrcs_walk_word(w, slot - 8);
 		if (likely(bp < sp || bp >= stack_end)) {
 			bp = saved;
 			fp_run = 0;

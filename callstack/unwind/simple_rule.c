@@ -62,7 +62,8 @@ bool lbrcs_take_simple_frames(struct lbrcs_walk *w)
 
 		at->saved_for = note_saved(w, &row, cfa) ? at->nr + 1 : 0;
 		if (row.saved[0] != LBRCS_SAVED_UNCHANGED)
-			at->bp = lbrcs_walk_word(w, cfa - (row.saved[0] & LBRCS_SAVED_MASK) * w->word);
+			at->bp = lbrcs_walk_word(w, cfa - w->word *
+						       (row.saved[0] & LBRCS_SAVED_MASK));
 		at->sp = cfa;
 		at->fp_run = row.base == LBRCS_BP ? at->fp_run + 1 : 0;
 		if (named)

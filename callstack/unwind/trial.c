@@ -99,7 +99,8 @@ static void try_copies(struct lbrcs_walk *w, struct trial *best)
 	for (n = 0; n < MAX_COPIES && slot && !w->at.interrupted; n++) {
 		try_copy(w, slot + w->word, best);
 		/* Rules that fail only further out are no reason to take an outer frame's copy. */
-		if (is_certain(best) || (!best->disputed && best->steps >= MIN_CONSISTENT_FRAMES / 4))
+		if (is_certain(best) ||
+		    (!best->disputed && best->steps >= MIN_CONSISTENT_FRAMES / 4))
 			break;
 		slot = lbrcs_walk_find(w, slot + w->word, reach(w, LBRCS_MAX_FRAME / 4), w->at.pc,
 				       1);

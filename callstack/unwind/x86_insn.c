@@ -6,6 +6,8 @@
 #define OP_CALL		0xe8
 #define OP_JUMP		0xe9
 #define OP_SHORT_JUMP	0xeb
+/* The bits that those two have in common. */
+#define EITHER_JUMP	0xfd
 #define OP_GROUP_5	0xff
 #define OP_NOP		0x90
 #define PREFIX_REP	0xf3
@@ -226,7 +228,7 @@ static u64 jump_target(struct lbrcs_walk *w, const u8 *text, u64 address)
 static __always_inline unsigned int next_jump(const u8 *text, unsigned int n, unsigned int size)
 {
 	for (; n < size; n += 8) {
-		const u64 found = matching_bytes(text + n, 0xff ^ OP_JUMP ^ OP_SHORT_JUMP, OP_JUMP) |
+		const u64 found = matching_bytes(text + n, EITHER_JUMP, OP_JUMP) |
 				  (matching_bytes(text + n, 0xff, 0x0f) &
 				   matching_bytes(text + n + 1, 0xf0, 0x80));
 

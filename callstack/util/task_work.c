@@ -47,7 +47,7 @@ static void run(struct callback_head *work)
 		job->for_data(job->data);
 		module_put(THIS_MODULE);
 	} else {
-		/* Turning the switch off ends its wait for a table, so rmmod need not be refused. */
+		/* Switching off ends its wait for a table, so rmmod need not be refused. */
 		module_put(THIS_MODULE);
 		job->for_range(job->start, job->end);
 	}

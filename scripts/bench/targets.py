@@ -110,6 +110,7 @@ def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
         return [Samples(ladder) for ladder in ladders if ladder.depth == depth]
 
     switches = [Switches(ladder) for ladder in ladders]
+    no_accesses = Figure("MSRs", _own("accesses"), 3, limit=0)
     for depth in DEPTHS:
         yield Row("warm", f"Warm sample, depth {depth}",
                   _against(Mode.MODULE, Mode.STOCK, samples(depth)),
@@ -126,10 +127,10 @@ def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
     yield Row("switch", "Context switch", _against(Mode.MODULE, Mode.STOCK, switches),
               [Figure("added cost", _extra, 0), _accesses(20)])
     yield Row("lbr0", "Context switch, ``lbr=0``", _against(Mode.NO_LBR, Mode.STOCK, switches),
-              [Figure("added cost", _extra, 0, "<", 50), Figure("MSRs", _own("accesses"), 3, limit=0)])
+              [Figure("added cost", _extra, 0, "<", 50), no_accesses])
     yield Row("idle", "Context switch, nobody asking",
               _against(Mode.IDLE, Mode.NOTHING, switches[:1]),
-              [Figure("added cost", _extra, 0, limit=0), Figure("MSRs", _own("accesses"), 3, limit=0)])
+              [Figure("added cost", _extra, 0, limit=0), no_accesses])
     yield Row("build", "Build, outside samples", _against(Mode.MODULE, Mode.STOCK, [Build()]),
               [Figure("% added cost", lambda *found: 100 * _ratio(*found) - 100, 1, limit=2),
                Figure("% rooted", _own("complete"), 1, ">=")])
@@ -177,8 +178,8 @@ class Selection:
     def modes(self) -> dict[Mode, list[Run]]:
         """The runs that compare all ways to get a stack, at one depth."""
         ladders = [ladder for ladder in self.ladders if ladder.depth == MIDDLE_DEPTH]
-        return {mode: [Run(mode, kind(ladder)) for kind in (Samples, Switches)
-                       for ladder in ladders]
+        workloads: list[Workload] = [*map(Samples, ladders), *map(Switches, ladders)]
+        return {mode: [Run(mode, workload) for workload in workloads]
                 for mode in Mode if mode not in (Mode.NOTHING, Mode.IDLE)
                 and ladders and "modes" in self.only}
 

@@ -110,7 +110,7 @@ class Session:
         """
         output = self.machine.new_file("sampler.data")
         if self.mode not in (Mode.NOTHING, Mode.IDLE):
-            event = sampler.event(period=period, like_perf=1, **_EVENTS.get(self.mode, {}))
+            event = sampler.event("fp", period=period, like_perf=1, **_EVENTS.get(self.mode, {}))
             line = sampler.command_line(self.machine, Path("/dev/null" if period == _NEVER else
                                                            self._scratch), command, event)
             command = f"{around or 'taskset -c 0'} {line}"
@@ -270,7 +270,7 @@ class Cold:
 
         reading, recording = min((once(plan.period) for _ in range(1 if plan.counts else
                                                                    plan.repeats)),
-                                 key=lambda pair: pair[0]["cycles"])
+                                 key=lambda pair: int(pair[0]["cycles"]))
         samples = recording.samples
         if len(samples) < COLD_SAMPLES:
             raise TestbedError(f"{self.job} gave {len(samples)} samples, not {COLD_SAMPLES}")

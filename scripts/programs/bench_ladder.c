@@ -54,7 +54,7 @@ static long first, total;	/* the slices or switches before the measured ones, an
 static pid_t self;
 
 /* With one CPU and one real-time priority, each yield is one switch. */
-static INLINE void take_turn(void)
+static __always_inline void take_turn(void)
 {
 	long number = SYS_sched_yield;
 
@@ -68,7 +68,7 @@ static INLINE void take_turn(void)
 	asm volatile("syscall" : "+a"(number) : : "rcx", "r11", "memory");
 }
 
-static INLINE void run_slices(void)
+static __always_inline void run_slices(void)
 {
 	bool measured = shared->done >= first;
 
@@ -110,27 +110,32 @@ static FRAME void foot(long below)
 
 static void *volatile dead_address;
 
-#define DIRECT(name, next)	RUNG(name, next(below - 1))
-#define INDIRECT(name, next)						\
+#define DIRECT_CALL_RUNG(name, next)	RUNG(name, next(below - 1))
+#define INDIRECT_CALL_RUNG(name, next)					\
 	static rung_t *volatile name##_next = next;			\
 	RUNG(name, name##_next(below - 1))
 /* Below its return address lie a copy of it, and that of its caller. */
-#define DEAD(name, next)						\
+#define DEAD_CALL_RUNG(name, next)					\
 	RUNG(name, frame[1] = dead_address;				\
 	     dead_address = __builtin_return_address(0);		\
 	     frame[3] = dead_address; next(below - 1))
 
-#define TEN(R, p, next)							\
-	R(p##0, next) R(p##1, p##0) R(p##2, p##1) R(p##3, p##2) R(p##4, p##3)	\
-	R(p##5, p##4) R(p##6, p##5) R(p##7, p##6) R(p##8, p##7) R(p##9, p##8)
-#define NAMES(p)	p##0, p##1, p##2, p##3, p##4, p##5, p##6, p##7, p##8, p##9
-#define LADDER(R, p)							\
-	TEN(R, p##0, foot) TEN(R, p##1, p##09) TEN(R, p##2, p##19) TEN(R, p##3, p##29)	\
-	TEN(R, p##4, p##39) TEN(R, p##5, p##49) TEN(R, p##6, p##59) TEN(R, p##7, p##69)	\
-	TEN(R, p##8, p##79) TEN(R, p##9, p##89)				\
-	static rung_t *const p##rungs[RUNGS] = {			\
-		NAMES(p##0), NAMES(p##1), NAMES(p##2), NAMES(p##3), NAMES(p##4),	\
-		NAMES(p##5), NAMES(p##6), NAMES(p##7), NAMES(p##8), NAMES(p##9)		\
+#define TEN(K, p, next)									\
+	static void p##9(long below);							\
+	K##_RUNG(p##0, next) K##_RUNG(p##1, p##0) K##_RUNG(p##2, p##1)			\
+	K##_RUNG(p##3, p##2) K##_RUNG(p##4, p##3) K##_RUNG(p##5, p##4)			\
+	K##_RUNG(p##6, p##5) K##_RUNG(p##7, p##6) K##_RUNG(p##8, p##7) K##_RUNG(p##9, p##8)
+#define NAMES(p, n)									\
+	[10 * (n)] = p##n##0, p##n##1, p##n##2, p##n##3, p##n##4, p##n##5, p##n##6,	\
+	p##n##7, p##n##8, p##n##9
+#define LADDER(K, p)									\
+	TEN(K##_CALL, p##0, foot) TEN(K##_CALL, p##1, p##09) TEN(K##_CALL, p##2, p##19)	\
+	TEN(K##_CALL, p##3, p##29) TEN(K##_CALL, p##4, p##39) TEN(K##_CALL, p##5, p##49)	\
+	TEN(K##_CALL, p##6, p##59) TEN(K##_CALL, p##7, p##69) TEN(K##_CALL, p##8, p##79)	\
+	TEN(K##_CALL, p##9, p##89)							\
+	static rung_t *const p##rungs[RUNGS] = {					\
+		NAMES(p, 0), NAMES(p, 1), NAMES(p, 2), NAMES(p, 3), NAMES(p, 4),	\
+		NAMES(p, 5), NAMES(p, 6), NAMES(p, 7), NAMES(p, 8), NAMES(p, 9)		\
 	}
 #define RECURSION(p)							\
 	RUNG(p##all, below ? p##all(below - 1) : foot(below))		\
@@ -204,7 +209,7 @@ static int add_crowd(long processes, long mappings)
 }
 
 /* Or 0 without the module. */
-static long tables_bytes(void)
+static long module_memory(void)
 {
 	long bytes = 0;
 	glob_t found;
@@ -251,11 +256,11 @@ static void report_samples(long samples)
 
 	qsort(readings, slices, sizeof(*readings), ascending);
 	printf("{\"median\": %ld, \"tables_bytes\": %ld, ",
-	       readings[slices - 1 - samples / 2] - readings[slices / 2], tables_bytes());
+	       readings[slices - 1 - samples / 2] - readings[slices / 2], module_memory());
 	meter_print(&shared->meter);
 }
 
-static INLINE void measure_switches(const struct shape *shape, long rung, long switches)
+static __always_inline void measure_switches(const struct shape *shape, long rung, long switches)
 {
 	const struct sched_param lowest = { .sched_priority = 1 };
 	bool child;
@@ -275,7 +280,8 @@ static INLINE void measure_switches(const struct shape *shape, long rung, long s
 	report_switches(switches);
 }
 
-static INLINE void measure_samples(const struct shape *shape, long rung, long period, long samples)
+static __always_inline void measure_samples(const struct shape *shape, long rung, long period,
+					    long samples)
 {
 	long visit = 0;
 

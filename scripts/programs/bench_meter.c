@@ -19,7 +19,7 @@
 
 static struct meter meter = { .scope = ALL_CPUS, .profile = PROFILE_OUTSIDE };
 
-static void run(char **command)
+static void measure_command(char **command)
 {
 	int status;
 	pid_t pid;
@@ -38,7 +38,7 @@ static void run(char **command)
 		errx(1, "%s failed", command[0]);
 }
 
-static void map(const char *path, long offset, long size)
+static void measure_mapping(const char *path, long offset, long size)
 {
 	int fd = open(path, O_RDONLY);
 
@@ -61,9 +61,9 @@ int main(int argc, char **argv)
 		errx(2, "usage: bench_meter METER nmis|outside COMMAND... | map FILE OFFSET SIZE");
 	set_up_meter(argv[1]);
 	if (mapping)
-		map(argv[3], atol(argv[4]), atol(argv[5]));
+		measure_mapping(argv[3], atol(argv[4]), atol(argv[5]));
 	else
-		run(argv + 3);
+		measure_command(argv + 3);
 	printf("{");
 	meter_print(&meter);
 	return 0;

@@ -17,8 +17,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define INLINE inline __attribute__((always_inline))
-
 /* See Documentation/pmu-model.rst. */
 #define COST_LEAF	0x4c425200
 #define COST_SIGNATURE	0x4c42524d
@@ -56,13 +54,13 @@ static void set_up_meter(const char *name)
 		errx(2, "the meter must be cycles, count or profile, not %s", name);
 }
 
-static INLINE long cycles(void)
+static __always_inline long cycles(void)
 {
 	__builtin_ia32_lfence();
 	return __builtin_ia32_rdtsc();
 }
 
-static INLINE long cost(unsigned int subleaf)
+static __always_inline long cost(unsigned int subleaf)
 {
 	unsigned int low, signature, unused, high;
 
@@ -73,7 +71,8 @@ static INLINE long cost(unsigned int subleaf)
 }
 
 /* For PROFILE_TAKE, returns a block's count and gives its @address. */
-static INLINE unsigned int command_profile(enum profile_command command, unsigned long *address)
+static __always_inline unsigned int command_profile(enum profile_command command,
+					unsigned long *address)
 {
 	unsigned int low, count, unused, high;
 
@@ -84,7 +83,7 @@ static INLINE unsigned int command_profile(enum profile_command command, unsigne
 }
 
 /* Starts over if a sample strikes, so that each is in all of the counts or in none. */
-static INLINE void read_costs(long *costs, enum cost_scope scope)
+static __always_inline void read_costs(long *costs, enum cost_scope scope)
 {
 	while (counting) {
 		long samples = cost(PMIS | scope);
@@ -97,14 +96,14 @@ static INLINE void read_costs(long *costs, enum cost_scope scope)
 	costs[CYCLES] = cycles();
 }
 
-static INLINE void meter_start(struct meter *meter)
+static __always_inline void meter_start(struct meter *meter)
 {
 	read_costs(meter->start, meter->scope);
 	if (profiling)
 		command_profile(meter->profile, NULL);
 }
 
-static INLINE void meter_stop(struct meter *meter)
+static __always_inline void meter_stop(struct meter *meter)
 {
 	if (profiling)
 		command_profile(PROFILE_STOP, NULL);

@@ -66,7 +66,8 @@ static struct perf_event_attr attributes(int type, long config, bool lbr)
 		.config = config,
 		.sample_period = 1,
 		.sample_type = PERF_SAMPLE_CALLCHAIN | (lbr ? PERF_SAMPLE_BRANCH_STACK : 0),
-		.branch_sample_type = lbr * (PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK),
+		.branch_sample_type =
+			lbr * (PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK),
 		.exclude_kernel = 1,
 		.exclude_callchain_kernel = 1,
 	};
@@ -170,7 +171,8 @@ static int btf_function(const char *name)
 	for (int id = 1; at < end; id++) {
 		const struct btf_type *type = (void *)at;
 
-		if (BTF_INFO_KIND(type->info) == BTF_KIND_FUNC && !strcmp(names + type->name_off, name))
+		if (BTF_INFO_KIND(type->info) == BTF_KIND_FUNC &&
+		    !strcmp(names + type->name_off, name))
 			return id;
 		at += sizeof(*type) + btf_extra(type);
 	}
@@ -222,7 +224,8 @@ static _Atomic pid_t opener;
 static void *open_tracepoint(void *id)
 {
 	opener = gettid();
-	check(open_event(attributes(PERF_TYPE_TRACEPOINT, (long)id, true), 0, -1), "perf_event_open");
+	check(open_event(attributes(PERF_TYPE_TRACEPOINT, (long)id, true), 0, -1),
+	      "perf_event_open");
 	return NULL;
 }
 
@@ -242,7 +245,8 @@ static void blocked(const char *command)
 {
 	static char blank[PAGE] __attribute__((aligned(PAGE))) = " ";
 	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct uffdio_register range = { { (uintptr_t)page, PAGE }, UFFDIO_REGISTER_MODE_MISSING, 0 };
+	struct uffdio_register range = { { (uintptr_t)page, PAGE },
+					 UFFDIO_REGISTER_MODE_MISSING, 0 };
 	struct uffdio_copy copy = { (uintptr_t)page, (uintptr_t)blank, PAGE, 0, 0 };
 	const int faults = check(syscall(SYS_userfaultfd, O_CLOEXEC), "userfaultfd");
 	struct uffdio_api api = { .api = UFFD_API };

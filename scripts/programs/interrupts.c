@@ -24,7 +24,8 @@ int main(void)
 	puts("ready");
 
 	while (sigwaitinfo(&awaited, &info) == SIGINT) {
-		printf("interrupt from the %s\n", info.si_code == SI_KERNEL ? "terminal" : "parent");
+		printf("interrupt from the %s\n",
+		       info.si_code == SI_KERNEL ? "terminal" : "parent");
 		/* The parent does not send the command's own signals back. */
 		if (!fork()) {
 			kill(getsid(0), SIGCONT);
