@@ -72,7 +72,7 @@ static __always_inline long cost(unsigned int subleaf)
 
 /* For PROFILE_TAKE, returns a block's count and gives its @address. */
 static __always_inline unsigned int command_profile(enum profile_command command,
-					unsigned long *address)
+						    unsigned long *address)
 {
 	unsigned int low, count, unused, high;
 
