@@ -8,7 +8,8 @@
  *
  * Each record costs a switch two MSR accesses. So a task that is switched often
  * has its stack walked. If checked rules give all of it, switches keep only its
- * newest few calls from then on, until a chain turns out to need more.
+ * newest few calls from then on, until a chain turns out to need more or its
+ * process maps code without a table.
  */
 
 #include <linux/cpuhotplug.h>
@@ -22,6 +23,7 @@
 #include <linux/smp.h>
 
 #include "context_switch.h"
+#include "tables/address_space.h"
 
 /* A task is walked after this many switches, then ever more rarely, down to the second. */
 #define FIRST_REVIEW	16
@@ -135,12 +137,12 @@ static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *t
 	return false;
 }
 
-static __always_inline bool is_review_due(struct lbrcs_task *armed)
+static __always_inline bool is_review_due(struct lbrcs_task *armed, const struct mm_struct *mm)
 {
 	const unsigned int n = READ_ONCE(armed->switches) + 1;
 
 	if (armed->keeps_few)
-		return READ_ONCE(armed->needs_all);
+		return READ_ONCE(armed->needs_all) || !lbrcs_all_code_has_tables(mm);
 	WRITE_ONCE(armed->switches, n);
 	if (n < FIRST_REVIEW || (!is_power_of_2(n) && n % REVIEW_INTERVAL))
 		return false;
@@ -156,7 +158,7 @@ static noinline void switch_calls(struct task_struct *next)
 	if (!turn_to(cpu, next)) {
 		/* It has no calls, or keeps them in its entry. */
 	} else if (likely(try_restore(cpu))) {
-		if (unlikely(is_review_due(cpu->armed)))
+		if (unlikely(is_review_due(cpu->armed, next->mm)))
 			irq_work_queue(&cpu->review_work);
 	} else if (cpu->armed->records.nr) {
 		/* The rival may be an event of the task that is leaving. */
@@ -188,7 +190,8 @@ static void review(struct irq_work *work)
 
 	if (!lbrcs_cpu_is_live())
 		return;
-	few = !READ_ONCE(armed->needs_all) && rules_suffice();
+	few = !READ_ONCE(armed->needs_all) && lbrcs_all_code_has_tables(current->mm) &&
+	      rules_suffice();
 	if (few == armed->keeps_few)
 		return;
 
@@ -200,6 +203,7 @@ static void review(struct irq_work *work)
 		armed->records.nr = min_t(unsigned int, armed->records.nr, LBRCS_FEW_RECORDS - 1);
 	restore(cpu);
 	armed->keeps_few = few;
+	WRITE_ONCE(armed->switches, 0);
 	end(cpu);
 }
 

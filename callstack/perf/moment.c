@@ -18,6 +18,27 @@ static bool holds_cr3(unsigned long sp)
 	       !((sp ^ read_cr3_pa()) & ~(X86_CR3_PCID_NOFLUSH | (2 * PAGE_SIZE - 1)));
 }
 
+/* @sp is below the hardware's part of @saved, so that is complete. */
+static void take_saved(struct lbrcs_moment *moment, const struct pt_regs *saved, unsigned long sp)
+{
+	moment->ip = saved->ip;
+	moment->sp = saved->sp;
+	if (sp <= (unsigned long)&saved->bp)
+		moment->bp = saved->bp;
+}
+
+/* Interrupts and exceptions first save the registers on the entry stack. Most ways out use it. */
+static void on_entry_stack(struct lbrcs_moment *moment, unsigned long sp)
+{
+	struct pt_regs *saved = (struct pt_regs *)this_cpu_read(cpu_tss_rw.x86_tss.sp0) - 1;
+
+	moment->phase = LBRCS_IN_ENTRY_CODE;
+	if ((unsigned long)&saved->ip - sp > PAGE_SIZE / 2 || !user_64bit_mode(saved))
+		return;
+	take_saved(moment, saved, sp);
+	moment->phase = LBRCS_IN_SAVING;
+}
+
 /* @regs are in the kernel. Context: NMI. */
 void lbrcs_moment_in_nmi(struct lbrcs_moment *moment, const struct pt_regs *regs)
 {
@@ -28,19 +49,15 @@ void lbrcs_moment_in_nmi(struct lbrcs_moment *moment, const struct pt_regs *regs
 	moment->ip = regs->cx;
 	moment->bp = regs->bp;
 	if (into_saved && into_saved <= offsetof(struct pt_regs, ip)) {
-		moment->ip = saved->ip;
-		moment->sp = saved->sp;
-		if (into_saved <= offsetof(struct pt_regs, bp))
-			moment->bp = saved->bp;
+		take_saved(moment, saved, sp);
 	} else if ((into_saved && into_saved <= sizeof(*saved)) || holds_cr3(sp)) {
 		/* Where the entry code has put the user's stack pointer aside. */
 		moment->sp = this_cpu_read(cpu_tss_rw.x86_tss.sp2);
 	} else if ((long)sp >= 0) {
 		moment->sp = sp;
 	} else {
-		/* Interrupts and exceptions use the entry stack, as do most ways out. */
 		if (sp >= CPU_ENTRY_AREA_BASE)
-			moment->phase = LBRCS_IN_ENTRY_CODE;
+			on_entry_stack(moment, sp);
 		return;
 	}
 	/* 32-bit code has three ways in, each with a convention of its own. */

@@ -178,10 +178,9 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 	chain->irregular &= settled;
 	if (armed)
 		WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
-	/* At the start of a profile, a table that is still to be read is no reason. */
+	/* A table that is still to be read is no reason. */
 	if (armed && settled &&
-	    (chain->sites || (chain->beyond_rules &&
-			      (!scratch->view.lookup.incomplete || READ_ONCE(armed->keeps_few)))))
+	    (chain->sites || (chain->beyond_rules && !scratch->view.lookup.incomplete)))
 		lbrcs_cpu_keep_all(armed);
 	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
 		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
@@ -272,19 +271,6 @@ static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *
 	return lbrcs_fast_walk(view, regs, chain);
 }
 
-static bool lacks_tables(const struct lbrcs_exec_maps *maps)
-{
-	unsigned int n;
-
-	for (n = 0; n < maps->nr; n++) {
-		const struct lbrcs_mapping *mapping = &maps->mappings[n];
-
-		if (mapping->pending || (mapping->generated && !mapping->table))
-			return true;
-	}
-	return false;
-}
-
 /* Whether the current task can do without its older records. Context: Hard IRQ. */
 static bool rules_suffice(void)
 {
@@ -300,8 +286,7 @@ static bool rules_suffice(void)
 	if (!scratch)
 		return false;
 	chain.ips = scratch->ips;
-	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain) &&
-		  !lacks_tables(scratch->view.lookup.maps);
+	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain);
 	put_scratch(scratch);
 	return suffice;
 }

@@ -59,6 +59,14 @@ static inline struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm)
 	return NULL;
 }
 
+static inline bool lbrcs_all_code_has_tables(const struct mm_struct *mm)
+{
+	const struct lbrcs_space *space = lbrcs_space_find(mm);
+	const struct lbrcs_exec_maps *maps = space ? rcu_dereference_raw_check(space->maps) : NULL;
+
+	return maps && maps->all_have_tables;
+}
+
 unsigned int lbrcs_spaces_queued(void);
 
 /* Process context, under RCU; these do not sleep. */

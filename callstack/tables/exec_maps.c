@@ -71,10 +71,9 @@ static bool is_same(const struct lbrcs_mapping *a, const struct lbrcs_mapping *b
 static bool changes_nothing(const struct lbrcs_exec_maps *maps,
 			    const struct lbrcs_maps_change *change)
 {
-	const struct lbrcs_mapping *mapping;
+	const struct lbrcs_mapping *mapping = NULL;
 	unsigned int n = 0;
 
-	mapping = NULL;
 	while ((mapping = lbrcs_maps_next(maps, mapping, change->start, change->end))) {
 		if (n == change->nr || !is_same(mapping, &change->mappings[n++]))
 			return false;
@@ -92,6 +91,7 @@ static void append_part(struct lbrcs_exec_maps *maps, const struct lbrcs_mapping
 	copy->start = max(copy->start, start);
 	copy->end = min(copy->end, end);
 	lbrcs_table_get(copy->table);
+	maps->all_have_tables &= !!copy->table;
 }
 
 /* A reference to a list like @old but for @change, or an error pointer. */
@@ -124,6 +124,7 @@ struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
 	refcount_set(&maps->users, 1);
 	maps->account = account;
 	maps->generation = atomic64_inc_return(&last_generation);
+	maps->all_have_tables = true;
 	maps->nr = 0;
 
 	for (n = 0; n < below; n++)

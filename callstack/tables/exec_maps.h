@@ -41,6 +41,7 @@ struct lbrcs_mapping {
  * @account: who has paid for it
  * @generation: no other list ever has the same, and none has 0
  * @rcu: to free it
+ * @all_have_tables: no mapping is without one
  * @nr: the number of @mappings
  * @mappings: in order of address
  *
@@ -51,6 +52,7 @@ struct lbrcs_exec_maps {
 	unsigned int account;
 	u64 generation;
 	struct rcu_head rcu;
+	bool all_have_tables;
 	unsigned int nr;
 	struct lbrcs_mapping mappings[];
 };

@@ -118,9 +118,8 @@ void lbrcs_tables_exec(void)
 static bool lacks_tables(const struct lbrcs_space *space)
 {
 	const struct lbrcs_exec_maps *maps = rcu_dereference(space->maps);
-	const struct lbrcs_mapping *mapping;
+	const struct lbrcs_mapping *mapping = NULL;
 
-	mapping = NULL;
 	while ((mapping = lbrcs_maps_next(maps, mapping, 0, ULONG_MAX))) {
 		if (mapping->pending)
 			return true;

@@ -104,7 +104,6 @@ static bool find_pending(const struct mm_struct *mm, unsigned long *start, unsig
 	rcu_read_lock();
 	space = *start < *end ? lbrcs_space_find(mm) : NULL;
 	maps = space ? rcu_dereference(space->maps) : NULL;
-	mapping = NULL;
 	while ((mapping = lbrcs_maps_next(maps, mapping, *start, *end))) {
 		if (mapping->pending) {
 			*start = mapping->start;

@@ -57,7 +57,7 @@ static void range_changes(struct mm_struct *mm, unsigned long start, unsigned lo
 			  bool executable)
 {
 	const struct lbrcs_maps_change removal = { .start = start, .end = end };
-	const struct lbrcs_mapping *mapping;
+	const struct lbrcs_mapping *mapping = NULL;
 	const struct lbrcs_exec_maps *maps;
 	struct lbrcs_space *space;
 	bool has_table = false;
@@ -65,7 +65,6 @@ static void range_changes(struct mm_struct *mm, unsigned long start, unsigned lo
 	rcu_read_lock();
 	space = lbrcs_space_find(mm);
 	maps = space ? rcu_dereference(space->maps) : NULL;
-	mapping = NULL;
 	while ((mapping = lbrcs_maps_next(maps, mapping, start, end))) {
 		executable = true;
 		has_table |= !!mapping->table;
