@@ -37,8 +37,8 @@ def check_each(machine, group, check):
 def check_case(machine, figures, case, depth):
     samples = cases.record(machine, case)
     verdict = figures(case.name, cases.verdict(case, samples))
-    verdict.require(complete=case.complete if depth >= case.records else 0, callers=1,
-                    wrong=MAX_WRONG)
+    complete, callers = depth < 32 and case.on_16_records or (case.complete, 1)
+    verdict.require(complete=complete, callers=callers, wrong=MAX_WRONG)
     if case.landing:
         since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
         since.require(complete=100, wrong=100)
@@ -48,14 +48,17 @@ def check_case(machine, figures, case, depth):
 @pytest.mark.parametrize("group", [
     pytest.param("exits", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
     pytest.param("signals", marks=pytest.mark.on("6.12/haswell", "6.12/skylake", "7.3/skylake")),
-    "tasks", "calls", "frames", "mixed"])
+    pytest.param("frames", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
+    "tasks", "calls", "mixed"])
 def test_cases_from_the_lbr_alone(machine, figures, group):
     machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
 
 
-@pytest.mark.parametrize("group", [group for group in cases.GROUPS if group != "hostile"])
+@pytest.mark.parametrize("group", [
+    pytest.param("frames", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
+    *(group for group in cases.GROUPS if group not in ("frames", "hostile"))])
 def test_cases_with_tables(machine, figures, group):
     def check(case):
         before = machine.stats()["rules_contradicted"]

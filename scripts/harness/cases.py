@@ -40,7 +40,9 @@ class Case:
     twin: bool = False  # the judge is a DWARF twin, which only the PMU model can give
     through: str | None = None  # a chain that gets this far is complete
     complete: float = 0  # percent, without tables
-    records: int = 16  # how many the LBR must hold for that
+    # If that takes more than 16 records: the percent complete and the right callers with 16.
+    # They are four fifths of what the stock --call-graph lbr gets.
+    on_16_records: tuple[float, float] | None = None
     landing: str | None = None  # it calls after_* or work_*, and every such call must show
     variant: str = ""  # tells apart the cases of one scenario
     flags: Sequence[str] = ()
@@ -203,7 +205,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              _family("vforker", *_DEEP[:3], "vfork_children"), complete=95),
         Case("new threads", "flow_tasks", "new_threads",
              _under("parent", "spawner", *_DEEP[:3], "new_threads") + path("child", "thread"),
-             complete=95, records=32),
+             complete=95, on_16_records=(60, 4.8)),
         Case("``exec``", "flow_tasks", "exec_self", _under("child", "exec_self"), complete=95,
              flags=["-no-pie"]),
         _FIBERS,
@@ -233,7 +235,7 @@ GROUPS: dict[str, Sequence[Case]] = {
         ZERO_LENGTH,
         Case("calls of 2 to 15 bytes", "flow_calls", "call_lengths",
              levels("length_end", *(f"length_{n}" for n in range(15, 1, -1)), "call_lengths",
-                    "main"), complete=95, records=32),
+                    "main"), complete=95, on_16_records=(0, 7.8)),
         Case("under uretprobes", "flow_calls", "return_probes",
              _under("work", "probed_inner", "probed_outer", "return_probes"), complete=95,
              return_probes=["probed_inner", "probed_outer"]),
@@ -245,11 +247,12 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("``alloca``", "flow_frames", "alloca_frames",
              _under("work", "grow_inner", "grow_middle", "grow_outer", "alloca_frames"),
              complete=95),
-        Case("recursion", "flow_frames", "recursion", twin=True, complete=95, records=32),
+        Case("recursion", "flow_frames", "recursion", twin=True, complete=95,
+             on_16_records=(0, 6.7)),
         Case("ten frames of 16 KB, untouched", "flow_frames", "large_frames",
-             _large("large_frames"), complete=95, records=32),
+             _large("large_frames"), complete=95, on_16_records=(0, 9)),
         Case("ten frames of 16 KB, used before", "flow_frames", "large_used_frames",
-             _large("large_used_frames"), complete=95, records=32),
+             _large("large_used_frames"), complete=95, on_16_records=(0, 9)),
     ],
     "mixed": [
         Case("50 frame pointers, asleep in libc", "flow_mixed", "sleep_in_libc",
