@@ -30,6 +30,7 @@ URGENT_SHELL = "nice -n -20 busybox sh"
 SOURCES = ("tables", "lbr")
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 FAILSLAB = "/sys/kernel/debug/failslab"
+MODULES = range(0xffffffffa0000000, 0xffffffffff000000)
 TRACING = "/sys/kernel/tracing"
 # The tables of these libraries are more than twice what the limit holds.
 LIBRARIES, ROWS, MAX_TABLES_KB = 24, 20_000, 1024
@@ -116,7 +117,6 @@ def load_cycle(machine, rng, chains):
     script = machine.new_file("loader.sh")
     script.write_text(f"""set -e
         insmod {machine.module} idle_seconds=1 max_tables_kb={MAX_TABLES_KB}
-        [ ! -e {FAILSLAB} ] || echo 1 >/sys/kernel/slab/lbrcs_task/failslab
         until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done
         until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done
         {pause(rng, 20)}
@@ -140,9 +140,9 @@ def soak(machine, seconds, chains):
     if debug:
         machine.run(f"set -e; echo scan=off >{KMEMLEAK}; cd {FAILSLAB}; echo 1 >task-filter; "
                     f"echo 0 >verbose; echo 0 >ignore-gfp-wait; echo {most_failures} >times")
-        # When its own allocation fails, netfs puts a request twice. The guest's files use it.
-        machine.run(f"set -e; echo 1 >{FAILSLAB}/cache-filter; for cache in /sys/kernel/slab/*; do "
-                    "case $cache in */netfs*) ;; *) echo 1 >$cache/failslab;; esac; done")
+        # Only the module's own allocations: the guest's file system does not survive others.
+        machine.run(f"set -e; cd {FAILSLAB}; echo {MODULES.start:#x} >require-start; "
+                    f"echo {MODULES.stop:#x} >require-end; echo 6 >stacktrace-depth")
     jobs = {name: machine.start(script) for name, script in actors(machine, rng).items()}
     counts, end = Counter(), time.monotonic() + seconds
     for cycles in itertools.count(1):

@@ -172,6 +172,8 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
 		return STOP_FAILED;
 	rule = bounds->unready ?: lbrcs_lookup_rule(&view->lookup, sample, frame->address);
 	bounds->unready = NULL;
+	if (index && !(rule->flags & LBRCS_RULE_ENDS_CALL))
+		rule = lbrcs_lookup_promote(&view->lookup, rule);
 	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
 	    !user_access_begin(u64_to_user_ptr(frame->sp), bounds->stack_end - frame->sp))

@@ -7,22 +7,19 @@
 #include "quota.h"
 #include "util/stats.h"
 
-static atomic64_t last_generation;
+#define CHUNK_MAPPINGS \
+	((PAGE_SIZE - sizeof(struct lbrcs_map_chunk)) / sizeof(struct lbrcs_mapping))
 
-/* The index of the first mapping that ends after @address. */
-static unsigned int first_after(const struct lbrcs_exec_maps *maps, unsigned long address)
+static atomic64_t last_generation, last_id;
+
+/* The index of the first mapping of @chunk that ends after @address, or its size. */
+static unsigned int first_after(const struct lbrcs_map_chunk *chunk, unsigned long address)
 {
-	unsigned int low = 0, high = maps ? maps->nr : 0;
+	unsigned int n = 0;
 
-	while (low < high) {
-		unsigned int middle = (low + high) / 2;
-
-		if (maps->mappings[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	while (n < chunk->nr && chunk->mappings[n].end <= address)
+		n++;
+	return n;
 }
 
 /* The first mapping that overlaps [@start, @end), or the one that follows @after; or NULL. */
@@ -30,15 +27,57 @@ const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
 					    const struct lbrcs_mapping *after,
 					    unsigned long start, unsigned long end)
 {
-	unsigned int n = after ? after + 1 - maps->mappings : first_after(maps, start);
+	struct lbrcs_map_chunk *const *chunk;
+	unsigned int n;
 
-	return maps && n < maps->nr && maps->mappings[n].start < end ? &maps->mappings[n] : NULL;
+	if (!maps)
+		return NULL;
+	start = after ? after->end : start;
+	chunk = lbrcs_maps_chunk(maps, start);
+	n = first_after(*chunk, start);
+	if (n == (*chunk)->nr) {
+		if (++chunk == maps->chunks + maps->nr)
+			return NULL;
+		n = 0;
+	}
+	return (*chunk)->mappings[n].start < end ? &(*chunk)->mappings[n] : NULL;
+}
+
+static size_t chunk_bytes(unsigned int nr)
+{
+	return kmalloc_size_roundup(sizeof(struct lbrcs_map_chunk) +
+				    nr * sizeof(struct lbrcs_mapping));
 }
 
 static size_t list_bytes(unsigned int nr)
 {
 	return kmalloc_size_roundup(sizeof(struct lbrcs_exec_maps) +
-				    nr * sizeof(struct lbrcs_mapping));
+				    nr * sizeof(struct lbrcs_map_chunk *));
+}
+
+/* Memory that @account has paid for, or an error pointer. */
+static void *allocate(size_t bytes, unsigned int account, gfp_t gfp)
+{
+	void *memory;
+
+	if (!lbrcs_tables_charge(account, bytes, false))
+		return ERR_PTR(-ENOSPC);
+	memory = gfpflags_allow_blocking(gfp) ? kvmalloc(bytes, gfp) : kmalloc(bytes, gfp);
+	if (memory)
+		return memory;
+	lbrcs_quota_uncharge(account, bytes);
+	return ERR_PTR(-ENOMEM);
+}
+
+/* The tables are freed by RCU too, so a sample that has found the chunk can still read them. */
+static void free_chunk(struct lbrcs_map_chunk *chunk)
+{
+	unsigned int n;
+
+	for (n = 0; n < chunk->nr; n++)
+		lbrcs_table_put(chunk->mappings[n].table);
+	lbrcs_quota_uncharge(chunk->account, chunk_bytes(chunk->nr));
+	kvfree_rcu(chunk, rcu);
 }
 
 struct lbrcs_exec_maps *lbrcs_maps_get(struct lbrcs_exec_maps *maps)
@@ -48,17 +87,23 @@ struct lbrcs_exec_maps *lbrcs_maps_get(struct lbrcs_exec_maps *maps)
 	return maps;
 }
 
-/* The tables are freed by RCU too, so a sample that has found the list can still read them. */
-void lbrcs_maps_put(struct lbrcs_exec_maps *maps)
+/* Frees a list that has room for @room chunks. */
+static void free_list(struct lbrcs_exec_maps *maps, unsigned int room)
 {
 	unsigned int n;
 
-	if (!maps || !refcount_dec_and_test(&maps->users))
-		return;
-	for (n = 0; n < maps->nr; n++)
-		lbrcs_table_put(maps->mappings[n].table);
-	lbrcs_quota_uncharge(maps->account, list_bytes(maps->nr));
+	for (n = 0; n < maps->nr; n++) {
+		if (refcount_dec_and_test(&maps->chunks[n]->users))
+			free_chunk(maps->chunks[n]);
+	}
+	lbrcs_quota_uncharge(maps->account, list_bytes(room));
 	kvfree_rcu(maps, rcu);
+}
+
+void lbrcs_maps_put(struct lbrcs_exec_maps *maps)
+{
+	if (maps && refcount_dec_and_test(&maps->users))
+		free_list(maps, maps->nr);
 }
 
 static bool is_same(const struct lbrcs_mapping *a, const struct lbrcs_mapping *b)
@@ -81,17 +126,107 @@ static bool changes_nothing(const struct lbrcs_exec_maps *maps,
 	return n == change->nr;
 }
 
-/* Appends the part of @mapping that lies in [@start, @end). */
-static void append_part(struct lbrcs_exec_maps *maps, const struct lbrcs_mapping *mapping,
-			unsigned long start, unsigned long end)
-{
-	struct lbrcs_mapping *copy = &maps->mappings[maps->nr++];
+/**
+ * struct run - the mappings that a change puts into new chunks
+ * @change: those in the middle
+ * @below: the old ones that start below it, in its first chunk
+ * @above: the old ones that end above it, in its last chunk
+ * @nr_below: how many of @below
+ * @nr: how many in all
+ */
+struct run {
+	const struct lbrcs_maps_change *change;
+	const struct lbrcs_mapping *below, *above;
+	unsigned int nr_below, nr;
+};
 
-	*copy = *mapping;
-	copy->start = max(copy->start, start);
-	copy->end = min(copy->end, end);
-	lbrcs_table_get(copy->table);
-	maps->all_have_tables &= !!copy->table;
+static void copy_mapping(struct lbrcs_mapping *to, const struct run *run, unsigned int n)
+{
+	const struct lbrcs_maps_change *change = run->change;
+
+	if (n < run->nr_below) {
+		*to = run->below[n];
+		to->end = min(to->end, change->start);
+	} else if (n - run->nr_below < change->nr) {
+		*to = change->mappings[n - run->nr_below];
+		to->id = atomic64_inc_return(&last_id);
+	} else {
+		*to = run->above[n - run->nr_below - change->nr];
+		to->start = max(to->start, change->end);
+	}
+	lbrcs_table_get(to->table);
+}
+
+static void append_chunk(struct lbrcs_exec_maps *maps, struct lbrcs_map_chunk *chunk)
+{
+	maps->chunks[maps->nr++] = chunk;
+	maps->all_have_tables &= chunk->all_have_tables;
+}
+
+static void share_chunks(struct lbrcs_exec_maps *maps, const struct lbrcs_exec_maps *old,
+			 unsigned int first, unsigned int end)
+{
+	for (; first < end; first++) {
+		refcount_inc(&old->chunks[first]->users);
+		append_chunk(maps, old->chunks[first]);
+	}
+}
+
+/* Spreads @run evenly over @nr_chunks new chunks. */
+static int add_chunks(struct lbrcs_exec_maps *maps, const struct run *run, unsigned int nr_chunks,
+		      gfp_t gfp)
+{
+	struct lbrcs_map_chunk *chunk;
+	unsigned int done, nr, n;
+
+	for (done = 0; nr_chunks; nr_chunks--, done += nr) {
+		nr = (run->nr - done) / nr_chunks;
+		chunk = allocate(chunk_bytes(nr), maps->account, gfp);
+		if (IS_ERR(chunk))
+			return PTR_ERR(chunk);
+		refcount_set(&chunk->users, 1);
+		chunk->account = maps->account;
+		chunk->all_have_tables = true;
+		chunk->nr = nr;
+		for (n = 0; n < nr; n++) {
+			copy_mapping(&chunk->mappings[n], run, done + n);
+			chunk->all_have_tables &= !!chunk->mappings[n].table;
+		}
+		append_chunk(maps, chunk);
+	}
+	return 0;
+}
+
+/* Sets up @run, and the range [*@first, *@end) of the chunks of @old that it replaces. */
+static void find_run(const struct lbrcs_exec_maps *old, struct run *run, unsigned int *first,
+		     unsigned int *end)
+{
+	const struct lbrcs_maps_change *change = run->change;
+	const struct lbrcs_map_chunk *low, *high;
+	unsigned int n;
+
+	*first = lbrcs_maps_chunk(old, change->start) - old->chunks;
+	*end = lbrcs_maps_chunk(old, change->end - 1) - old->chunks + 1;
+	low = old->chunks[*first];
+	high = old->chunks[*end - 1];
+
+	n = first_after(low, change->start);
+	run->below = low->mappings;
+	run->nr_below = n + (n < low->nr && low->mappings[n].start < change->start);
+	n = first_after(high, change->end);
+	run->above = high->mappings + n;
+	run->nr += run->nr_below + high->nr - n;
+}
+
+/* How many mappings @old has outside its chunks [@first, @end). */
+static unsigned int nr_outside(const struct lbrcs_exec_maps *old, unsigned int first,
+			       unsigned int end)
+{
+	unsigned int nr = old ? old->nr_mappings : 0;
+
+	while (first < end)
+		nr -= old->chunks[first++]->nr;
+	return nr;
 }
 
 /* A reference to a list like @old but for @change, or an error pointer. */
@@ -99,39 +234,39 @@ struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
 					  const struct lbrcs_maps_change *change,
 					  unsigned int account, gfp_t gfp)
 {
-	const unsigned int old_nr = old ? old->nr : 0, above = first_after(old, change->end);
-	unsigned int below = first_after(old, change->start), nr, n;
+	struct run run = { .change = change, .nr = change->nr };
+	const unsigned int old_nr = old ? old->nr : 0;
+	unsigned int first = 0, end = 0, nr_mappings, nr_new, room;
 	struct lbrcs_exec_maps *maps;
-	size_t bytes;
+	int err;
 
 	if (changes_nothing(old, change))
 		return lbrcs_maps_get(old);
-	below += below < old_nr && old->mappings[below].start < change->start;
-	nr = below + change->nr + old_nr - above;
-	if (nr > LBRCS_MAX_MAPPINGS) {
+	if (old)
+		find_run(old, &run, &first, &end);
+	nr_mappings = nr_outside(old, first, end) + run.nr;
+	if (nr_mappings > LBRCS_MAX_MAPPINGS) {
 		lbrcs_count(LBRCS_STAT_TABLES_REFUSED, 1);
 		return ERR_PTR(-E2BIG);
 	}
+	nr_new = DIV_ROUND_UP(run.nr, CHUNK_MAPPINGS);
+	room = first + nr_new + old_nr - end;
+	maps = room ? allocate(list_bytes(room), account, gfp) : NULL;
+	if (IS_ERR_OR_NULL(maps))
+		return maps;
 
-	bytes = list_bytes(nr);
-	if (!lbrcs_tables_charge(account, bytes, false))
-		return ERR_PTR(-ENOSPC);
-	maps = gfpflags_allow_blocking(gfp) ? kvmalloc(bytes, gfp) : kmalloc(bytes, gfp);
-	if (!maps) {
-		lbrcs_quota_uncharge(account, bytes);
-		return ERR_PTR(-ENOMEM);
-	}
 	refcount_set(&maps->users, 1);
 	maps->account = account;
 	maps->generation = atomic64_inc_return(&last_generation);
 	maps->all_have_tables = true;
+	maps->nr_mappings = nr_mappings;
 	maps->nr = 0;
-
-	for (n = 0; n < below; n++)
-		append_part(maps, &old->mappings[n], 0, change->start);
-	for (n = 0; n < change->nr; n++)
-		append_part(maps, &change->mappings[n], change->start, change->end);
-	for (n = above; n < old_nr; n++)
-		append_part(maps, &old->mappings[n], change->end, ULONG_MAX);
+	share_chunks(maps, old, 0, first);
+	err = add_chunks(maps, &run, nr_new, gfp);
+	if (err) {
+		free_list(maps, room);
+		return ERR_PTR(err);
+	}
+	share_chunks(maps, old, end, old_nr);
 	return maps;
 }

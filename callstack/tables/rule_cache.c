@@ -134,10 +134,28 @@ static struct lbrcs_frame_rule *insert(struct lbrcs_lookup *lookup, u64 address)
 	for (slot = set; slot < set + LBRCS_CACHE_WAYS && slot->key; slot++)
 		;
 	if (slot == set + LBRCS_CACHE_WAYS)
-		slot = set + lookup->cache->next_victim++ % LBRCS_CACHE_WAYS;
+		slot = set + 1 + lookup->cache->next_victim++ % (LBRCS_CACHE_WAYS - 1);
 	*slot = (struct lbrcs_rule_slot){ address, lookup->key, lookup->uncached };
 	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
 	return &slot->rule;
+}
+
+/*
+ * Moves @rule, from lbrcs_lookup_rule(), to the first way of its set, and returns its
+ * new place. Callers come up again and again, and most leaves do not.
+ */
+struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,
+					      struct lbrcs_frame_rule *rule)
+{
+	struct lbrcs_rule_slot *slot, *first;
+
+	if (rule == &lookup->uncached)
+		return rule;
+	slot = container_of(rule, struct lbrcs_rule_slot, rule);
+	first = lbrcs_rule_ways(lookup->cache, slot->key, slot->address);
+	if (slot != first)
+		swap(*slot, *first);
+	return &first->rule;
 }
 
 static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample,

@@ -127,8 +127,7 @@ lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
  * before its inode is freed, except in a child that did not inherit it. No code
  * runs there, so whatever is read in its place does no harm.
  */
-static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_lookup *lookup,
-					     const struct lbrcs_mapping *mapping, bool is32)
+static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_mapping *mapping, bool is32)
 {
 	const struct lbrcs_table *table = mapping->table;
 
@@ -139,8 +138,7 @@ static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_lookup *lookup,
 		       compat_has_mtime(mapping->inode, &table->key.mtime) ? table->id : 0;
 	/* Whether moved text is the file's is known only of the process that moved it. */
 	if (table->sums)
-		return -(lookup->maps->generation * LBRCS_MAX_MAPPINGS +
-			 (mapping - lookup->maps->mappings));
+		return -mapping->id;
 	return table->id;
 }
 
@@ -156,7 +154,7 @@ static __always_inline const struct lbrcs_mapping *lbrcs_lookup_table(struct lbr
 	mapping = lbrcs_lookup_mapping(lookup, address);
 	if (unlikely(!mapping))
 		return NULL;
-	key = lbrcs_mapping_key(lookup, mapping, is32);
+	key = lbrcs_mapping_key(mapping, is32);
 	if (unlikely(!key)) {
 		lookup->incomplete |= mapping->pending || mapping->table;
 		return NULL;
@@ -195,6 +193,8 @@ static __always_inline bool lbrcs_rule_cached(struct lbrcs_rule_cache *cache, u6
 enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address);
 struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
 					   struct lbrcs_sample *sample, u64 address);
+struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,
+					      struct lbrcs_frame_rule *rule);
 struct lbrcs_frame_size *lbrcs_lookup_size(struct lbrcs_lookup *lookup, u64 address, bool create);
 
 #endif /* LBRCS_RULE_CACHE_H */

@@ -7,6 +7,8 @@
 #include "walk.h"
 
 #define USUAL_CALL		5
+/* Two calls in a row seldom add up to one of these, so the code is not read for them. */
+#define USUAL_LENGTHS		(BIT(2) | BIT(3) | BIT(USUAL_CALL) | BIT(6))
 /* A search that has come this far is not taken into another window. */
 #define PLAIN_FRAME		512
 #define PLAIN_CHAIN		15000
@@ -45,7 +47,7 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 			break;
 	}
 	/* What was pushed last may be from a call that does nothing else. */
-	if (likely(*word == from + USUAL_CALL && slot != sp))
+	if (likely(USUAL_LENGTHS & BIT(*word - from) && slot != sp))
 		return slot;
 	return lbrcs_code_call_returns_to(w, from, *word) ? slot : 0;
 }

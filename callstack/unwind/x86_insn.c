@@ -106,10 +106,6 @@ bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret)
 {
 	struct call call;
 
-	charge(w, LBRCS_COST_READ);
-	if (likely(w->sample->read_code(w->sample, w->text, from, 8) == 8 &&
-		   indirect_length(w->text) == ret - from))
-		return true;
 	lbrcs_code_call_at(w, from, &call);
 	return call.span == 1 && call.ret == ret;
 }

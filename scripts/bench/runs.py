@@ -37,6 +37,8 @@ def measure(machine: Machine, plan: Plan, runs: Iterable[Run]) -> Results:
     for session.mode in Mode:
         if session.mode == Mode.IDLE:
             machine.load()
+            # Loading opens an event, and perf's own code in the scheduler outlasts it by a second.
+            machine.run("sleep 3")
         own = [run for run in runs if run.mode == session.mode]
         parameter = _SWITCHED_OFF.get(session.mode) if own else None
         if parameter:
