@@ -21,7 +21,8 @@
 /* What is left to the chain builder, if the cache is too cold for the whole chain. */
 #define RESERVE		(LBRCS_BUDGET / 8)
 
-#define READY		(LBRCS_RULE_SIMPLE | LBRCS_RULE_ENDS_CALL | LBRCS_RULE_CHECKED)
+#define OF_CALLER	(LBRCS_RULE_ENDS_CALL | LBRCS_RULE_PROMOTED)
+#define READY		(LBRCS_RULE_SIMPLE | LBRCS_RULE_CHECKED | OF_CALLER)
 
 /**
  * struct frame - how far the walk has come
@@ -96,7 +97,7 @@ fault:
 static __always_inline bool will_do(struct bounds *bounds, const struct frame *frame,
 				    struct lbrcs_frame_rule *rule)
 {
-	const unsigned int excused = frame->ip == bounds->start ? LBRCS_RULE_ENDS_CALL : 0;
+	const unsigned int excused = frame->ip == bounds->start ? OF_CALLER : 0;
 
 	/* Or the loop keeps copies in registers for this rare case. */
 	barrier();
@@ -172,7 +173,7 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
 		return STOP_FAILED;
 	rule = bounds->unready ?: lbrcs_lookup_rule(&view->lookup, sample, frame->address);
 	bounds->unready = NULL;
-	if (index && !(rule->flags & LBRCS_RULE_ENDS_CALL))
+	if (index && !(rule->flags & LBRCS_RULE_PROMOTED))
 		rule = lbrcs_lookup_promote(&view->lookup, rule);
 	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||

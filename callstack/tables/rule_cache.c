@@ -151,6 +151,7 @@ struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,
 
 	if (rule == &lookup->uncached)
 		return rule;
+	rule->flags |= LBRCS_RULE_PROMOTED;
 	slot = container_of(rule, struct lbrcs_rule_slot, rule);
 	first = lbrcs_rule_ways(lookup->cache, slot->key, slot->address);
 	if (slot != first)

@@ -50,7 +50,8 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
  * @space: the current address space, or NULL
  * @maps: its mappings
  * @cache: this CPU's cache, or NULL if there is none or an interrupted sample has it
- * @mapping: the last one that was found, or NULL
+ * @recent: the last two that were found in the list of @generation, or NULL
+ * @generation: see @recent. They are kept for the next sample, which may have the same list.
  * @keyed: the last mapping whose table was found to hold, or NULL
  * @key: what stands for that table in @cache
  * @device_rules: the rules from /dev/lbr_callstack
@@ -58,13 +59,14 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
  * @incomplete: a mapping or a table was missing
  * @uncached: room for a rule that is not in @cache
  *
- * Belongs to one sample, which keeps preemption off while it uses it.
+ * Belongs to one sample at a time, which keeps preemption off while it uses it.
  */
 struct lbrcs_lookup {
 	const struct lbrcs_space *space;
 	const struct lbrcs_exec_maps *maps;
 	struct lbrcs_rule_cache *cache;
-	const struct lbrcs_mapping *mapping, *keyed;
+	const struct lbrcs_mapping *recent[2], *keyed;
+	u64 generation;
 	u64 key;
 	const struct lbrcs_rules *device_rules;
 	bool has_device;
@@ -83,10 +85,16 @@ static __always_inline void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
 {
 	const struct lbrcs_space *space = lbrcs_space_find(current->mm);
 	struct lbrcs_rule_cache *cache;
+	u64 generation;
 
 	lookup->space = space;
 	lookup->maps = space ? rcu_dereference_raw_check(space->maps) : NULL;
-	lookup->mapping = NULL;
+	generation = lookup->maps ? lookup->maps->generation : 0;
+	if (unlikely(generation != lookup->generation)) {
+		lookup->generation = generation;
+		lookup->recent[0] = NULL;
+		lookup->recent[1] = NULL;
+	}
 	lookup->keyed = NULL;
 	lookup->incomplete = space && !READ_ONCE(space->scanned);
 	lookup->cache = NULL;
@@ -109,14 +117,25 @@ static __always_inline void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
 		lbrcs_background_sampled(lookup->space);
 }
 
+static __always_inline bool lbrcs_mapping_holds(const struct lbrcs_mapping *mapping, u64 address)
+{
+	return mapping && address >= mapping->start && address < mapping->end;
+}
+
 static __always_inline const struct lbrcs_mapping *
 lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 {
-	const struct lbrcs_mapping *mapping = lookup->mapping;
+	const struct lbrcs_mapping *mapping;
 
-	if (!mapping || address < mapping->start || address >= mapping->end)
-		mapping = lbrcs_maps_find(lookup->maps, address);
-	lookup->mapping = mapping ?: lookup->mapping;
+	if (lbrcs_mapping_holds(lookup->recent[0], address))
+		return lookup->recent[0];
+	if (lbrcs_mapping_holds(lookup->recent[1], address))
+		return lookup->recent[1];
+	mapping = lbrcs_maps_find(lookup->maps, address);
+	if (mapping) {
+		lookup->recent[1] = lookup->recent[0];
+		lookup->recent[0] = mapping;
+	}
 	return mapping;
 }
 
@@ -149,7 +168,7 @@ static __always_inline const struct lbrcs_mapping *lbrcs_lookup_table(struct lbr
 	const struct lbrcs_mapping *mapping = lookup->keyed;
 	u64 key;
 
-	if (mapping && address >= mapping->start && address < mapping->end)
+	if (lbrcs_mapping_holds(mapping, address))
 		return mapping;
 	mapping = lbrcs_lookup_mapping(lookup, address);
 	if (unlikely(!mapping))

@@ -92,6 +92,8 @@ enum lbrcs_code {
 #define LBRCS_RULE_SIMPLE	0x08
 /* There is no row, and /dev/lbr_callstack may be asked for one. */
 #define LBRCS_RULE_REQUESTED	0x10
+/* The cache has given it its best place, once. */
+#define LBRCS_RULE_PROMOTED	0x20
 
 /**
  * struct lbrcs_frame_rule - what is known of an address in the code

@@ -15,6 +15,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -192,9 +193,12 @@ static pid_t fork_or_fail(void)
 static int add_crowd(long processes, long mappings)
 {
 	int file = open("/proc/self/exe", O_RDONLY), ends[2];
+	/* Not being inherited, it keeps perf from trading this task's events for a child's. */
+	struct perf_event_attr own = { .type = PERF_TYPE_SOFTWARE, .size = sizeof(own),
+				       .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1 };
 	char byte;
 
-	if (file < 0 || pipe(ends))
+	if (file < 0 || pipe(ends) || syscall(SYS_perf_event_open, &own, 0, -1, -1, 0) < 0)
 		err(1, "cannot set up the crowd");
 	while (processes--) {
 		if (!fork_or_fail())
