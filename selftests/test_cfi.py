@@ -15,7 +15,7 @@ from testbed import apt, cache
 from testbed.process import run
 
 LIB = Path("/usr/lib/x86_64-linux-gnu")
-VERDICTS = ("equal", "partial", "none", "wrong")
+VERDICTS = ("equal", "partial", "none", "costly", "wrong")
 PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474e550
 SAVED_UNCHANGED, SAVED_BELOW_BP, SAVED_UNKNOWN = 0, 0x4000, 0xe000
 both_sizes = pytest.mark.parametrize("bits", ["-m64", "-m32"])
@@ -352,4 +352,7 @@ def test_all_of_usr(oracle):
             print(file, result)
     assert not [file for file, result in results.items()
                 if result["status"] == "ENOEXEC" or rows(result, "wrong")]
-    assert len(results) > 500 and covered(*results.values()) >= 99.9
+    # How many rows lie past the bound on work depends on what is installed, and is only printed.
+    shapeless, total = (sum(rows(result, *kinds) for result in results.values())
+                        for kinds in (["none"], VERDICTS))
+    assert len(results) > 500 and shapeless <= total / 1000

@@ -29,6 +29,8 @@ def mixed_work(machine):
 
 
 def named_mark(machine):
+    # An earlier test may have left a copy that lacks this module.
+    machine.run("! mountpoint -q /proc/kallsyms || { umount /proc/kallsyms; rm /run/kallsyms; }")
     address = machine.run("grep -w stack_was_cut /proc/kallsyms").stdout.split()[0]
     return CONTEXT_KERNEL, int(address, 16) + 1
 
@@ -124,10 +126,9 @@ def test_generated_code_is_named_anon(machine):
 def test_what_perf_shows(machine):
     machine.load()
     machine.set_parameter("mark_cut", 1)
-    # An earlier test may have left a copy that lacks this module.
-    machine.run("! mountpoint -q /proc/kallsyms || { umount /proc/kallsyms; rm /run/kallsyms; }")
+    mark = named_mark(machine)
     recording = perf.record(machine, f"-g -e instructions -c {perf.PERIOD}", mixed_work(machine))
-    cut = len(with_ending(recording, named_mark(machine)))
+    cut = len(with_ending(recording, mark))
     assert cut > 50
 
     report = machine.run(f"perf report --stdio -g none -i {recording.path}").stdout

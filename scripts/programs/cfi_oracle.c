@@ -27,9 +27,9 @@
 #define STACK_SIZE	16
 
 /* From best to worst. A partial row has the caller's frame, but not each saved register. */
-enum verdict { EQUAL, PARTIAL, NONE, WRONG, VERDICTS };
+enum verdict { EQUAL, PARTIAL, NONE, COSTLY, WRONG, VERDICTS };
 
-static const char *const verdict_names[] = { "equal", "partial", "none", "wrong" };
+static const char *const verdict_names[] = { "equal", "partial", "none", "costly", "wrong" };
 /* DWARF's numbers for i386, by enum lbrcs_reg. */
 static const int i386_numbers[] = { 0, 2, 1, 3, 6, 7, 5, 4 };
 
@@ -189,11 +189,12 @@ static enum verdict judge(Dwarf_Frame *frame, u64 address)
 	struct lbrcs_row row;
 	Dwarf_Op *ops;
 	size_t nr;
+	int work;
 
 	pc = address;
-	lbrcs_cfi_find(&parsed.cfi, pc, LBRCS_CFI_MAX_WORK, &row, &function);
+	work = lbrcs_cfi_find(&parsed.cfi, pc, LBRCS_CFI_MAX_WORK, &row, &function);
 	if (row.kind == LBRCS_ROW_NONE)
-		return NONE;
+		return work >= LBRCS_CFI_MAX_WORK ? COSTLY : NONE;
 	if (!frame)
 		return WRONG;
 	if (is_root(frame))

@@ -111,6 +111,8 @@ static FRAME void signal_timer(long rounds)
 			set_timer();
 		work_outer(10);
 	}
+	while (timer_set)
+		;
 }
 
 static FRAME void empty_handler(int number)
