@@ -337,9 +337,8 @@ SCENARIO(no_task_sees_the_calls_of_another)
 		for (n = 0, position = -1; n < lbrcs_layout.depth; n++) {
 			const u64 from = lbrcs_lbr_source(n, &position);
 
-			CHECK(n < seen.nr ? from == seen.from[n] &&
-					    from == base + depths[task] - n :
-					    !from);
+			CHECK(from == (n < seen.nr ? base + depths[task] - n : 0));
+			CHECK(n >= seen.nr || from == seen.from[n]);
 		}
 
 		registers.accesses = 0;

@@ -130,25 +130,27 @@ static void *volatile dead_address;
 	[10 * (n)] = p##n##0, p##n##1, p##n##2, p##n##3, p##n##4, p##n##5, p##n##6,	\
 	p##n##7, p##n##8, p##n##9
 #define LADDER(K, p)									\
-	TEN(K##_CALL, p##0, foot) TEN(K##_CALL, p##1, p##09) TEN(K##_CALL, p##2, p##19)	\
-	TEN(K##_CALL, p##3, p##29) TEN(K##_CALL, p##4, p##39) TEN(K##_CALL, p##5, p##49)	\
-	TEN(K##_CALL, p##6, p##59) TEN(K##_CALL, p##7, p##69) TEN(K##_CALL, p##8, p##79)	\
-	TEN(K##_CALL, p##9, p##89)							\
-	static rung_t *const p##rungs[RUNGS] = {					\
-		NAMES(p, 0), NAMES(p, 1), NAMES(p, 2), NAMES(p, 3), NAMES(p, 4),	\
-		NAMES(p, 5), NAMES(p, 6), NAMES(p, 7), NAMES(p, 8), NAMES(p, 9)		\
+	TEN(K##_CALL, p##_0, foot) TEN(K##_CALL, p##_1, p##_09)				\
+	TEN(K##_CALL, p##_2, p##_19) TEN(K##_CALL, p##_3, p##_29)			\
+	TEN(K##_CALL, p##_4, p##_39) TEN(K##_CALL, p##_5, p##_49)			\
+	TEN(K##_CALL, p##_6, p##_59) TEN(K##_CALL, p##_7, p##_69)			\
+	TEN(K##_CALL, p##_8, p##_79) TEN(K##_CALL, p##_9, p##_89)			\
+	static rung_t *const p##_rungs[RUNGS] = {					\
+		NAMES(p##_, 0), NAMES(p##_, 1), NAMES(p##_, 2), NAMES(p##_, 3),		\
+		NAMES(p##_, 4), NAMES(p##_, 5), NAMES(p##_, 6), NAMES(p##_, 7),		\
+		NAMES(p##_, 8), NAMES(p##_, 9)						\
 	}
 #define RECURSION(p)							\
 	RUNG(p##all, below ? p##all(below - 1) : foot(below))		\
 	static rung_t *const p##rungs[RUNGS] = { [0 ... RUNGS - 1] = p##all }
 
 /* Each shape has two ladders with no call site in common, so that stacks keep changing. */
-LADDER(DIRECT, direct_left_);
-LADDER(DIRECT, direct_right_);
-LADDER(INDIRECT, indirect_left_);
-LADDER(INDIRECT, indirect_right_);
-LADDER(DEAD, dead_left_);
-LADDER(DEAD, dead_right_);
+LADDER(DIRECT, direct_left);
+LADDER(DIRECT, direct_right);
+LADDER(INDIRECT, indirect_left);
+LADDER(INDIRECT, indirect_right);
+LADDER(DEAD, dead_left);
+LADDER(DEAD, dead_right);
 RECURSION(recursion_left_);
 RECURSION(recursion_right_);
 
