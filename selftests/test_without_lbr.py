@@ -75,7 +75,11 @@ def test_bpftrace(machine, figures, name):
     for stack, count in re.findall(r"^@\[(.*?)\]: (\d+)", output, re.M | re.S):
         frames = tuple(map(frame, re.findall(r"^\t(\w+) ", stack, re.M)))
         samples += [Sample("bpf", name, 0, 0, 0, 0, frames)] * int(count)
-    figures(name, roots.judge_all(samples)).require(complete=99)
+    # BPF gives no stack for one whose hash is taken, or once the process has given up its memory.
+    delivered = [sample for sample in samples if sample.frames]
+    assert len(delivered) >= 0.95 * len(samples)
+    figures(f"{name}, and {len(samples) - len(delivered)} with no stack",
+            roots.judge_all(delivered)).require(complete=99)
 
 
 @pytest.mark.cpus("amd")
