@@ -30,7 +30,7 @@ static bool record_is_better(struct lbrcs_walk *w, u64 function, u64 slot, u64 r
 	lbrcs_trial_run(w, &trial);
 	/* It may be another fiber's, even if both lie within the thread's own stack. */
 	if (trial.ended && trial.last_sp <= slot &&
-	    (!w->at.stack_end || (trial.steps && !calls_elsewhere(w, ret, function))))
+	    (!w->at.stack_end || (trial.ran_out && !calls_elsewhere(w, ret, function))))
 		return false;
 	/* Where records go stale, one of a recursion may name an outer frame that is live. */
 	if (w->careful || w->chain->irregular)

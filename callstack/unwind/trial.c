@@ -30,7 +30,8 @@ void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
 	at->bp = trial->bp;
 	while (may_search(w)) {
 		row = rule_at(w, inside(w))->row;
-		trial->ended = at->root || !has_cfa(&row) || lbrcs_size_is_contradicted(w) ||
+		trial->ran_out = at->root || !has_cfa(&row);
+		trial->ended = trial->ran_out || lbrcs_size_is_contradicted(w) ||
 			       trial->steps >= MIN_CONSISTENT_FRAMES;
 		if (trial->ended)
 			break;

@@ -117,12 +117,13 @@ struct crossing {
  * @confirmed: how many of the first the records named, in turn
  * @disputed: a step has gone against the records
  * @ended: no rule failed. They led to the root, to code without one, or far enough.
+ * @ran_out: they led to the root or to code without one, as at a fiber's start
  * @needs_bp: a rule has used a register other than the stack pointer
  */
 struct trial {
 	u64 sp, bp, last_sp;
 	unsigned int steps, confirmed;
-	bool disputed, ended, needs_bp;
+	bool disputed, ended, ran_out, needs_bp;
 };
 
 /**
