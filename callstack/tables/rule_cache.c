@@ -127,6 +127,26 @@ static struct lbrcs_frame_rule *no_rule(struct lbrcs_lookup *lookup)
 	return &lookup->uncached;
 }
 
+static __always_inline void set_changing(struct lbrcs_rule_cache *cache, bool changing)
+{
+	barrier();
+	WRITE_ONCE(cache->changing, changing);
+	barrier();
+}
+
+/* Copies the rule from the cache that an interrupted sample has, if it is there. */
+static noinline bool borrow(struct lbrcs_lookup *lookup, u64 address)
+{
+	struct lbrcs_rule_cache *cache = this_cpu_read(lbrcs_rule_cache);
+	struct lbrcs_rule_slot *slot;
+
+	if (!cache || READ_ONCE(cache->changing) ||
+	    !lbrcs_rule_cached(cache, lookup->key, address, &slot))
+		return false;
+	lookup->uncached = slot->rule;
+	return true;
+}
+
 static struct lbrcs_frame_rule *insert(struct lbrcs_lookup *lookup, u64 address)
 {
 	struct lbrcs_rule_slot *set = lbrcs_rule_ways(lookup->cache, lookup->key, address), *slot;
@@ -135,7 +155,9 @@ static struct lbrcs_frame_rule *insert(struct lbrcs_lookup *lookup, u64 address)
 		;
 	if (slot == set + LBRCS_CACHE_WAYS)
 		slot = set + 1 + lookup->cache->next_victim++ % (LBRCS_CACHE_WAYS - 1);
+	set_changing(lookup->cache, true);
 	*slot = (struct lbrcs_rule_slot){ address, lookup->key, lookup->uncached };
+	set_changing(lookup->cache, false);
 	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
 	return &slot->rule;
 }
@@ -154,8 +176,11 @@ struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,
 	rule->flags |= LBRCS_RULE_PROMOTED;
 	slot = container_of(rule, struct lbrcs_rule_slot, rule);
 	first = lbrcs_rule_ways(lookup->cache, slot->key, slot->address);
-	if (slot != first)
+	if (slot != first) {
+		set_changing(lookup->cache, true);
 		swap(*slot, *first);
+		set_changing(lookup->cache, false);
+	}
 	return &first->rule;
 }
 
@@ -167,9 +192,12 @@ static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lb
 
 	if (!mapping)
 		return no_rule(lookup);
-	if (likely(lookup->cache) &&
-	    lbrcs_rule_cached(lookup->cache, lookup->key, address - mapping->bias, &slot))
+	if (unlikely(!lookup->cache)) {
+		if (borrow(lookup, address - mapping->bias))
+			return &lookup->uncached;
+	} else if (lbrcs_rule_cached(lookup->cache, lookup->key, address - mapping->bias, &slot)) {
 		return &slot->rule;
+	}
 	if (!resolve(lookup, sample, address, no_rule(lookup)) || !lookup->cache)
 		return &lookup->uncached;
 	return insert(lookup, address - mapping->bias);

@@ -31,7 +31,8 @@ struct lbrcs_size_slot {
 };
 
 /*
- * Used by its own CPU alone, and there by the one sample that has set @in_use.
+ * Used by its own CPU alone, and written by the one sample that has set @in_use. A
+ * sample that interrupts that one may read @rules, unless @changing is set.
  * @has_contradictions says that one of @sizes may be of a contradicted rule.
  */
 struct lbrcs_rule_cache {
@@ -40,6 +41,7 @@ struct lbrcs_rule_cache {
 	unsigned int next_victim;
 	bool has_contradictions;
 	bool in_use;
+	bool changing;
 };
 
 /* Written while there is no space. Read by samples that have one. */
