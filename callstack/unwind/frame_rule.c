@@ -107,7 +107,11 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w)
 		lbrcs_records_pass(w, w->nr_calls);
 		return true;
 	}
-	if ((!at->exact && !lbrcs_find_exact_sp(w)) || !lbrcs_row_locate(w, &rule.row, &caller))
+	if (!at->exact && !lbrcs_find_exact_sp(w))
+		return false;
+	if (rule.row.base == LBRCS_BP)
+		lbrcs_find_bp(w);
+	if (!lbrcs_row_locate(w, &rule.row, &caller))
 		return false;
 
 	if (lbrcs_next_record_names(w, caller.ret)) {

@@ -69,8 +69,8 @@ static unsigned int score(const struct trial *trial)
 	return trial->confirmed * 4 + (far && trial->ended) * 2 + far;
 }
 
-/* The callee had no rule to say whether it saved the frame pointer, or where. */
-static void try_copy(struct lbrcs_walk *w, u64 sp, struct trial *best)
+/* The callee whose CFA is @cfa had no rule to say whether it saved the frame pointer, or where. */
+static void try_copy(struct lbrcs_walk *w, u64 sp, u64 cfa, struct trial *best)
 {
 	struct trial trial = { .sp = sp, .bp = w->at.bp };
 	unsigned int n = 1;
@@ -85,7 +85,7 @@ static void try_copy(struct lbrcs_walk *w, u64 sp, struct trial *best)
 		do {
 			if (++n > 1 + MAX_PUSHED)
 				return;
-			bp = lbrcs_walk_word(w, sp - n * w->word);
+			bp = lbrcs_walk_word(w, cfa - n * w->word);
 		} while (bp == w->at.bp || !bp_is_above(w, bp));
 		trial = (struct trial){ .sp = sp, .bp = bp };
 	}
@@ -98,7 +98,7 @@ static void try_copies(struct lbrcs_walk *w, struct trial *best)
 	unsigned int n;
 
 	for (n = 0; n < MAX_COPIES && slot && !w->at.interrupted; n++) {
-		try_copy(w, slot + w->word, best);
+		try_copy(w, slot + w->word, slot + w->word, best);
 		/* Rules that fail only further out are no reason to take an outer frame's copy. */
 		if (is_certain(best) ||
 		    (!best->disputed && best->steps >= MIN_CONSISTENT_FRAMES / 4))
@@ -124,5 +124,21 @@ bool lbrcs_find_exact_sp(struct lbrcs_walk *w)
 	at->sp = best.sp;
 	at->bp = best.bp;
 	at->exact = true;
+	at->guessed_sp = best.needs_bp ? 0 : best.sp;
+	at->guessed_bp = best.bp;
 	return true;
+}
+
+/* The current frame's rule needs %rbp, which no trial may have come far enough to test. */
+void lbrcs_find_bp(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	struct trial best = {};
+
+	if (!at->guessed_sp || at->bp != at->guessed_bp)
+		return;
+	try_copy(w, at->sp, at->guessed_sp, &best);
+	at->guessed_sp = 0;
+	if (score(&best))
+		at->bp = best.bp;
 }

@@ -129,6 +129,8 @@ struct trial {
 /**
  * struct position - how far a walk has come. A copy is enough to go back.
  * @pc: the last address in the chain
+ * @guessed_sp: the CFA of the last frame without a rule, which may have pushed %rbp
+ * @guessed_bp: the value of %rbp that was assumed there
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
@@ -147,6 +149,7 @@ struct trial {
  * @root: this frame has no caller
  */
 struct position {
+	u64 guessed_sp, guessed_bp;
 	u64 pc, sp, bp;
 	u64 stack_end;
 	u64 signal_bp;
@@ -432,6 +435,7 @@ bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
 /* trial.c */
 void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial);
 bool lbrcs_find_exact_sp(struct lbrcs_walk *w);
+void lbrcs_find_bp(struct lbrcs_walk *w);
 
 /* frame_size.c */
 u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address);

@@ -119,13 +119,12 @@ class Session:
         lines = self.machine.run(command, _TIMEOUT).stdout.splitlines()
         return [json.loads(line) for line in lines], Recording(output)
 
-    def repeat(self, command: str, period: int = _NEVER,
-               times: int = 1) -> tuple[Result, Recording]:
+    def repeat(self, command: str, period: int = _NEVER) -> tuple[Result, Recording]:
         """The cheapest of several runs in one recording, after one that fills the caches.
 
         With one real-time priority, a process runs until it waits, however slow the host is.
         """
-        script = "set -e\n" + f"{command}\n" * (1 + times * self.plan.repeats)
+        script = "set -e\n" + f"{command}\n" * (1 + self.plan.repeats)
         readings, recording = self.run(f"chrt --fifo 1 sh -c {shlex.quote(script)}", period)
         return _cheapest(self.plan, readings[1:]), recording
 
@@ -344,8 +343,6 @@ class Lifetime:
         return f"start and exit{self.ladder.crowd}"
 
     def run(self, session: Session) -> Result:
-        # What the module adds is a few percent of the whole, and so is the noise of one run.
         return session.repeat(
             f"copy=$(mktemp); cp {self.ladder.program(session)} $copy; chmod +x $copy; "
-            f"{session.meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy",
-            times=5)[0]
+            f"{session.meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy")[0]

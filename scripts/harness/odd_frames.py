@@ -47,7 +47,8 @@ class Kind:
         start = ("main", MUSL_START, "_start") if MUSL in self.flags else stack("main")
         inner = ["work_leaf", "work_inner", "work_middle", "work_outer",
                  *ladder("lower", 40) * (mode == "deep"), CALLEE]
-        branches = [ladder("litter", 5), *([*inner, *frames] for frames in self.frames)]
+        branches = [["choose"], ladder("litter", 5),
+                    *([*inner, *frames] for frames in self.frames)]
         stacks = {(*[*branch, *outer][level:], *start)
                   for branch in branches for level in range(len(branch) + len(outer))}
         return Case(f"{self.title}, {mode}", self.program, self.scenario, sorted(stacks),

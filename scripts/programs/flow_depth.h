@@ -59,11 +59,24 @@ static FRAME __attribute__((used)) void inward(void)
 /* These leave dead return addresses where the unusual frame is about to be. */
 DEFINE_5(litter_, 0, 1, 2, 3, 4, (void))
 
+static odd_frame *next_frame;
+static long next_size;
+
+static FRAME void choose(void)
+{
+	next_frame = odd_frames[below(nr_odd_frames)];
+	next_size = 16 + 16 * below(12);
+}
+
+/* It saves no register, so that run()'s %rbp is only where the unusual frame has put it. */
 static FRAME void repeat(long rounds)
 {
-	for (; rounds > 0; rounds -= 2) {
+	static volatile long left;
+
+	for (left = rounds; left > 0; left -= 2) {
+		choose();
 		litter_4(0);
-		odd_frames[below(nr_odd_frames)](16 + 16 * below(12));
+		next_frame(next_size);
 	}
 }
 
