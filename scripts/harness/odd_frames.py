@@ -66,6 +66,8 @@ KINDS = [
     Kind("CFA in ``rbx``", "flow_cfi", "cfa_in_rbx", [("rbx_framer",)]),
     Kind("call on another stack", "flow_cfi", "other_stack", [("stack_switcher",)]),
     Kind("no CFI", "flow_cfi", "no_cfi", [("bare",)], Unrecorded.EARLIER_RECORD),
+    Kind("no CFI, with the only copy of ``rbp``", "flow_cfi", "no_cfi", [("bare",)],
+         Unrecorded.EARLIER_RECORD, "_lean", ["-DLEAN_REPEAT"]),
     Kind("no CFI, size varies", "flow_cfi", "no_cfi_varying", [("bare_varying",)],
          Unrecorded.NOTHING),
     Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.EARLIER_RECORD, "_static",

@@ -59,6 +59,7 @@ static FRAME __attribute__((used)) void inward(void)
 /* These leave dead return addresses where the unusual frame is about to be. */
 DEFINE_5(litter_, 0, 1, 2, 3, 4, (void))
 
+#ifdef LEAN_REPEAT
 static odd_frame *next_frame;
 static long next_size;
 
@@ -79,6 +80,15 @@ static FRAME void repeat(long rounds)
 		next_frame(next_size);
 	}
 }
+#else
+static FRAME void repeat(long rounds)
+{
+	for (; rounds > 0; rounds -= 2) {
+		litter_4(0);
+		odd_frames[below(nr_odd_frames)](16 + 16 * below(12));
+	}
+}
+#endif
 
 DEFINE_40(upper, repeat)
 
