@@ -152,17 +152,19 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
 static bool leave_epilogue(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
+	const int offset = at->interrupted ? lbrcs_code_return_offset(w, at->pc) : -1;
+	const u64 slot = at->sp + offset;
 	struct call call;
 	enum site site;
 
-	if (!at->interrupted || !lbrcs_code_is_return(w, at->pc))
+	if (offset < 0)
 		return false;
-	site = lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call);
+	site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
 	if (site == SITE_SIGNAL)
-		return lbrcs_signal_leave(w, at->sp, call.marker);
+		return lbrcs_signal_leave(w, slot, call.marker);
 	if (site != SITE_CALL)
 		return false;
-	at->sp += w->word;
+	at->sp = slot + w->word;
 	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);
 	return true;
 }

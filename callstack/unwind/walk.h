@@ -379,6 +379,7 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
+int lbrcs_code_return_offset(struct lbrcs_walk *w, u64 pc);
 
 /* stack_scan.c */
 bool lbrcs_next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,

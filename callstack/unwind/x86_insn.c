@@ -305,6 +305,17 @@ bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
 	return lbrcs_walk_read_code(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
 }
 
+/* How far above the stack pointer the return address is, if @pc is about to return; else -1. */
+int lbrcs_code_return_offset(struct lbrcs_walk *w, u64 pc)
+{
+	if (lbrcs_code_is_return(w, pc))
+		return 0;
+	/* add $N, %rsp; ret. Go restores the frame pointer before that. */
+	lbrcs_walk_read_code(w, w->text, pc, 5);
+	return w->word == 8 && !memcmp(w->text, "\x48\x83\xc4", 3) && w->text[4] == OP_RETURN ?
+	       (s8)w->text[3] : -1;
+}
+
 /* Whether the function at @entry has a link while it is at the current frame's address. */
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry)
 {
