@@ -107,6 +107,8 @@ static void make_function(struct program *p, unsigned int index)
 		function->size += 16 * program_random(p, LARGEST_FRAME / 16 - 16);
 	if (function->keeps_fp)
 		emit(p, start, "\x55\x48\x89\xe5", 4);
+	/* sub $N, %rsp. Nothing reads the N. */
+	emit(p, start + 4, "\x48\x83\xec", 3);
 
 	emit_relative(p, start + ZERO_CALL, 0xe8, start + ZERO_CALL + 5);
 	for (n = 0; n < PROGRAM_SITES; n++)

@@ -9,7 +9,7 @@ import warnings
 
 import pytest
 
-from harness import cases
+from harness import cases, elf
 
 MAX_WRONG = 1
 MAX_WRONG_WITH_TABLES = 0.1
@@ -56,17 +56,31 @@ def test_cases_from_the_lbr_alone(machine, figures, group):
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
 
 
+def is_between_stacks(leaf):
+    """glibc's swapcontext() has wrong CFI from where it loads %rsp until it pushes an address."""
+    if not leaf.symbol.endswith("swapcontext"):
+        return False
+    libc = elf.read(leaf.file)
+    done = [text for address, text in libc.instructions("swapcontext").items()
+            if address < libc.address(leaf.address)]
+    return (any(text.endswith(",%rsp") for text in done)
+            and not any(text.startswith("push") for text in done))
+
+
 @pytest.mark.parametrize("group", [
     pytest.param("frames", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
     *(group for group in cases.GROUPS if group not in ("frames", "hostile"))])
 def test_cases_with_tables(machine, figures, group):
     def check(case):
         before = machine.stats()["rules_contradicted"]
-        verdict = figures(case.name, cases.verdict(case, cases.record(machine, case)))
+        samples = cases.record(machine, case)
+        verdict = figures(case.name, cases.verdict(case, samples))
         verdict.require(complete=99, wrong=MAX_WRONG_WITH_TABLES)
         # The stale records that a jump or a switch of fibers leaves are no evidence against a rule.
         if group in ("exits", "tasks"):
-            assert machine.stats()["rules_contradicted"] == before, "a good rule was condemned"
+            wrong = sum(is_between_stacks(leaf) for sample in samples for leaf in sample.frames[:1])
+            assert machine.stats()["rules_contradicted"] - before <= wrong, (
+                "a good rule was condemned")
 
     machine.load()
     check_each(machine, cases.GROUPS[group], check)

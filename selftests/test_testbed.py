@@ -16,8 +16,10 @@ pytestmark = pytest.mark.model
     ("WARNING: possible circular locking dependency detected", True),
     ("[    0.300000] RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable", False),
     ("[    0.300000] Speculative Return Stack Overflow: WARNING: See https://kernel.org", False),
+    ("[   59.420793] WARNING: missing R10 value at __kmalloc_noprof+0x17/0x400", False),
+    ("[   59.420793] WARNING: stack going in the wrong direction? at f+0x1/0x2", True),
 ])
-def test_advice_about_the_cpu_is_no_warning(line, is_warning):
+def test_which_lines_are_warnings(line, is_warning):
     assert bool(kernel_log.first_warning(f"first line\n{line}\n")) == is_warning
 
 

@@ -85,8 +85,7 @@ def test_bpftrace(machine, figures, name):
 @pytest.mark.cpus("amd")
 @pytest.mark.parametrize("flags, whole", [
     pytest.param((), True, id="tables"),
-    # When it optimises, GCC gives no frame to a leaf that needs no stack, whatever it is told.
-    pytest.param((NO_TABLES, "-O0", *programs.FRAME_POINTERS), True, id="pointers"),
+    pytest.param((NO_TABLES, *programs.FRAME_POINTERS), True, id="pointers"),
     pytest.param((NO_TABLES,), False, id="neither")])
 def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags, whole):
     def record(label):
@@ -106,3 +105,17 @@ def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags, 
         ours.require(complete=99)
     else:
         assert ours.complete == ours.wrong == 0
+
+
+@pytest.mark.parametrize("flags", [
+    pytest.param(("-O0",), id="edges"), pytest.param(("-O0", "-fcf-protection"), id="endbr"),
+    pytest.param(("-momit-leaf-frame-pointer",), id="leaf")])
+def test_a_function_that_has_no_link_keeps_its_caller(machine, figures, flags):
+    """The stock kernel follows the caller's link, and so leaves the caller out."""
+    program = machine.program("nested", NO_TABLES, *programs.FRAME_POINTERS, *flags)
+    machine.load()
+    machine.set_parameter("lbr", 0)
+    samples = sampler.record(machine, str(program), sampler.event(period=10_007)).samples
+    in_work = [sample for sample in samples if sample.symbols[0].startswith("work_")]
+    figures("nested", judge.against_graph(in_work, judge.path("work", "main"))).require(
+        complete=100, wrong=0)

@@ -25,7 +25,7 @@
 #define READY		(LBRCS_RULE_SIMPLE | LBRCS_RULE_CHECKED | OF_CALLER)
 
 /**
- * struct frame - how far the walk has come
+ * struct frame - how far the walk has come, kept in registers
  * @address: in the frame's function: the sampled IP, or a return address less 1
  * @sp: its stack pointer
  * @bp: its frame pointer
@@ -37,7 +37,7 @@ struct frame {
 };
 
 /**
- * struct bounds - how far it may go
+ * struct fast_walk - what the inner loop can leave in memory
  * @stack_end: no frame lies above this
  * @start: where the first caller goes in the chain
  * @end: the end of the room for the chain
@@ -45,7 +45,7 @@ struct frame {
  * @needs: the flags that a caller's rule must have, to be used without more ado
  * @unready: the cached rule that it has stopped at for lack of them, or NULL
  */
-struct bounds {
+struct fast_walk {
 	u64 stack_end;
 	u64 *start, *end, *lbr_end;
 	unsigned int needs;
@@ -54,8 +54,13 @@ struct bounds {
 
 enum stop { STOP_NONE, STOP_ROOT, STOP_FULL, STOP_FAILED };
 
+/* Opens user access for all that simple rules can read, from @frame outwards. */
+#define stack_access_begin(walk, frame)						\
+	user_access_begin(u64_to_user_ptr((frame)->sp - LBRCS_RED_ZONE),	\
+			  (walk)->stack_end - (frame)->sp + LBRCS_RED_ZONE)
+
 /* Moves to the caller by a simple @row. User access is open. */
-static __always_inline enum stop step(const struct bounds *bounds, struct frame *frame,
+static __always_inline enum stop step(const struct fast_walk *walk, struct frame *frame,
 				      const struct lbrcs_row *row)
 {
 	u64 cfa = frame->sp + row->offset, ret, saved;
@@ -64,15 +69,15 @@ static __always_inline enum stop step(const struct bounds *bounds, struct frame 
 		if (unlikely(row->base != LBRCS_BP))
 			return STOP_ROOT;
 		cfa = frame->bp - frame->sp;
-		if (unlikely(cfa > bounds->stack_end - frame->sp || cfa % 8))
+		if (unlikely(cfa > walk->stack_end - frame->sp || cfa % 8))
 			return STOP_FAILED;
 		/* Not even speculatively may the user's %rbp lead into the kernel. */
 		cfa = frame->sp + array_index_nospec(cfa, (unsigned long)LBRCS_THREAD_STACK) +
 		      row->offset;
 	}
-	if (unlikely(frame->ip == bounds->end))
+	if (unlikely(frame->ip == walk->end))
 		return STOP_FULL;
-	if (unlikely(cfa > bounds->stack_end))
+	if (unlikely(cfa > walk->stack_end))
 		return STOP_FAILED;
 
 	unsafe_get_user(ret, (u64 __user *)cfa - 1, fault);
@@ -94,18 +99,18 @@ fault:
 }
 
 /* Whether @rule will do for @frame, although it lacks some of the flags that callers need. */
-static __always_inline bool will_do(struct bounds *bounds, const struct frame *frame,
+static __always_inline bool will_do(struct fast_walk *walk, const struct frame *frame,
 				    struct lbrcs_frame_rule *rule)
 {
-	const unsigned int excused = frame->ip == bounds->start ? OF_CALLER : 0;
+	const unsigned int excused = frame->ip == walk->start ? OF_CALLER : 0;
 
 	/* Or the loop keeps copies in registers for this rare case. */
 	barrier();
-	if (frame->ip >= bounds->lbr_end)
-		bounds->needs &= ~LBRCS_RULE_CHECKED;
-	if (!(bounds->needs & ~(rule->flags | excused)))
+	if (frame->ip >= walk->lbr_end)
+		walk->needs &= ~LBRCS_RULE_CHECKED;
+	if (!(walk->needs & ~(rule->flags | excused)))
 		return true;
-	bounds->unready = rule;
+	walk->unready = rule;
 	return false;
 }
 
@@ -113,7 +118,7 @@ static __always_inline bool will_do(struct bounds *bounds, const struct frame *f
  * Takes frames for as long as their rules are in the cache and ready. No call may
  * be made while user access is open.
  */
-static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct bounds *bounds,
+static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct fast_walk *walk,
 					    struct frame *first)
 {
 	const struct lbrcs_mapping *mapping;
@@ -121,7 +126,7 @@ static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct 
 	struct frame frame = *first;
 	enum stop stop = STOP_NONE;
 
-	if (!user_access_begin(u64_to_user_ptr(frame.sp), bounds->stack_end - frame.sp))
+	if (!stack_access_begin(walk, &frame))
 		return STOP_FAILED;
 	while ((mapping = lbrcs_lookup_table(lookup, frame.address, false))) {
 		const u64 key = lookup->key;
@@ -130,10 +135,10 @@ static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct 
 			if (unlikely(!lbrcs_rule_cached(lookup->cache, key,
 							frame.address - mapping->bias, &slot)))
 				goto out;
-			if (unlikely(bounds->needs & ~slot->rule.flags) &&
-			    !will_do(bounds, &frame, &slot->rule))
+			if (unlikely(walk->needs & ~slot->rule.flags) &&
+			    !will_do(walk, &frame, &slot->rule))
 				goto out;
-			stop = step(bounds, &frame, &slot->rule.row);
+			stop = step(walk, &frame, &slot->rule.row);
 			if (unlikely(stop))
 				goto out;
 		} while (frame.address >= mapping->start && frame.address < mapping->end);
@@ -159,10 +164,10 @@ static bool may_follow_call(struct lbrcs_sample *sample, struct lbrcs_frame_rule
 }
 
 /* Takes a frame whose rule is not in the cache, or not ready. @position is the LBR's. */
-static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
+static enum stop take_new_frame(struct lbrcs_view *view, struct fast_walk *walk,
 				struct frame *frame, int *position)
 {
-	const unsigned int index = frame->ip - bounds->start;
+	const unsigned int index = frame->ip - walk->start;
 	struct lbrcs_sample *sample = &view->sample;
 	struct lbrcs_frame_rule *rule;
 	enum stop stop;
@@ -171,22 +176,22 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct bounds *bounds,
 	sample->budget -= COST_STOP;
 	if (sample->budget < RESERVE)
 		return STOP_FAILED;
-	rule = bounds->unready ?: lbrcs_lookup_rule(&view->lookup, sample, frame->address);
-	bounds->unready = NULL;
+	rule = walk->unready ?: lbrcs_lookup_rule(&view->lookup, sample, frame->address);
+	walk->unready = NULL;
 	if (index && !(rule->flags & LBRCS_RULE_PROMOTED))
 		rule = lbrcs_lookup_promote(&view->lookup, rule);
 	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
-	    !user_access_begin(u64_to_user_ptr(frame->sp), bounds->stack_end - frame->sp))
+	    !stack_access_begin(walk, frame))
 		return STOP_FAILED;
-	stop = step(bounds, frame, &rule->row);
+	stop = step(walk, frame, &rule->row);
 	user_access_end();
-	if (stop || rule->flags & LBRCS_RULE_CHECKED || !(bounds->needs & LBRCS_RULE_CHECKED))
+	if (stop || rule->flags & LBRCS_RULE_CHECKED || !(walk->needs & LBRCS_RULE_CHECKED))
 		return stop;
 
 	from = lbrcs_cpu_source(index, position);
 	if (!from)
-		bounds->needs &= ~LBRCS_RULE_CHECKED;
+		walk->needs &= ~LBRCS_RULE_CHECKED;
 	else if (lbrcs_is_short_call(from, frame->address + 1))
 		rule->flags |= LBRCS_RULE_CHECKED;
 	else
@@ -216,18 +221,23 @@ static __always_inline u64 own_stack_end(u64 sp)
 bool lbrcs_fast_walk(struct lbrcs_view *view, const struct pt_regs *regs, struct lbrcs_chain *chain)
 {
 	struct frame frame = { regs->ip, regs->sp, regs->bp, chain->ips + 1 };
-	struct bounds bounds = { own_stack_end(regs->sp), frame.ip, chain->ips + chain->max,
-				 frame.ip + lbrcs_lbr_depth(), READY, NULL };
+	struct fast_walk walk = {
+		.stack_end = own_stack_end(regs->sp),
+		.start = frame.ip,
+		.end = chain->ips + chain->max,
+		.lbr_end = frame.ip + lbrcs_lbr_depth(),
+		.needs = READY,
+	};
 	int position = -1;
 	enum stop stop;
 
-	if (unlikely(!bounds.stack_end))
+	if (unlikely(!walk.stack_end))
 		return false;
 	chain->ips[0] = regs->ip;
-	stop = take_ready_frames(&view->lookup, &bounds, &frame);
+	stop = take_ready_frames(&view->lookup, &walk, &frame);
 	while (unlikely(!stop))
-		stop = take_new_frame(view, &bounds, &frame, &position) ?:
-		       take_ready_frames(&view->lookup, &bounds, &frame);
+		stop = take_new_frame(view, &walk, &frame, &position) ?:
+		       take_ready_frames(&view->lookup, &walk, &frame);
 	chain->nr = frame.ip - chain->ips;
 	chain->end = stop == STOP_ROOT ? LBRCS_END_ROOT : LBRCS_END_DEPTH;
 	if (likely(stop != STOP_FAILED))

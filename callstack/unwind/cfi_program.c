@@ -53,8 +53,9 @@ enum {
 /* The columns that are kept: those of &lbrcs_row.saved, and then these. */
 enum { COLUMN_SP = LBRCS_SAVED_REGS, COLUMN_RET, COLUMN_IGNORED, COLUMNS };
 
-/* A cell holds an LBRCS_SAVED_*, or in these columns one of the following. */
+/* A cell holds an LBRCS_SAVED_*, or one of these two. An undefined return address marks a root. */
 #define CELL_UNDEFINED	(LBRCS_SAVED_UNKNOWN | 1)
+/* The caller's stack pointer is stated to be the CFA, as it is by default. */
 #define CELL_IS_CFA	(LBRCS_SAVED_UNKNOWN | 2)
 
 /* Of @cfa, only the fields that describe the CFA are in use. */

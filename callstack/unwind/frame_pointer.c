@@ -148,21 +148,29 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link)
 	return true;
 }
 
-/* At a return instruction the frame pointer is the caller's already. */
-static bool leave_epilogue(struct lbrcs_walk *w)
+/*
+ * At the start of a function, at its end, and all through a leaf that needs no
+ * frame, the frame pointer is the caller's, and its link would skip that caller.
+ */
+bool lbrcs_step_without_frame(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
-	const int offset = at->interrupted ? lbrcs_code_return_offset(w, at->pc) : -1;
-	const u64 slot = at->sp + offset;
 	struct call call;
 	enum site site;
+	int offset;
+	u64 slot;
 
-	if (offset < 0)
+	if (!at->interrupted)
 		return false;
+	offset = lbrcs_code_return_offset(w, at->pc);
+	slot = at->sp + max(offset, 0);
 	site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
+	if (offset < 0 && (!call.entry || !lbrcs_code_is_frameless(w, callee_of(w, &call), at->pc)))
+		return false;
 	if (site == SITE_SIGNAL)
 		return lbrcs_signal_leave(w, slot, call.marker);
-	if (site != SITE_CALL)
+	/* An interpreter pushes a return address by hand. */
+	if (site != SITE_CALL && !(is_generated(w, at->pc) && is_executable(w, call.ret - 1)))
 		return false;
 	at->sp = slot + w->word;
 	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);
@@ -174,7 +182,7 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	struct fp_frame *link = lbrcs_link_load(w), far;
 	struct position *at = &w->at;
 
-	if (leave_epilogue(w))
+	if (lbrcs_step_without_frame(w))
 		return true;
 	if (link && lbrcs_link_sound(w, link))
 		return lbrcs_link_follow(w, link);

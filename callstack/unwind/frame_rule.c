@@ -73,8 +73,12 @@ static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_fra
 	if (!slot)
 		return plausible && lbrcs_row_follow(w, &rule->row, caller);
 	w->chain->beyond_rules = true;
-	/* If the callee's rule has found a dead copy, this one was given a wrong stack pointer. */
-	if (w->at.interrupted || !lbrcs_walk_find(w, w->at.sp, slot, w->at.pc, 1))
+	/*
+	 * This rule may have been given a wrong stack pointer: the callee's may have found
+	 * a dead copy, or one that an exception's unwinder has put there in the midst of a jump.
+	 */
+	if (w->at.interrupted ||
+	    (!w->at.stale && !lbrcs_walk_find(w, w->at.sp, slot, w->at.pc, 1)))
 		lbrcs_size_contradict(w);
 	return lbrcs_record_take(w, w->at.next, slot);
 }

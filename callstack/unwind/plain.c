@@ -11,7 +11,8 @@
 #define USUAL_LENGTHS		(BIT(2) | BIT(3) | BIT(USUAL_CALL) | BIT(6))
 /* A search that has come this far is not taken into another window. */
 #define PLAIN_FRAME		512
-#define PLAIN_CHAIN		15000
+/* A walk that has spent this much has met large frames, which would be searched twice. */
+#define MAX_SPENT		15000
 #define COST_PLAIN_FRAME	70
 
 /* The first word from @word on that may follow a short call at @from. The window ends with one. */
@@ -34,6 +35,7 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 {
 	u64 *const window = w->window.words64, slot = sp;
 	const u64 *word;
+	struct call call;
 
 	for (;;) {
 		if (unlikely(slot - w->window_base >= WINDOW || w->window_base & 1) &&
@@ -49,7 +51,8 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 	/* What was pushed last may be from a call that does nothing else. */
 	if (likely(USUAL_LENGTHS & BIT(*word - from) && slot != sp))
 		return slot;
-	return lbrcs_code_call_returns_to(w, from, *word) ? slot : 0;
+	lbrcs_code_call_at(w, from, &call);
+	return call.span == 1 && call.ret == *word ? slot : 0;
 }
 
 /* Whether the frame pointer may lead to a return address. */
@@ -77,8 +80,7 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 	u64 sp = at->sp, bp = at->bp;
 	unsigned int n, fp_run = at->fp_run;
 
-	/* A chain that has cost this much has large frames, which would be searched twice. */
-	if (w->careful || w->word != 8 || w->sample->budget < LBRCS_BUDGET - PLAIN_CHAIN)
+	if (w->careful || w->word != 8 || w->sample->budget < LBRCS_BUDGET - MAX_SPENT)
 		return false;
 
 	for (n = 0; n < nr && may_search(w); n++) {

@@ -16,7 +16,6 @@
 #define LONGEST_PROLOGUE	15
 /* A function may check its receiver and probe the stack first. */
 #define BEFORE_PROLOGUE		64
-#define REX_W			0x48
 /* The third byte of "sub $N, %rsp". */
 #define SUB_RSP			0xec
 #define COST_SEARCHED_BYTE	3
@@ -35,17 +34,11 @@ static u32 subtracted(const u8 **text)
 	return bytes;
 }
 
-/* mov %rsp, %rbp */
-static bool sets_link(const u8 *text)
-{
-	return !memcmp(text, "\x48\x89\xe5", 3) || !memcmp(text, "\x48\x8b\xec", 3);
-}
-
 /*
  * Whether a prologue starts at @text. Sets *@bytes to the size of its frame
  * with the return address, or to 0 if it makes a link.
  */
-static bool is_prologue(const u8 *text, u32 *bytes)
+static bool is_prologue(const struct lbrcs_walk *w, const u8 *text, u32 *bytes)
 {
 	const bool pushes = *text == OP_PUSH_BP;
 	u32 slot = 0;
@@ -54,7 +47,7 @@ static bool is_prologue(const u8 *text, u32 *bytes)
 	*bytes = subtracted(&text);
 	if (pushes) {
 		*bytes += *bytes ? 16 : 0;
-		return *bytes || sets_link(text);
+		return *bytes || lbrcs_code_sets_link(w, text);
 	}
 	/* mov %rbp, slot(%rsp) */
 	if (!*bytes || text[0] != REX_W || text[1] != 0x89 || text[3] != 0x24 ||
@@ -90,7 +83,7 @@ static u64 find_prologue(struct lbrcs_walk *w, u32 *bytes)
 		charge(w, n * COST_SEARCHED_BYTE);
 		while ((n = last_candidate(w->text, n)) >= 0) {
 			charge(w, COST_CANDIDATE);
-			if (is_prologue(w->text + n, bytes))
+			if (is_prologue(w, w->text + n, bytes))
 				return base + n;
 		}
 	}
@@ -148,28 +141,6 @@ static u64 frame_start(struct lbrcs_walk *w)
 	return sp - at->sp < NEAR_FRAME && !(sp % 16) ? sp : at->sp;
 }
 
-/* At the first two instructions of a function and at its last, %rbp is still the caller's. */
-static bool step_at_edge(struct lbrcs_walk *w)
-{
-	struct position *at = &w->at;
-	const u8 *text = w->text + 1;
-	u64 slot = at->sp, ret;
-
-	/* Read apart, as the function may be the first of its mapping. */
-	lbrcs_walk_read_code(w, w->text, at->pc - 1, 1);
-	lbrcs_walk_read_code(w, w->text + 1, at->pc, 4);
-	if (text[-1] == OP_PUSH_BP && sets_link(text))
-		slot += 8;
-	else if (text[0] != OP_RETURN && (text[0] != OP_PUSH_BP || !sets_link(text + 1)))
-		return false;
-	ret = lbrcs_walk_word(w, slot);
-	if (!is_executable(w, ret - 1))
-		return false;
-	at->sp = slot + 8;
-	lbrcs_walk_return(w, ret, LBRCS_FROM_RULES);
-	return true;
-}
-
 bool lbrcs_step_by_prologue(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
@@ -178,7 +149,7 @@ bool lbrcs_step_by_prologue(struct lbrcs_walk *w)
 
 	if (w->word != 8 || !is_generated(w, inside(w)))
 		return false;
-	if (at->interrupted && step_at_edge(w))
+	if (lbrcs_step_without_frame(w))
 		return true;
 	/* The search is too dear to repeat in each sample. */
 	if (!w->sample->size)

@@ -64,7 +64,13 @@ struct lbrcs_row {
 	u16 saved[LBRCS_SAVED_REGS];
 };
 
-/* Whether @row is a root's, or needs no register but %rsp and %rbp, and no expression. */
+/* An epilogue's rows may still point at a slot that it has popped, this far below the stack. */
+#define LBRCS_RED_ZONE		128
+
+/*
+ * Whether @row is a root's, or needs no register but %rsp and %rbp, no expression,
+ * and no memory below the red zone.
+ */
 static inline bool lbrcs_row_is_simple(const struct lbrcs_row *row, unsigned int word)
 {
 	const u16 bp = row->saved[0];
@@ -73,7 +79,9 @@ static inline bool lbrcs_row_is_simple(const struct lbrcs_row *row, unsigned int
 		return row->kind == LBRCS_ROW_ROOT;
 	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
 	       !(row->offset & (word - 1)) && row->ret == LBRCS_NO_REG &&
-	       (bp == LBRCS_SAVED_UNCHANGED || (bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA);
+	       (bp == LBRCS_SAVED_UNCHANGED ||
+		((bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA &&
+		 (bp & LBRCS_SAVED_MASK) * word <= (u32)row->offset + LBRCS_RED_ZONE));
 }
 
 #endif /* LBRCS_ROW_H */

@@ -124,7 +124,7 @@ bool lbrcs_find_exact_sp(struct lbrcs_walk *w)
 	at->sp = best.sp;
 	at->bp = best.bp;
 	at->exact = true;
-	at->guessed_sp = best.needs_bp ? 0 : best.sp;
+	at->guessed_cfa = best.needs_bp ? 0 : best.sp;
 	at->guessed_bp = best.bp;
 	return true;
 }
@@ -135,10 +135,10 @@ void lbrcs_find_bp(struct lbrcs_walk *w)
 	struct position *at = &w->at;
 	struct trial best = {};
 
-	if (!at->guessed_sp || at->bp != at->guessed_bp)
+	if (!at->guessed_cfa || at->bp != at->guessed_bp)
 		return;
-	try_copy(w, at->sp, at->guessed_sp, &best);
-	at->guessed_sp = 0;
+	try_copy(w, at->sp, at->guessed_cfa, &best);
+	at->guessed_cfa = 0;
 	if (score(&best))
 		at->bp = best.bp;
 }

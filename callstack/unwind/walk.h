@@ -38,6 +38,7 @@
 
 #define OP_RETURN	0xc3
 #define OP_PUSH_BP	0x55
+#define REX_W		0x48
 
 #define MAX_ENTRIES	96
 
@@ -129,7 +130,7 @@ struct trial {
 /**
  * struct position - how far a walk has come. A copy is enough to go back.
  * @pc: the last address in the chain
- * @guessed_sp: the CFA of the last frame without a rule, which may have pushed %rbp
+ * @guessed_cfa: the CFA of the last frame without a rule, which may have pushed %rbp
  * @guessed_bp: the value of %rbp that was assumed there
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
@@ -149,7 +150,7 @@ struct trial {
  * @root: this frame has no caller
  */
 struct position {
-	u64 guessed_sp, guessed_bp;
+	u64 guessed_cfa, guessed_bp;
 	u64 pc, sp, bp;
 	u64 stack_end;
 	u64 signal_bp;
@@ -371,7 +372,6 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp);
 
 /* x86_insn.c */
 void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call);
-bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret);
 enum site lbrcs_code_call_before(struct lbrcs_walk *w, u64 ret, struct call *call);
 u64 lbrcs_code_through_stub(struct lbrcs_walk *w, u64 entry);
 u64 lbrcs_code_jumps_to(struct lbrcs_walk *w, u64 entry, u64 end, u64 low, u64 high);
@@ -379,7 +379,9 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
+bool lbrcs_code_sets_link(const struct lbrcs_walk *w, const u8 *text);
 int lbrcs_code_return_offset(struct lbrcs_walk *w, u64 pc);
+bool lbrcs_code_is_frameless(struct lbrcs_walk *w, u64 entry, u64 pc);
 
 /* stack_scan.c */
 bool lbrcs_next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,
@@ -417,6 +419,7 @@ void lbrcs_link_decode(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_plausible(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_sound(struct lbrcs_walk *w, struct fp_frame *link);
 bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
+bool lbrcs_step_without_frame(struct lbrcs_walk *w);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
 bool lbrcs_take_bare_links(struct lbrcs_walk *w);

@@ -22,6 +22,8 @@
 /* How much of a function is searched for its tail calls, and for its prologue. */
 #define JUMP_SEARCH	(2 * CODE_WINDOW)
 #define PROLOGUE	40
+/* A larger function is taken to have a frame. */
+#define FRAMELESS	256
 #define COST_DECODE		80
 #define COST_JUMP_BYTE		5
 #define COST_JUMP		80
@@ -99,15 +101,6 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 		else
 			call->entry = destination(w, call->ret, offset);
 	}
-}
-
-/* Whether the short call at @from is one of a function, and can be seen to end at @ret. */
-bool lbrcs_code_call_returns_to(struct lbrcs_walk *w, u64 from, u64 ret)
-{
-	struct call call;
-
-	lbrcs_code_call_at(w, from, &call);
-	return call.span == 1 && call.ret == ret;
 }
 
 static const u8 *skip_endbr(const u8 *text)
@@ -305,15 +298,51 @@ bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
 	return lbrcs_walk_read_code(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
 }
 
-/* How far above the stack pointer the return address is, if @pc is about to return; else -1. */
+/* Whether @text is at a move of the stack pointer into the frame pointer. */
+bool lbrcs_code_sets_link(const struct lbrcs_walk *w, const u8 *text)
+{
+	if (w->word == 8 && *text++ != REX_W)
+		return false;
+	return !memcmp(text, "\x89\xe5", 2) || !memcmp(text, "\x8b\xec", 2);
+}
+
+/*
+ * If @pc is about to make a link or to return, so that the frame pointer is the
+ * caller's: how far above the stack pointer the return address is. Else -1.
+ */
 int lbrcs_code_return_offset(struct lbrcs_walk *w, u64 pc)
 {
-	if (lbrcs_code_is_return(w, pc))
+	const u8 *text = w->text;
+
+	lbrcs_walk_read_code(w, w->text, pc, 8);
+	if (text[0] == OP_RETURN)
 		return 0;
 	/* add $N, %rsp; ret. Go restores the frame pointer before that. */
-	lbrcs_walk_read_code(w, w->text, pc, 5);
-	return w->word == 8 && !memcmp(w->text, "\x48\x83\xc4", 3) && w->text[4] == OP_RETURN ?
-	       (s8)w->text[3] : -1;
+	if (w->word == 8 && !memcmp(text, "\x48\x83\xc4", 3) && text[4] == OP_RETURN)
+		return text[3] % 8 ? -1 : (s8)text[3];
+	if (lbrcs_code_sets_link(w, text))
+		return lbrcs_walk_read_code(w, w->text, pc - 1, 1) && text[0] == OP_PUSH_BP ?
+		       w->word : -1;
+	text = skip_endbr(text);
+	return text[0] == OP_PUSH_BP && lbrcs_code_sets_link(w, text + 1) ? 0 : -1;
+}
+
+/* Whether @pc is in the small function at @entry, and that has made no room on the stack. */
+bool lbrcs_code_is_frameless(struct lbrcs_walk *w, u64 entry, u64 pc)
+{
+	const u64 size = pc - entry;
+	const u8 *text;
+
+	if (size > FRAMELESS || lbrcs_walk_read_code(w, w->text, entry, size + 1) <= size)
+		return false;
+	charge(w, size * COST_PROLOGUE_BYTE);
+	for (text = w->text; text < w->text + size; text++) {
+		/* Arithmetic with a constant on %rsp, or a link. */
+		if (((text[0] | 2) == 0x83 && (text[1] & 0xc7) == 0xc4) ||
+		    (text[0] == 0x89 && text[1] == 0xe5))
+			return false;
+	}
+	return true;
 }
 
 /* Whether the function at @entry has a link while it is at the current frame's address. */

@@ -25,6 +25,8 @@ from .recording import Frame, Recording, Sample
 
 ROUNDS = 30_000  # of about 1,000 instructions
 MUSL_START = "libc_start_main_stage2"
+_UNWINDER_CALLERS = {"_Unwind_RaiseException": ["__cxa_throw", "_Unwind_Resume_or_Rethrow"],
+                     "_Unwind_Resume": ["guarded"]}  # in flow_throw.cc
 _TRACING = "/sys/kernel/tracing"
 _GENERATED, _GENERATED_SPACING = range(0x10000000, 0x10001000), 256
 
@@ -294,6 +296,9 @@ GROUPS: dict[str, Sequence[Case]] = {
              path("work", "evictor", *_DEEP[:3], "evicted_thread"), landing="evictor"),
         Case("256 KB of look-alike addresses", "flow_hostile", "look_alikes",
              _under("work", "hoarder", "look_alikes"), landing="hoarder"),
+        Case("CFI that is dear to run", "flow_hostile", "wordy_cfi",
+             levels(*(f"wordy_{n}" for n in ("offsets", "states", "expressions", "numbers", "cfi")),
+                    "main")),
     ],
 }
 
@@ -388,13 +393,18 @@ def _by_leaf(case: Case, samples: Iterable[Sample], event: str) -> list[Sample]:
         for sample in samples if sample.event == event and sample.frames]
 
 
+def _is_misled(twin: Sample) -> bool:
+    """Just before libgcc's unwinder jumps, it has the landing frame's return address as its own."""
+    return any(caller not in _UNWINDER_CALLERS.get(callee, [caller])
+               for callee, caller in itertools.pairwise(twin.symbols))
+
+
 def verdict(case: Case, samples: Sequence[Sample], event: str = "fp") -> Verdict:
-    twins = [sample.symbols for sample in samples if sample.event == "dwarf"]
-    if twins and not case.through:
-        return judge.against_dwarf(samples, event)
-    # Where part of a stack is enough, the twins make the call graph.
-    stacks = case.stacks or {true for true in twins if case.through in true}
-    return judge.against_graph(_by_leaf(case, samples, event), stacks, case.through)
+    if not case.twin:
+        return judge.against_graph(_by_leaf(case, samples, event), case.stacks, case.through)
+    return judge.against_dwarf(
+        [dataclasses.replace(sample, frames=()) if sample.event == "dwarf" and _is_misled(sample)
+         else sample for sample in samples], event, case.through)
 
 
 def verdict_since_landing(case: Case, samples: Sequence[Sample]) -> Verdict:

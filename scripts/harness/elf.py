@@ -39,6 +39,12 @@ class Elf:
         [entry] = re.findall(r"Entry point address: +(\w+)", self._headers)
         return 0 < int(entry, 16) <= address < int(entry, 16) + _ENTRY_CODE
 
+    def instructions(self, function: str) -> dict[int, str]:
+        """A function's disassembly, by link-time address."""
+        listing = run("objdump", "--no-show-raw-insn", f"--disassemble={function}", self._path)
+        return {int(address, 16): text
+                for address, text in re.findall(r"^ +(\w+):\t(.*)", listing, re.M)}
+
     @cached_property
     def _functions(self) -> list[tuple[int, int, str]]:
         rows = re.findall(r"^(\w+) (\w+) [tTW] (\w+)", run("nm", "--print-size", self._path), re.M)

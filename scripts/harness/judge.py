@@ -104,10 +104,12 @@ def _twins(samples: Sequence[Sample]) -> list[dict[str, Sample]]:
     return [group for own in groups.values() for group in own]
 
 
-def against_dwarf(samples: Sequence[Sample], event: str = "fp") -> Verdict:
+def against_dwarf(samples: Sequence[Sample], event: str = "fp",
+                  through: str | None = None) -> Verdict:
     """Judge the samples of `event` by their twins of the event "dwarf".
 
-    An event whose name begins with "lbr" is taken to be `--call-graph lbr`.
+    An event whose name begins with "lbr" is taken to be `--call-graph lbr`. With `through`, a
+    chain that reaches that function counts as complete.
     """
     lbr = event.startswith("lbr")
 
@@ -128,7 +130,9 @@ def against_dwarf(samples: Sequence[Sample], event: str = "fp") -> Verdict:
         if reaches_root(truth):
             matched = _leading(agree(depth, *pair)
                                for depth, pair in enumerate(zip(sample.frames, truth)))
-            verdict._count(sample, truth, matched, len(truth))
+            names = group["dwarf"].symbols
+            verdict._count(sample, truth, matched,
+                           names.index(through) + 1 if through in names else len(truth))
         else:
             verdict.faults[f"no true stack: {_show(truth) or 'no twin'}"] += 1
     return verdict._checked()

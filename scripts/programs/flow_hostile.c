@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Stacks that cannot be read, or that make a search for return addresses long. */
+/* Stacks that cannot be read, or that make a search or a look-up of a rule long. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -163,5 +163,30 @@ static FRAME void look_alikes(long rounds)
 	burn(1);
 }
 
+/* Repeats @cfi, which changes nothing, before 20,000 addresses that each need a look-up. */
+#define DEFINE_WORDY(name, next, times, cfi)					\
+	void name(void);							\
+	asm(".pushsection .text; .type " #name ", @function\n"			\
+	    #name ": .cfi_startproc; push %rax; .cfi_def_cfa_offset 16\n"	\
+	    ".rept " #times "; nop; " cfi "; .endr\n"				\
+	    ".skip 20000, 0x90; " next "\n"					\
+	    "pop %rax; .cfi_def_cfa_offset 8; ret; .cfi_endproc\n"		\
+	    ".size " #name ", . - " #name "; .popsection")
+
+DEFINE_WORDY(wordy_offsets, "", 3000, ".cfi_def_cfa_offset 16");
+DEFINE_WORDY(wordy_states, "call wordy_offsets", 3000, ".cfi_remember_state; .cfi_restore_state");
+/* The CFA is the expression %rsp + 16, and %rbx is saved at the expression %rsp + 0. */
+DEFINE_WORDY(wordy_expressions, "call wordy_states", 3000,
+	     ".cfi_escape 0x0f, 2, 0x77, 16, 0x10, 3, 2, 0x77, 0; .cfi_def_cfa %rsp, 16");
+/* The offset is 16, in as many bytes as a number may have. */
+DEFINE_WORDY(wordy_numbers, "call wordy_expressions", 3000,
+	     ".cfi_escape 0x0e, 0x90, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0");
+
+static FRAME void wordy_cfi(long rounds)
+{
+	for (; rounds > 0; rounds -= 100)
+		wordy_numbers();
+}
+
 DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
-	    SCENARIO(look_alikes), SCENARIO(device_stack))
+	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi))
