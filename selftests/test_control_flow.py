@@ -122,6 +122,8 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         assert verdict.wrong_percent <= (MAX_WRONG_WITH_TABLES if tables else MAX_WRONG), (
             f"{verdict}\n{verdict.faults.most_common(3)}")
         assert 0 < worst <= WORK_CEILING
+        if case.complete:
+            verdict.require(complete=case.complete)
         if case.landing:
             cases.verdict_since_landing(case, samples).require(complete=100, wrong=100)
 

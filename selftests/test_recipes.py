@@ -82,7 +82,7 @@ def test_perf_top(guest):
                 in re.findall(r"^ +([\d.]+)% +[\d.]+% .*\[\.\] (\w+)", screen, re.M)}
     assert children["work_outer"] >= 95, screen
     assert children["work_outer"] > children["work_middle"] > children["work_leaf"] > 0
-    assert re.search(rf"_start;\S*;{WORK}", re.sub(r"[\s|]+", ";", screen)), screen
+    assert re.search(rf"_start;\S*;{WORK}", re.sub(r"([\s|]|--[\d.]+%--)+", ";", screen)), screen
 
 
 # This bcc cannot compile the headers of later kernels.

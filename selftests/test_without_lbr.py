@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """Stock tools get whole stacks from tables where there is no LBR, or somebody else has it."""
 
+import dataclasses
 import re
 from contextlib import contextmanager
 from signal import SIGINT
 
 import pytest
 
-from harness import jobs, judge, perf, programs, roots, sampler
+from harness import cases, jobs, judge, perf, programs, roots, sampler
 from harness.recording import Frame, Sample
 from harness.scenes import until_stat
 from testbed import apt
@@ -119,3 +120,12 @@ def test_a_function_that_has_no_link_keeps_its_caller(machine, figures, flags):
     in_work = [sample for sample in samples if sample.symbols[0].startswith("work_")]
     figures("nested", judge.against_graph(in_work, judge.path("work", "main"))).require(
         complete=100, wrong=0)
+
+
+def test_two_links_are_enough_after_an_indirect_call(machine, figures):
+    """No code says whose link the first is, and the second is main()'s, which is the last."""
+    case = dataclasses.replace(cases.PROLOGUES, twin=False, flags=[
+        NO_TABLES, *programs.FRAME_POINTERS, "-fstack-protector-all", "-fno-schedule-insns2"])
+    machine.load()
+    machine.set_parameter("lbr", 0)
+    figures("prologues", cases.verdict(case, cases.record(machine, case))).require(complete=99)

@@ -17,6 +17,10 @@
 /* In instructions: to enter a rule into the cache, and to sum one byte of code. */
 #define COST_MISS	400
 #define COST_SUM_BYTE	4
+/* A look-up leaves this much of the budget for crossing the frame by the LBR, if it fails. */
+#define KEPT_FOR_LBR	26000
+/* But it may always take what suffices for most functions. */
+#define USUAL_WORK	2000
 
 DEFINE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
@@ -85,12 +89,26 @@ static noinline bool matches_sum(const struct lbrcs_mapping *mapping, struct lbr
 	return false;
 }
 
-/* Fills in @rule. Returns false if the answer may be another next time. */
+static int affordable_work(const struct lbrcs_sample *sample)
+{
+	return min(sample->budget,
+		   clamp(sample->budget - KEPT_FOR_LBR, USUAL_WORK, LBRCS_CFI_MAX_WORK));
+}
+
+/* The work doubles each time, so all the tries together take little more than the last. */
+static bool is_worth_retrying(const struct lbrcs_frame_rule *rule,
+			      const struct lbrcs_sample *sample)
+{
+	return unlikely(rule->tried) &&
+	       affordable_work(sample) >= min(2 * rule->tried, LBRCS_CFI_MAX_WORK);
+}
+
+/* Fills in @rule. Returns false if it is not to be kept. */
 static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u64 address,
 		    struct lbrcs_frame_rule *rule)
 {
 	const struct lbrcs_mapping *mapping = lookup->keyed;
-	const int max_work = min(sample->budget, LBRCS_CFI_MAX_WORK);
+	const int max_work = affordable_work(sample);
 	const struct lbrcs_frame_size *size;
 	u64 function;
 	int work;
@@ -103,8 +121,11 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 	if (function)
 		rule->into_function = min_t(u64, address - mapping->bias - function,
 					    LBRCS_NO_FUNCTION);
-	if (rule->row.kind == LBRCS_ROW_NONE)
-		return work < max_work || max_work == LBRCS_CFI_MAX_WORK;
+	if (rule->row.kind == LBRCS_ROW_NONE) {
+		if (work >= max_work && max_work < LBRCS_CFI_MAX_WORK)
+			rule->tried = max_work;
+		return true;
+	}
 
 	if (lbrcs_row_is_simple(&rule->row, sample->is32 ? 4 : 8))
 		rule->flags |= LBRCS_RULE_SIMPLE;
@@ -196,7 +217,9 @@ static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lb
 		if (borrow(lookup, address - mapping->bias))
 			return &lookup->uncached;
 	} else if (lbrcs_rule_cached(lookup->cache, lookup->key, address - mapping->bias, &slot)) {
-		return &slot->rule;
+		if (!is_worth_retrying(&slot->rule, sample))
+			return &slot->rule;
+		WRITE_ONCE(slot->key, 0);
 	}
 	if (!resolve(lookup, sample, address, no_rule(lookup)) || !lookup->cache)
 		return &lookup->uncached;

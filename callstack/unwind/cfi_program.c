@@ -42,10 +42,15 @@ enum {
 
 #define OPERAND_MASK	0x3f
 
-/* In CPU instructions: a byte for run_usual(), and else an instruction and each of its bytes. */
+/*
+ * In CPU instructions: a byte for run_usual(); else an instruction, each of its
+ * bytes, and its expression. No instruction has more bytes that are decoded.
+ */
 #define COST_USUAL_BYTE	10U
-#define COST_STEP	65
-#define COST_STEP_BYTE	12
+#define COST_STEP	125
+#define COST_STEP_BYTE	16
+#define COST_EXPRESSION	50
+#define MAX_DECODED	56
 
 /* How deep DW_CFA_remember_state may nest. Compilers use one level. */
 #define MAX_REMEMBERED	4
@@ -151,6 +156,7 @@ static __always_inline void set_cell(struct machine *m, struct cfi_cursor *c, u8
 			cell = LBRCS_SAVED_IN_REG | reg;
 		break;
 	case DW_CFA_EXPRESSION:
+		m->budget -= COST_EXPRESSION;
 		cell = lbrcs_cfi_saved_expression(cfi_block(c), m->is32);
 		break;
 	case DW_CFA_VAL_OFFSET:
@@ -254,6 +260,7 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 		set_cfa_offset(m, cfi_sleb(c) * fde->data_align);
 		break;
 	case DW_CFA_DEF_CFA_EXPRESSION:
+		m->budget -= COST_EXPRESSION;
 		m->now.cfa_is_expression = true;
 		lbrcs_cfi_cfa_expression(cfi_block(c), m->address, m->is32, &m->now.cfa);
 		break;
@@ -371,8 +378,7 @@ static __always_inline void run_one(struct machine *m, struct cfi_cursor *c)
 		m->now.cells[column] = op < DW_CFA_RESTORE ? at_offset(m, cfi_uleb(c)) :
 							     restored(m, c, column);
 	}
-	/* No expression that is decoded, and not skipped, is longer. */
-	m->budget -= COST_STEP + min_t(size_t, c->at - start, 32) * COST_STEP_BYTE;
+	m->budget -= COST_STEP + min_t(size_t, c->at - start, MAX_DECODED) * COST_STEP_BYTE;
 }
 
 /* Returns false if @program is damaged, or if the budget ends before the row is complete. */

@@ -100,11 +100,13 @@ enum lbrcs_code {
  * @row: where the caller of a frame at this address is
  * @into_function: how far the address is into its FDE, or %LBRCS_NO_FUNCTION
  * @flags: LBRCS_RULE_*. A walk sets the first three.
+ * @tried: if there is no row because the look-up was cut short, the work that it had
  */
 struct lbrcs_frame_rule {
 	struct lbrcs_row row;
 	u32 into_function;
 	u8 flags;
+	u16 tried;
 };
 
 /**

@@ -203,7 +203,8 @@ static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame
 
 /*
  * Between two frames in files' code, a lone link that the code does not vouch for
- * is an outer function's or a dead one: the program keeps no frame pointers.
+ * is an outer function's or a dead one: the program keeps no frame pointers. So is
+ * the first of a pair, if a return address lies below it.
  */
 static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
 {
@@ -214,7 +215,7 @@ static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
 		return false;
 	while (n < RUN && read_rising(w, outer.next, outer.bp + 2 * w->word, &outer))
 		n++;
-	return n < RUN;
+	return !n || (n < RUN && !skips_nothing(w, link));
 }
 
 /*

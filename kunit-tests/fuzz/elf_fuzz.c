@@ -10,7 +10,7 @@
 
 #define MAX_WORK	8192
 /* The last instruction that is begun is finished. */
-#define MAX_OVERRUN	1000
+#define MAX_OVERRUN	1200
 
 /* At most about so many FDEs of a section are looked at. */
 #define FDES	32

@@ -146,10 +146,10 @@ _NESTED = Case("nested signals", "flow_signals", "signal_nested", _signals("sign
                complete=95)
 _FIBERS = Case("fibers on adjacent stacks", "flow_fibers", "fibers_on_heap", _fibers(),
                landing="shared_wait", leaf=_in_fiber)
-_PROLOGUES = Case("prologues and epilogues", "flow_frames", "prologues",
-                  levels("shell_leaf", "shell_inner", "shell_outer", "prologues", "main")
-                  + [stack("shell_leaf", "shell_outer", "prologues", "main")],
-                  twin=True, complete=95, rounds=ROUNDS // 10, event={"period": 10_007})
+PROLOGUES = Case("prologues and epilogues", "flow_frames", "prologues",
+                 levels("shell_leaf", "shell_inner", "shell_outer", "prologues", "main")
+                 + [stack("shell_leaf", "shell_outer", "prologues", "main")],
+                 twin=True, complete=95, rounds=ROUNDS // 10, event={"period": 10_007})
 STORM = Case("after 10,000 signals", "flow_signals", "signal_storm",
              _edges("signal_storm") + _under("work", "signal_storm"), complete=95, rounds=10_000)
 ZERO_LENGTH = Case("zero-length calls", "flow_calls", "zero_length_calls",
@@ -245,7 +245,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              _under("work", *(f"generated_{n}" for n in range(3)), "generated_code"), complete=95),
     ],
     "frames": [
-        _PROLOGUES,
+        PROLOGUES,
         Case("``alloca``", "flow_frames", "alloca_frames",
              _under("work", "grow_inner", "grow_middle", "grow_outer", "alloca_frames"),
              complete=95),
@@ -277,7 +277,7 @@ GROUPS: dict[str, Sequence[Case]] = {
     "frame_pointers": [
         _with_frame_pointers(Case("50 deep", "flow_frames", "deep_frames",
                                   _under("work", *_DEEP, "deep_frames"))),
-        _with_frame_pointers(_PROLOGUES),
+        _with_frame_pointers(PROLOGUES),
         _with_frame_pointers(_DEAD),
         _with_frame_pointers(_NESTED),
         _with_frame_pointers(_FIBERS, "__start_context"),
@@ -298,7 +298,7 @@ GROUPS: dict[str, Sequence[Case]] = {
              _under("work", "hoarder", "look_alikes"), landing="hoarder"),
         Case("CFI that is dear to run", "flow_hostile", "wordy_cfi",
              levels(*(f"wordy_{n}" for n in ("offsets", "states", "expressions", "numbers", "cfi")),
-                    "main")),
+                    "main"), complete=95),
     ],
 }
 
