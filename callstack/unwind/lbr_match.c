@@ -13,6 +13,8 @@ static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct fp_frame *li
 	const bool last = w->at.next + 1 == w->nr_calls;
 	u64 linked = link->bp + w->word;
 
+	if (!last)
+		lbrcs_record_decode(w, w->at.next + 1);
 	/*
 	 * In a recursion the link may be the caller's, if this function has made
 	 * none. The caller's frame then lies between, as large as the next one.
@@ -74,7 +76,8 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	struct fp_frame *link;
 	u64 slot, end;
 
-	lbrcs_records_ready(w);
+	if (w->careful || (at->next < w->nr_calls && !lbrcs_record_decode(w, at->next)->span))
+		lbrcs_records_ready(w);
 	if (at->next == w->nr_calls)
 		return false;
 	call = &w->calls[at->next];

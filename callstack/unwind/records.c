@@ -3,6 +3,24 @@
 
 #include "walk.h"
 
+/* Makes one of &lbrcs_walk.calls valid, for a step that needs no other. */
+const struct call *lbrcs_record_decode(struct lbrcs_walk *w, unsigned int index)
+{
+	const u64 from = w->sample->records->from[index];
+	struct call *call = &w->calls[index];
+
+	if (index >= w->first_decoded)
+		return call;
+	if (likely(is_user(from)))
+		lbrcs_code_call_at(w, from, call);
+	else if ((from & LBRCS_MARKER) == LBRCS_MARKER)
+		*call = (struct call){ .ret = from & ~(LBRCS_MARKER | LBRCS_MARKER_KIND),
+				       .marker = from & LBRCS_MARKER_KIND };
+	else
+		*call = (struct call){ .marker = LBRCS_PADDING };
+	return call;
+}
+
 /* Decodes the records from the next one on. Most walks never need to. */
 static void decode(struct lbrcs_walk *w)
 {
@@ -10,18 +28,10 @@ static void decode(struct lbrcs_walk *w)
 	unsigned int n;
 
 	for (n = w->at.next; n < w->first_decoded; n++) {
-		u64 from = records->from[n];
-		struct call *call = &w->calls[n];
-
-		if (n > w->at.next && from == records->from[n - 1])
-			*call = call[-1];
-		else if (likely(is_user(from)))
-			lbrcs_code_call_at(w, from, call);
-		else if ((from & LBRCS_MARKER) == LBRCS_MARKER)
-			*call = (struct call){ .ret = from & ~(LBRCS_MARKER | LBRCS_MARKER_KIND),
-					       .marker = from & LBRCS_MARKER_KIND };
+		if (n > w->at.next && records->from[n] == records->from[n - 1])
+			w->calls[n] = w->calls[n - 1];
 		else
-			*call = (struct call){ .marker = LBRCS_PADDING };
+			lbrcs_record_decode(w, n);
 	}
 	w->first_decoded = w->at.next;
 }

@@ -396,6 +396,7 @@ bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
 u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 
 /* records.c */
+const struct call *lbrcs_record_decode(struct lbrcs_walk *w, unsigned int index);
 void lbrcs_records_ready(struct lbrcs_walk *w);
 void lbrcs_records_pass(struct lbrcs_walk *w, unsigned int index);
 bool lbrcs_next_record_names(struct lbrcs_walk *w, u64 ret);
