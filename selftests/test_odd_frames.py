@@ -4,6 +4,8 @@
 harness/odd_frames.py lists the frames. Every figure is for a whole run unless it says otherwise.
 """
 
+import dataclasses
+
 import pytest
 
 from harness import cases
@@ -36,3 +38,13 @@ def test_odd_frame(machine, figures, kind, mode):
         assert machine.stats()["rules_contradicted"] > 0
     elif kind.unrecorded is Unrecorded.TABLE:
         assert machine.stats()["rules_contradicted"] == 0
+
+
+def test_a_contradicted_rule_is_not_used_beyond_the_lbr(machine, figures):
+    """Samples are so frequent that each frame is soon caught with its record."""
+    [kind] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.WRONG_TABLE)
+    case = dataclasses.replace(kind.case("deep"), event={"period": 10_007})
+    machine.load()
+    samples = cases.record(machine, case)
+    figures("second half", cases.verdict(case, cases.second_half(samples))).require(
+        complete=90, wrong=1)

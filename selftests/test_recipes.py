@@ -9,7 +9,7 @@ from signal import SIGINT
 import pytest
 
 from harness import judge, runtimes, scenes, servers, sources
-from testbed import TOP, apt
+from testbed import TOP, apt, kernels
 
 pytestmark = [pytest.mark.matrix, pytest.mark.model]
 
@@ -88,6 +88,10 @@ def test_perf_top(guest):
 # This bcc cannot compile the headers of later kernels.
 @pytest.mark.kernels("6.1")
 def test_bcc_profile(guest):
+    # The test bed leaves out this link of Debian's, because perf would walk all of it.
+    [common] = kernels.get("6.1").headers.parent.glob("*-common")
+    guest.run(f"ln -s {common} /lib/modules/$(uname -r)/source")
+    guest.defer("rm /lib/modules/$(uname -r)/source")
     stacks = folded(cook(guest, recipe("The hottest stacks, live")[1], busy(guest)).stdout)
     assert share(stacks, r"^nested;_start;.*;main;work_outer") >= 95
     assert stacks.most_common(1)[0][0].endswith(WORK)

@@ -180,7 +180,7 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct fast_walk *walk,
 	walk->unready = NULL;
 	if (index && !(rule->flags & LBRCS_RULE_PROMOTED))
 		rule = lbrcs_lookup_promote(&view->lookup, rule);
-	if ((rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) != LBRCS_RULE_SIMPLE ||
+	if (!(rule->flags & LBRCS_RULE_SIMPLE) ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
 	    !stack_access_begin(walk, frame))
 		return STOP_FAILED;

@@ -138,7 +138,7 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 		return true;
 	size = lbrcs_lookup_size(lookup, address, false);
 	if (size && size->contradicted)
-		rule->flags |= LBRCS_RULE_DISPUTED;
+		lbrcs_rule_dispute(rule);
 	return true;
 }
 
@@ -236,7 +236,7 @@ static noinline struct lbrcs_frame_rule *ask_device(struct lbrcs_lookup *lookup,
 	if (!lbrcs_rules_find(lookup->device_rules, address, &rule->row))
 		rule->flags |= LBRCS_RULE_REQUESTED;
 	/* A dispute is noted in the cache, which has none of the device's rules. */
-	rule->flags |= LBRCS_RULE_DISPUTED;
+	lbrcs_rule_dispute(rule);
 	return rule;
 }
 

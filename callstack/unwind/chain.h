@@ -88,7 +88,7 @@ enum lbrcs_code {
 #define LBRCS_RULE_DISPUTED	0x02
 /* The address is the last byte of a call. */
 #define LBRCS_RULE_ENDS_CALL	0x04
-/* lbrcs_row_is_simple() holds. */
+/* lbrcs_row_is_simple() holds, and the rule is not disputed. */
 #define LBRCS_RULE_SIMPLE	0x08
 /* There is no row, and /dev/lbr_callstack may be asked for one. */
 #define LBRCS_RULE_REQUESTED	0x10
@@ -99,7 +99,7 @@ enum lbrcs_code {
  * struct lbrcs_frame_rule - what is known of an address in the code
  * @row: where the caller of a frame at this address is
  * @into_function: how far the address is into its FDE, or %LBRCS_NO_FUNCTION
- * @flags: LBRCS_RULE_*. A walk sets the first three.
+ * @flags: LBRCS_RULE_*
  * @tried: if there is no row because the look-up was cut short, the work that it had
  */
 struct lbrcs_frame_rule {
@@ -108,6 +108,13 @@ struct lbrcs_frame_rule {
 	u8 flags;
 	u16 tried;
 };
+
+/* From now on, each use of @rule first asks whether this address space has contradicted it. */
+static inline void lbrcs_rule_dispute(struct lbrcs_frame_rule *rule)
+{
+	rule->flags &= ~(LBRCS_RULE_CHECKED | LBRCS_RULE_SIMPLE);
+	rule->flags |= LBRCS_RULE_DISPUTED;
+}
 
 /**
  * struct lbrcs_frame_size - what the LBR has shown of the frame at an address

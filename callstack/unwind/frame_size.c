@@ -29,13 +29,11 @@ u32 lbrcs_code_fingerprint(struct lbrcs_walk *w, u64 entry, u64 address)
 void lbrcs_size_contradict(struct lbrcs_walk *w)
 {
 	struct lbrcs_frame_size *size = w->sample->settled ? size_at(w, inside(w), true) : NULL;
-	struct lbrcs_frame_rule *rule;
 
 	if (!size)
 		return;
 	size->contradicted = true;
-	rule = rule_at(w, inside(w));
-	rule->flags = (rule->flags & ~LBRCS_RULE_CHECKED) | LBRCS_RULE_DISPUTED;
+	lbrcs_rule_dispute(rule_at(w, inside(w)));
 	w->chain->contradicted++;
 }
 

@@ -37,7 +37,7 @@ bool lbrcs_take_simple_frames(struct lbrcs_walk *w)
 		return false;
 	rule = rule_at(w, inside(w));
 	while (at->nr < w->chain->max && w->sample->budget > 0 && has_cfa(&rule->row) &&
-	       (rule->flags & (LBRCS_RULE_SIMPLE | LBRCS_RULE_DISPUTED)) == LBRCS_RULE_SIMPLE) {
+	       rule->flags & LBRCS_RULE_SIMPLE) {
 		/* A copy, as the next look-up may take its place in the cache. */
 		const struct lbrcs_row row = rule->row;
 		const u64 cfa = (row.base == LBRCS_SP ? at->sp : at->bp) + row.offset;
