@@ -54,10 +54,12 @@ struct fast_walk {
 
 enum stop { STOP_NONE, STOP_ROOT, STOP_FULL, STOP_FAILED };
 
-/* Opens user access for all that simple rules can read, from @frame outwards. */
-#define stack_access_begin(walk, frame)						\
-	user_access_begin(u64_to_user_ptr((frame)->sp - LBRCS_RED_ZONE),	\
-			  (walk)->stack_end - (frame)->sp + LBRCS_RED_ZONE)
+/* Opens user access for all that simple rules can read, from the frame at @sp outwards. */
+static __always_inline bool stack_access_begin(const struct fast_walk *walk, u64 sp)
+{
+	sp -= LBRCS_RED_ZONE;
+	return user_access_begin(u64_to_user_ptr(sp), walk->stack_end - sp);
+}
 
 /* Moves to the caller by a simple @row. User access is open. */
 static __always_inline enum stop step(const struct fast_walk *walk, struct frame *frame,
@@ -126,7 +128,7 @@ static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct 
 	struct frame frame = *first;
 	enum stop stop = STOP_NONE;
 
-	if (!stack_access_begin(walk, &frame))
+	if (!stack_access_begin(walk, frame.sp))
 		return STOP_FAILED;
 	while ((mapping = lbrcs_lookup_table(lookup, frame.address, false))) {
 		const u64 key = lookup->key;
@@ -182,7 +184,7 @@ static enum stop take_new_frame(struct lbrcs_view *view, struct fast_walk *walk,
 		rule = lbrcs_lookup_promote(&view->lookup, rule);
 	if (!(rule->flags & LBRCS_RULE_SIMPLE) ||
 	    (index && !may_follow_call(sample, rule, frame->address + 1)) ||
-	    !stack_access_begin(walk, frame))
+	    !stack_access_begin(walk, frame->sp))
 		return STOP_FAILED;
 	stop = step(walk, frame, &rule->row);
 	user_access_end();

@@ -165,7 +165,6 @@ static FRAME void look_alikes(long rounds)
 
 /* Repeats @cfi, which changes nothing, before 20,000 addresses that each need a look-up. */
 #define DEFINE_WORDY(name, next, times, cfi)					\
-	void name(void);							\
 	asm(".pushsection .text; .type " #name ", @function\n"			\
 	    #name ": .cfi_startproc; push %rax; .cfi_def_cfa_offset 16\n"	\
 	    ".rept " #times "; nop; " cfi "; .endr\n"				\
@@ -181,6 +180,9 @@ DEFINE_WORDY(wordy_expressions, "call wordy_states", 3000,
 /* The offset is 16, in as many bytes as a number may have. */
 DEFINE_WORDY(wordy_numbers, "call wordy_expressions", 3000,
 	     ".cfi_escape 0x0e, 0x90, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0");
+
+typedef void assembly(void);
+assembly wordy_numbers;
 
 static FRAME void wordy_cfi(long rounds)
 {
