@@ -207,6 +207,16 @@ def test_long_fde_costs_bounded_work(oracle, built):
     assert early["kind"] == "reg" and early["work"] < 1000
 
 
+@both_sizes
+@pytest.mark.parametrize("layout", ["bfd", "no-header", "debug-frame"])
+def test_checkpoints_give_every_row_of_a_long_fde(oracle, built, layout, bits):
+    file = cfi.shapes(built, layout, bits, "-DMANY_ROWS")
+    result = check_shapes(oracle, file)
+    assert rows(result, "equal") > 3000 and not rows(result, "costly")
+    [last] = oracle.load(file, symbols(file)["expect_reg_many_rows"])["rows"]
+    assert last["work"] < 20_000
+
+
 def test_realigned_frame_does_not_trust_a_popped_rbp(oracle, built):
     file = cfi.shapes(built, "bfd")
     code = run("objdump", "--disassemble=entry", "--no-show-raw-insn", file)

@@ -127,6 +127,8 @@ def test_what_perf_shows(machine):
     machine.load()
     machine.set_parameter("mark_cut", 1)
     mark = named_mark(machine)
+    # An earlier test's copy has the symbols of another load.
+    machine.run("[ ! -e /run/kallsyms ] || { umount /proc/kallsyms && rm /run/kallsyms; }")
     recording = perf.record(machine, f"-g -e instructions -c {perf.PERIOD}", mixed_work(machine))
     cut = len(with_ending(recording, mark))
     assert cut > 50

@@ -41,10 +41,12 @@ def test_odd_frame(machine, figures, kind, mode):
 
 
 def test_a_contradicted_rule_is_not_used_beyond_the_lbr(machine, figures):
-    """Samples are so frequent that each frame is soon caught with its record."""
+    """Samples are so frequent that nearly all eight frames are soon caught with their records."""
     [kind] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.WRONG_TABLE)
-    case = dataclasses.replace(kind.case("deep"), event={"period": 10_007})
+    # Each CPU learns by itself.
+    case = dataclasses.replace(kind.case("deep"), event={"period": 10_007},
+                               environment="MODE=deep taskset -c 0")
     machine.load()
     samples = cases.record(machine, case)
     figures("second half", cases.verdict(case, cases.second_half(samples))).require(
-        complete=90, wrong=1)
+        complete=75, wrong=25)

@@ -270,7 +270,8 @@ struct lbrcs_frame_size *lbrcs_lookup_size(struct lbrcs_lookup *lookup, u64 addr
 	}
 	if (!create)
 		return NULL;
-	slot = set + cache->next_victim++ % LBRCS_CACHE_WAYS;
-	*slot = (struct lbrcs_size_slot){ address, generation, space };
-	return &slot->size;
+	/* The oldest goes, as a size may not be learnt again for a long time. */
+	memmove(set + 1, set, (LBRCS_CACHE_WAYS - 1) * sizeof(*set));
+	*set = (struct lbrcs_size_slot){ address, generation, space };
+	return &set->size;
 }

@@ -32,32 +32,56 @@ search(const struct lbrcs_cfi_section *section, u64 address)
 	return entry;
 }
 
-static __always_inline bool find_fde(const struct lbrcs_cfi *cfi,
-				     const struct lbrcs_cfi_section *section, u64 address,
-				     struct lbrcs_fde *fde, int *work)
+/* The last checkpoint at or before @address in the FDE that is number @entry, or NULL. */
+static noinline const struct lbrcs_cfi_checkpoint *
+find_checkpoint(const struct lbrcs_cfi_section *section, u32 entry, u64 address)
+{
+	const struct lbrcs_cfi_checkpoint *all = section->checkpoints;
+	u32 low = 0, high = section->nr_checkpoints;
+
+	while (low < high) {
+		const u32 middle = (low + high) / 2;
+
+		if (all[middle].entry == entry ? all[middle].location <= address :
+						 all[middle].entry < entry)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low && all[low - 1].entry == entry ? &all[low - 1] : NULL;
+}
+
+/* Returns the entry of the FDE that covers @address, or NULL. */
+static __always_inline const struct lbrcs_cfi_entry *
+find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section, u64 address,
+	 struct lbrcs_fde *fde, int *work)
 {
 	const struct lbrcs_cfi_entry *entry = search(section, address);
 
 	*work += COST_SEARCH;
 	if (!entry || !lbrcs_cfi_fde(cfi, section, section->fde_base + entry->fde, fde))
-		return false;
+		return NULL;
 	*work += fde->decoded * COST_HEADER_BYTE;
-	return address - fde->start < fde->size;
+	return address - fde->start < fde->size ? entry : NULL;
 }
 
 int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_row *row,
 		   u64 *function)
 {
 	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
+	const struct lbrcs_cfi_checkpoint *from = NULL;
+	const struct lbrcs_cfi_entry *entry;
 	struct lbrcs_fde fde;
 	int work = 0;
 
 	*row = (struct lbrcs_row){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
 	*function = 0;
 
-	if (!find_fde(cfi, section, address, &fde, &work)) {
+	entry = find_fde(cfi, section, address, &fde, &work);
+	if (!entry) {
 		section = &cfi->debug_frame;
-		if (!find_fde(cfi, section, address, &fde, &work))
+		entry = find_fde(cfi, section, address, &fde, &work);
+		if (!entry)
 			return work;
 	}
 	*function = fde.start;
@@ -65,5 +89,9 @@ int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struc
 	/* The walk knows the kernel's signal frames without CFI. */
 	if (fde.signal)
 		return work;
-	return work + lbrcs_cfi_run(section, &fde, cfi->is32, address, max_work - work, row);
+	if (unlikely(cfi_left(&fde.program) >= LBRCS_LONG_FDE)) {
+		from = find_checkpoint(section, entry - section->index, address);
+		work += COST_SEARCH;
+	}
+	return work + lbrcs_cfi_run(section, &fde, cfi->is32, from, address, max_work - work, row);
 }

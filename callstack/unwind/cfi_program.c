@@ -55,20 +55,16 @@ enum {
 /* How deep DW_CFA_remember_state may nest. Compilers use one level. */
 #define MAX_REMEMBERED	4
 
-/* The columns that are kept: those of &lbrcs_row.saved, and then these. */
-enum { COLUMN_SP = LBRCS_SAVED_REGS, COLUMN_RET, COLUMN_IGNORED, COLUMNS };
+/* The work between two checkpoints, and how many CFI instructions one may be put off by. */
+#define CHECKPOINT_WORK		12000
+#define CHECKPOINT_SLACK	32
+
+enum { COLUMN_SP = LBRCS_SAVED_REGS, COLUMN_RET, COLUMN_IGNORED };
 
 /* A cell holds an LBRCS_SAVED_*, or one of these two. An undefined return address marks a root. */
 #define CELL_UNDEFINED	(LBRCS_SAVED_UNKNOWN | 1)
 /* The caller's stack pointer is stated to be the CFA, as it is by default. */
 #define CELL_IS_CFA	(LBRCS_SAVED_UNKNOWN | 2)
-
-/* Of @cfa, only the fields that describe the CFA are in use. */
-struct rules {
-	struct lbrcs_row cfa;
-	u16 cells[COLUMNS];
-	bool cfa_is_expression;
-};
 
 /**
  * struct machine - the state of one run
@@ -77,6 +73,7 @@ struct rules {
  * @address: the address whose row is wanted
  * @location: the address that the instructions have come to
  * @budget: the work that is left
+ * @stopped_at: the next instruction, once @budget has run out
  * @depth: how many of @remembered are in use
  * @is32: the file is 32-bit
  * @usual: the CIE has the usual factors and return column
@@ -91,13 +88,14 @@ struct machine {
 	u64 address;
 	u64 location;
 	int budget;
+	const u8 *stopped_at;
 	unsigned int depth;
 	bool is32;
 	bool usual;
 	bool in_cie;
-	struct rules now;
-	u16 initial[COLUMNS];
-	struct rules remembered[MAX_REMEMBERED];
+	struct lbrcs_cfi_rules now;
+	u16 initial[LBRCS_CFI_COLUMNS];
+	struct lbrcs_cfi_rules remembered[MAX_REMEMBERED];
 };
 
 static u16 place_of(u16 cell)
@@ -276,7 +274,7 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 }
 
 /* The rules after the usual CIE. */
-static const struct rules at_entry = {
+static const struct lbrcs_cfi_rules at_entry = {
 	.cfa = { .kind = LBRCS_ROW_REG, .base = LBRCS_SP, .offset = 8 },
 	.cells[COLUMN_RET] = LBRCS_SAVED_BELOW_CFA | 1,
 };
@@ -290,7 +288,7 @@ static const u8 usual_columns[2][16] = {
 
 #undef NO
 
-static __always_inline bool has_plain_cfa(const struct rules *rules)
+static __always_inline bool has_plain_cfa(const struct lbrcs_cfi_rules *rules)
 {
 	return rules->cfa.kind == LBRCS_ROW_REG && !rules->cfa_is_expression;
 }
@@ -387,8 +385,10 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 	struct cfi_cursor c = *program;
 
 	while (cfi_left(&c) && m->location <= m->address) {
-		if (m->budget <= 0)
+		if (m->budget <= 0) {
+			m->stopped_at = c.at;
 			return false;
+		}
 		if (m->usual && has_plain_cfa(&m->now)) {
 			run_usual(m, &c);
 			if (!cfi_left(&c) || m->location > m->address)
@@ -400,7 +400,7 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 }
 
 /* Leaves @row alone if it cannot hold @rules. */
-static void make_row(const struct rules *rules, struct lbrcs_row *row)
+static void make_row(const struct lbrcs_cfi_rules *rules, struct lbrcs_row *row)
 {
 	u16 ret = rules->cells[COLUMN_RET], sp = rules->cells[COLUMN_SP];
 	/* In longjmp() the CFA is the jmp_buf, and a register has the caller's stack pointer. */
@@ -440,11 +440,48 @@ static void make_row(const struct rules *rules, struct lbrcs_row *row)
 	}
 }
 
+/* Sets @m up to run @program, which is the FDE's from its start or @from a checkpoint. */
+static __always_inline bool begin(struct machine *m, const struct lbrcs_cfi_section *section,
+				  const struct lbrcs_fde *fde, bool is32,
+				  const struct lbrcs_cfi_checkpoint *from,
+				  struct cfi_cursor *program)
+{
+	/* An initializer would clear all of m->remembered, for each look-up. */
+	m->section = section;
+	m->fde = fde;
+	m->location = fde->start;
+	m->depth = 0;
+	m->is32 = is32;
+	m->usual = fde->code_align == 1 && fde->data_align == (is32 ? -4ULL : -8ULL) &&
+		   fde->ret_column == (is32 ? 8 : 16);
+
+	if (likely(fde->usual_cie)) {
+		m->now = at_entry;
+	} else {
+		m->now = (struct lbrcs_cfi_rules){ .cfa.base = LBRCS_NO_REG };
+		m->in_cie = true;
+		if (!run(m, &fde->initial))
+			return false;
+	}
+	m->in_cie = false;
+	memcpy(m->initial, m->now.cells, sizeof(m->initial));
+
+	*program = fde->program;
+	if (unlikely(from)) {
+		m->location = from->location;
+		m->depth = 0;
+		m->now = from->rules;
+		cfi_take(program, from->offset);
+	}
+	return true;
+}
+
 /**
  * lbrcs_cfi_run() - compute one row of an FDE
  * @section: the section that holds the FDE
  * @fde: the FDE
  * @is32: the file is 32-bit
+ * @from: one of its checkpoints that is not beyond @address, or NULL
  * @address: an address that the FDE covers
  * @budget: how many CPU instructions it may take
  * @row: an empty row, which is filled in if the rule is understood
@@ -452,32 +489,53 @@ static void make_row(const struct rules *rules, struct lbrcs_row *row)
  * Return: how many it took, by estimate.
  */
 int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
-		  u64 address, int budget, struct lbrcs_row *row)
+		  const struct lbrcs_cfi_checkpoint *from, u64 address, int budget,
+		  struct lbrcs_row *row)
 {
+	struct cfi_cursor program;
 	struct machine m;
 
-	/* An initializer would clear all of m.remembered, for each look-up. */
-	m.section = section;
-	m.fde = fde;
 	m.address = address;
-	m.location = fde->start;
 	m.budget = budget;
-	m.depth = 0;
-	m.is32 = is32;
-	m.usual = fde->code_align == 1 && fde->data_align == (is32 ? -4ULL : -8ULL) &&
-		  fde->ret_column == (is32 ? 8 : 16);
-
-	if (likely(fde->usual_cie)) {
-		m.now = at_entry;
-	} else {
-		m.now = (struct rules){ .cfa.base = LBRCS_NO_REG };
-		m.in_cie = true;
-		if (!run(&m, &fde->initial))
-			return budget - m.budget;
-	}
-	m.in_cie = false;
-	memcpy(m.initial, m.now.cells, sizeof(m.initial));
-	if (run(&m, &fde->program))
+	if (begin(&m, section, fde, is32, from, &program) && run(&m, &program))
 		make_row(&m.now, row);
 	return budget - m.budget;
+}
+
+/**
+ * lbrcs_cfi_next_checkpoint() - run a piece of a long FDE
+ * @section: the section that holds the FDE
+ * @fde: the FDE
+ * @is32: the file is 32-bit
+ * @from: its last checkpoint, or NULL
+ * @next: set to the one after, but for its @entry
+ *
+ * A checkpoint holds no remembered state, and no expression, whose meaning may
+ * depend on the address that is looked up.
+ *
+ * Return: false if there is none.
+ */
+bool lbrcs_cfi_next_checkpoint(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
+			       bool is32, const struct lbrcs_cfi_checkpoint *from,
+			       struct lbrcs_cfi_checkpoint *next)
+{
+	struct machine m = { .address = fde->start + fde->size, .budget = CHECKPOINT_WORK };
+	struct cfi_cursor program;
+	unsigned int n;
+
+	if (!begin(&m, section, fde, is32, from, &program))
+		return false;
+	for (n = 0; n < CHECKPOINT_SLACK; n++, m.budget = 1) {
+		m.stopped_at = NULL;
+		if (run(&m, &program) || !m.stopped_at)
+			return false;
+		program.at = m.stopped_at;
+		if (!m.depth && has_plain_cfa(&m.now)) {
+			next->location = m.location;
+			next->offset = program.at - fde->program.at;
+			next->rules = m.now;
+			return true;
+		}
+	}
+	return false;
 }

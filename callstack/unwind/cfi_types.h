@@ -14,6 +14,8 @@
  * @nr: how many entries
  * @code_base: the ELF virtual address that each entry's start is relative to
  * @fde_base: the offset into @data that each entry's FDE is relative to
+ * @checkpoints: those of the long FDEs, in the order of @index and then of address
+ * @nr_checkpoints: how many
  */
 struct lbrcs_cfi_section {
 	const u8 *data;
@@ -26,6 +28,8 @@ struct lbrcs_cfi_section {
 	u32 nr;
 	u64 code_base;
 	u64 fde_base;
+	const struct lbrcs_cfi_checkpoint *checkpoints;
+	u32 nr_checkpoints;
 };
 
 /* A file's CFI. Constant once it has been read. */

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Chooses what to copy from a file. Most have .eh_frame_hdr, whose search table
- * serves as the index just as it is, so that their FDEs are not decoded here.
+ * serves as the index just as it is, so that only their long FDEs are decoded here.
  */
 #include <linux/errno.h>
 #include <linux/kernel.h>
 
 #include "cfi_entry.h"
 #include "elf.h"
+#include "elf_checkpoints.h"
 #include "elf_index.h"
 
 #define EH_FRAME_HDR_VERSION	1
@@ -58,7 +59,8 @@ static int copy_and_index(struct lbrcs_elf_file *file, const struct lbrcs_extent
 {
 	if (!extent->size)
 		return -ENODATA;
-	return copy_section(file, extent, section) ?: lbrcs_elf_index(file, section);
+	return copy_section(file, extent, section) ?: lbrcs_elf_index(file, section) ?:
+	       lbrcs_elf_checkpoints(file, section);
 }
 
 /*
@@ -161,7 +163,7 @@ static int copy_with_table(struct lbrcs_elf_file *file, struct lbrcs_extent *fra
 	if (!lbrcs_cfi_fde(&file->elf->cfi, section, offset, &fde) ||
 	    (u32)(fde.start - section->code_base) != (u32)last->start)
 		return -ENOEXEC;
-	return 0;
+	return lbrcs_elf_checkpoints(file, section);
 }
 
 static int read_eh_frame(struct lbrcs_elf_file *file)

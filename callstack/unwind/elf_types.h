@@ -35,7 +35,7 @@ struct lbrcs_elf_source {
 	void (*yield)(struct lbrcs_elf_source *source);
 };
 
-#define LBRCS_ELF_MAX_ALLOCS	4
+#define LBRCS_ELF_MAX_ALLOCS	6
 
 /* What is kept of a file. @cfi points into memory from &lbrcs_elf_source.alloc. */
 struct lbrcs_elf {

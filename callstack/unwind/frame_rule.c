@@ -74,11 +74,12 @@ static noinline bool settle_dispute(struct lbrcs_walk *w, const struct lbrcs_fra
 		return plausible && lbrcs_row_follow(w, &rule->row, caller);
 	w->chain->beyond_rules = true;
 	/*
-	 * This rule may have been given a wrong stack pointer: the callee's may have found
-	 * a dead copy, or one that an exception's unwinder has put there in the midst of a jump.
+	 * This rule may have been given a wrong stack pointer. The callee's may have found
+	 * a copy of its return address that an exception's unwinder has made, or a dead one.
+	 * The live one then lies below @slot, by the size that this rule gives its frame.
 	 */
 	if (w->at.interrupted ||
-	    (!w->at.stale && !lbrcs_walk_find(w, w->at.sp, slot, w->at.pc, 1)))
+	    (!w->at.stale && lbrcs_walk_word(w, slot - (caller->cfa - w->at.sp)) != w->at.pc))
 		lbrcs_size_contradict(w);
 	return lbrcs_record_take(w, w->at.next, slot);
 }

@@ -42,7 +42,7 @@ static void look_up(const struct lbrcs_cfi *cfi, u64 address)
 
 static void look_around(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section)
 {
-	static const int distances[] = { -1, 0, 1, 2, 3, 5, 8, 12, 27, 300, 70000 };
+	static const int distances[] = { -1, 0, 1, 2, 3, 5, 8, 12, 27, 300, 1500, 70000 };
 
 	for (u32 i = 0; i < section->nr; i += 1 + section->nr / FDES) {
 		assert(!i || section->index[i - 1].start <= section->index[i].start);

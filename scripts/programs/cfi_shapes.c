@@ -73,7 +73,14 @@ SHAPE(none_unknown_opcode, ".cfi_escape 0x3f");
 #endif
 
 #ifdef LONG_FDE
-SHAPE(none_too_long, ".rept 50000; .cfi_escape 0x0e, 16; .endr");
+/* Its instructions are all DW_CFA_GNU_args_size, too dear for checkpoints to cover them. */
+SHAPE(none_too_long, ".rept 50000; .cfi_escape 0x2e, 0; .endr");
+#endif
+
+#ifdef MANY_ROWS
+/* As in a function that pushes arguments for a thousand calls, and has as many epilogues. */
+SHAPE(reg_many_rows, ".rept 1000; nop; .cfi_adjust_cfa_offset 8; .cfi_remember_state;"
+      "nop; .cfi_rel_offset 3, 0; nop; .cfi_restore_state; .endr");
 #endif
 
 #ifdef MANY_FDES
