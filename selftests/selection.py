@@ -12,8 +12,9 @@ from testbed.guest import DEFAULT_CPU
 
 # Each costs a boot and differs little from another, so a plain run leaves them to the matrix.
 MINOR_CPUS = ("ivybridge", "goldmont", "tremont", "sapphirerapids,lbr=absent", "skylake,pmu=off",
-              "skylake,defect=no-push", "haswell,defect=no-clear", "skylake,defect=no-filter",
-              "sapphirerapids,defect=no-push", "sapphirerapids,defect=no-pop")
+              "skylake,lbr=deaf", "skylake,defect=no-push", "haswell,defect=no-clear",
+              "skylake,defect=no-filter", "sapphirerapids,defect=no-push",
+              "sapphirerapids,defect=no-pop")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
 

@@ -41,7 +41,7 @@ def client(machine):
     return f"{machine.program('bpf_client')} stack"
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake")
+@pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
 def test_bpf_get_stack(machine, figures, tables):
     machine.load(tables=tables)
     program = machine.program("sources", "-static")

@@ -12,8 +12,6 @@ from harness.sampler import Branch
 from harness.scenes import SWITCH, held_open
 from test_model import disassemble
 
-pytestmark = pytest.mark.on("6.1/skylake", "6.12/skylake")
-
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
 FAULTS = {"type": 1, "config": 2, "period": 1}
 CLOCK = {"type": 1, "config": 0, "period": 200_000}
@@ -145,7 +143,7 @@ def test_hardware_events_get_the_repairs(machine, figures):
     assert sum(stale) <= 0.01 * 600
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 def test_stitching_reaches_past_the_lbr(machine):
     machine.load()
     recording = perf.record(machine, "--call-graph lbr -e instructions:u -c 10007",
@@ -176,7 +174,6 @@ def test_all_cpus_agree_with_one_process(machine, figures):
         figures(label, judge.against_graph(samples, stacks)).require(complete=99)
 
 
-@pytest.mark.on("6.12/skylake")
 def test_a_precise_sample_that_skids_into_the_kernel_repairs_nothing(machine):
     """Its record has user registers, while those that the kernel has saved are out of date."""
     machine.load()

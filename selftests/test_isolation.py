@@ -101,7 +101,7 @@ def test_the_registers_are_left_empty(machine):
     assert entries() == {0}
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake")
+@pytest.mark.on("6.1/haswell", "6.12/skylake")
 def test_no_address_from_before_an_exec(machine, tables):
     machine.load(tables=tables)
     old, new = (machine.program("storm", *linked_at(home)) for home in HOMES)

@@ -15,7 +15,7 @@ ROUNDS = 100
 TRACE_FRAMES = 8
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "7.3/skylake", "debug/skylake")
+@pytest.mark.on("6.12/skylake", "7.3/skylake")
 def test_ftrace_userstacktrace(machine, figures, tables):
     machine.load(tables=tables)
     program = machine.program("sources", "-static")

@@ -7,7 +7,7 @@ from harness import judge, perf, sampler, scenes
 from harness.sampler import Branch
 from test_model import disassemble
 
-pytestmark = pytest.mark.on("6.1/haswell", "6.12/skylake", "6.12/sapphirerapids")
+pytestmark = pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
 PERIOD = 10_007

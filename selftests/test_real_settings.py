@@ -22,7 +22,6 @@ def test_the_default_guest_has_pti_and_the_nmi_watchdog(machine):
     assert settings == "Mitigation: PTI\n1\n"
 
 
-@pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
 @pytest.mark.cpus("haswell", "skylake")
 def test_samples_while_a_system_call_switches_page_tables(machine, figures):
     machine.load()

@@ -19,7 +19,7 @@ def helper(machine):
     return lbrctl.serve(machine, lbrctl.old_binary(machine))
 
 
-@pytest.mark.on("6.12/skylake", "6.1/haswell", "debug/skylake")
+@pytest.mark.on("6.12/skylake", "6.1/haswell")
 def test_after_a_deep_recursion(machine, helper):
     recording = rules.record(machine, f"open={rules.library(machine)} settle work=one thread=two")
     rules.require_complete(recording, "one")

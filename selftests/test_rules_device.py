@@ -5,8 +5,6 @@ import pytest
 
 from harness import lbrctl, rules
 
-pytestmark = pytest.mark.on("debug/skylake")
-
 
 @pytest.fixture(autouse=True)
 def loaded(machine):

@@ -49,7 +49,6 @@ def assert_same_records(stock, ours, code):
     assert our_length == length and usual and usual <= our_seen and our_usual <= seen
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake")
 def test_perf_record_b_gets_the_same_records(machine):
     job, code = calls(machine)
     options = f"-b -e instructions:u -c {perf.PERIOD}"
@@ -75,7 +74,6 @@ def test_filtered_and_precise_branches_are_the_same(machine, all_cpus):
         assert_same_records(unarmed, armed, code)
 
 
-@BOTH_KINDS
 def test_branch_sampling_older_than_the_module(machine, figures):
     job, code = calls(machine)
     stock = sampler.record(machine, job, BRANCHES)
@@ -113,7 +111,6 @@ def test_falls_back_while_held_and_resumes(machine, figures, frame_pointers):
     figures("resumed", scenes.phase(samples, "third", through="main")).require(complete=99, wrong=0)
 
 
-@BOTH_KINDS
 def test_the_driver_s_call_stacks_alternate_with_ours(machine, figures):
     """The driver skips its restore if it thinks that nobody has used the LBR meanwhile."""
     machine.load(tables=False)
@@ -166,7 +163,6 @@ def test_survives_bpf_get_branch_snapshot(machine, figures):
     assert len(lines) == 200
 
 
-@BOTH_KINDS
 def test_survives_single_steps(machine, figures):
     machine.load(tables=False)
     samples = sampler.record(machine, str(machine.program("stepper"))).samples

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from harness import judge, perf, sampler, scenes
+from harness.pairs import MAIN_PAIRS
 from harness.sampler import Branch
 from test_model import can_follow, disassemble
 
@@ -38,7 +39,7 @@ def check_branches(samples, code):
     assert kinds.keys() >= {"COND", "CALL", "RET"}
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.12/skylake")
 def test_stock_perf_shows_the_branches(machine):
     machine.load()
     job, code = workload(machine)
@@ -53,8 +54,7 @@ def test_stock_perf_shows_the_branches(machine):
     assert re.search(r"\[\.\] main +\[\.\] recurse", report)
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake", "6.1/sapphirerapids", "6.12/sapphirerapids",
-                "6.1/haswell", "7.3/skylake")
+@pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("precise", [1, 2])
 @pytest.mark.model
 def test_both_addresses_come_from_the_record(machine, precise):

@@ -38,7 +38,7 @@ def test_10000_uprobe_hits(machine, figures, offset, kind):
     hit(machine, figures, 10_000, offset, kind)
 
 
-@pytest.mark.on("6.1/skylake", "7.3/skylake", "6.12/sapphirerapids")
+@pytest.mark.on("6.1/haswell", "7.3/skylake", "6.12/sapphirerapids")
 def test_uprobes_elsewhere(machine, figures):
     machine.load(tables=False)
     for offset, kind in PROBES.args[1]:
@@ -59,7 +59,7 @@ def test_callers_across_the_c_library(machine, figures, flags, tables):
         assert sources.sides(samples) == [*sources.SIDES] * 100
 
 
-@pytest.mark.on("6.1/skylake", "6.12/skylake")
+@pytest.mark.on("6.1/haswell", "6.12/skylake")
 def test_off_cpu_samples_show_the_task_that_leaves(machine, figures):
     machine.load(tables=False)
     # On one CPU, each thread gives way to the other. A batch thread does not preempt its waker.

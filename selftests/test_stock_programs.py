@@ -5,7 +5,6 @@ import pytest
 
 from harness import jobs, judge, perf, roots, sampler
 from harness.sampler import Branch
-from harness.pairs import MAIN_PAIRS
 
 pytestmark = pytest.mark.model
 
@@ -27,7 +26,7 @@ def test_whole_runs_are_complete_with_tables(machine, figures, name):
     assert sum(rooted) >= 0.995 * len(rooted)
 
 
-@pytest.mark.on(*MAIN_PAIRS)
+@pytest.mark.on("6.12/haswell", "6.12/skylake")
 @pytest.mark.parametrize("name", ["xz", "bc"])
 def test_shallow_programs_are_complete(machine, figures, name):
     machine.load(tables=False)

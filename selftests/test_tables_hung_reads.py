@@ -46,7 +46,6 @@ def held(machine, fuse, number):
     return job
 
 
-@pytest.mark.on("6.12/skylake", "debug/skylake")
 def test_a_hung_read(machine, fuse):
     directory, server = fuse
     other = Script(machine)

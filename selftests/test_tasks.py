@@ -19,7 +19,7 @@ def by_task(samples):
 
 
 @pytest.mark.parametrize("all_cpus", [
-    pytest.param(False, id="per-task", marks=pytest.mark.on(*MAIN_PAIRS, "debug/skylake")),
+    pytest.param(False, id="per-task", marks=pytest.mark.on(*MAIN_PAIRS)),
     pytest.param(True, id="system-wide")])
 def test_two_programs_alternate_on_one_cpu(machine, figures, all_cpus):
     machine.load(tables=False)
