@@ -127,17 +127,18 @@ def test_what_perf_shows(machine):
     machine.load()
     machine.set_parameter("mark_cut", 1)
     mark = named_mark(machine)
-    # An earlier test's copy has the symbols of another load.
-    machine.run("[ ! -e /run/kallsyms ] || { umount /proc/kallsyms && rm /run/kallsyms; }")
-    recording = perf.record(machine, f"-g -e instructions -c {perf.PERIOD}", mixed_work(machine))
+    # perf adds no build IDs to a file in the shared directory. It would then take the vmlinux of
+    # Debian's headers, which has no symbols, and not read kallsyms.
+    machine.run(f"perf record -o /tmp/cut.data -g -e instructions -c {perf.PERIOD} -- "
+                f"{mixed_work(machine)} && mv /tmp/cut.data perf.data")
+    recording = Recording(machine.directory / "perf.data")
     cut = len(with_ending(recording, mark))
     assert cut > 50
 
-    report = machine.run(f"perf report --stdio -g none -i {recording.path}").stdout
-    shares = re.findall(r"^ +([\d.]+)% +0\.00% .*\[lbr_callstack\] +\[.\] stack_was_cut$",
-                        report, re.M)
+    report = machine.run("perf report --stdio -g none").stdout
+    shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[.\] stack_was_cut *$", report, re.M)
     assert sum(map(float, shares)) == pytest.approx(100 * cut / len(recording.raw), abs=0.1), report
-    folded = machine.run(f"cp {recording.path} perf.data; perf script report stackcollapse").stdout
+    folded = machine.run("perf script report stackcollapse").stdout
     assert sum(map(int, re.findall(r"^\w+;stack_was_cut;.* (\d+)$", folded, re.M))) == cut, folded
 
     unnamed = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}", mixed_work(machine))
