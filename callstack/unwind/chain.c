@@ -72,7 +72,7 @@ static bool step_out(struct lbrcs_walk *w)
 		return lbrcs_take_bare_links(w);
 	if (w->doubt)
 		return false;
-	return lbrcs_step_by_link(w) || lbrcs_step_by_size(w) || lbrcs_step_by_any_link(w) ||
+	return lbrcs_step_by_size(w) || lbrcs_step_by_link(w) || lbrcs_step_by_any_link(w) ||
 	       step_to_entry_point(w);
 }
 

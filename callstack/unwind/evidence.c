@@ -211,6 +211,17 @@ u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 	return may_hold(entry, pc) && entry >= floor ? entry : 0;
 }
 
+/* Whether the call that returns to @ret is known to lead elsewhere than to @function. */
+bool lbrcs_calls_elsewhere(struct lbrcs_walk *w, u64 ret, u64 function)
+{
+	struct call call;
+	u64 callee;
+
+	lbrcs_code_call_before(w, ret, &call);
+	callee = callee_of(w, &call);
+	return callee && !lbrcs_entry_leads_here(w, callee, function);
+}
+
 /**
  * lbrcs_record_trusted() - whether a record is the current frame's
  * @w: the walk

@@ -201,17 +201,29 @@ static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame
 	return bp >= floor && read_link(w, bp, link) && is_executable(w, link->call.ret - 1);
 }
 
+/* Whether a function in a file has made the link, and has a call pending below it. */
+static bool has_called_out(struct lbrcs_walk *w, struct fp_frame *link)
+{
+	u64 entry;
+
+	lbrcs_link_decode(w, link);
+	entry = owner_of(w, link);
+	return entry && !is_generated(w, entry) &&
+	       lbrcs_gap_has_return(w, gap_end(w, link), entry, SMALL_FUNCTION);
+}
+
 /*
  * Between two frames in files' code, a lone link that the code does not vouch for
  * is an outer function's or a dead one: the program keeps no frame pointers. So is
  * the first of a pair, if a return address lies below it.
  */
-static bool is_outer_link(struct lbrcs_walk *w, const struct fp_frame *link)
+static bool is_outer_link(struct lbrcs_walk *w, struct fp_frame *link)
 {
 	struct fp_frame outer = *link;
 	unsigned int n = 0;
 
-	if (w->at.fp_run || is_generated(w, inside(w)) || is_generated(w, link->call.ret - 1))
+	if (w->at.fp_run || is_generated(w, link->call.ret - 1) ||
+	    (is_generated(w, inside(w)) && !has_called_out(w, link)))
 		return false;
 	while (n < RUN && read_rising(w, outer.next, outer.bp + 2 * w->word, &outer))
 		n++;

@@ -10,17 +10,6 @@
 
 #include "walk.h"
 
-/* Whether the call that returns to @ret is known to lead elsewhere than to @function. */
-static bool calls_elsewhere(struct lbrcs_walk *w, u64 ret, u64 function)
-{
-	struct call call;
-	u64 callee;
-
-	lbrcs_code_call_before(w, ret, &call);
-	callee = callee_of(w, &call);
-	return callee && !lbrcs_entry_leads_here(w, callee, function);
-}
-
 /* Whether the next record, at @slot, is a better caller than the rule's, which returns to @ret. */
 static bool record_is_better(struct lbrcs_walk *w, u64 function, u64 slot, u64 ret)
 {
@@ -30,13 +19,13 @@ static bool record_is_better(struct lbrcs_walk *w, u64 function, u64 slot, u64 r
 	lbrcs_trial_run(w, &trial);
 	/* It may be another fiber's, even if both lie within the thread's own stack. */
 	if (trial.ended && trial.last_sp <= slot &&
-	    (!w->at.stack_end || (trial.ran_out && !calls_elsewhere(w, ret, function))))
+	    (!w->at.stack_end || (trial.ran_out && !lbrcs_calls_elsewhere(w, ret, function))))
 		return false;
 	/* Where records go stale, one of a recursion may name an outer frame that is live. */
 	if (w->careful || w->chain->irregular)
 		return vouched && (!trial.ended || (slot - w->at.sp <= NEAR_FRAME &&
-						    calls_elsewhere(w, ret, function)));
-	return vouched || !trial.ended || calls_elsewhere(w, ret, function);
+						    lbrcs_calls_elsewhere(w, ret, function)));
+	return vouched || !trial.ended || lbrcs_calls_elsewhere(w, ret, function);
 }
 
 /* The slot of the next record, if that is confirmed against @rule, which gave @ret; else 0. */

@@ -22,23 +22,29 @@ void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
 	const bool irregular = w->chain->irregular;
 	const struct position start = w->at;
 	struct position *at = &w->at;
-	struct lbrcs_row row;
+	struct lbrcs_frame_rule rule;
 	struct caller caller;
 	unsigned int next;
 
 	at->sp = trial->sp;
 	at->bp = trial->bp;
 	while (may_search(w)) {
-		row = rule_at(w, inside(w))->row;
-		trial->ran_out = at->root || !has_cfa(&row);
+		rule = *rule_at(w, inside(w));
+		trial->ran_out = at->root || !has_cfa(&rule.row);
 		trial->ended = trial->ran_out || lbrcs_size_is_contradicted(w) ||
 			       trial->steps >= MIN_CONSISTENT_FRAMES;
 		if (trial->ended)
 			break;
 		next = at->next;
-		trial->needs_bp |= row.base != LBRCS_SP;
-		if (!lbrcs_row_locate(w, &row, &caller) || !lbrcs_caller_plausible(w, &caller) ||
-		    !lbrcs_row_follow(w, &row, &caller))
+		trial->needs_bp |= rule.row.base != LBRCS_SP;
+		if (!lbrcs_row_locate(w, &rule.row, &caller) || !lbrcs_caller_plausible(w, &caller))
+			break;
+		if (!trial->steps && next == w->nr_calls && rule.into_function != LBRCS_NO_FUNCTION)
+			trial->suspect = lbrcs_calls_elsewhere(w, caller.ret,
+							       inside(w) - rule.into_function);
+		/* In a recursion, the next copy is an outer frame's and no better. */
+		trial->suspect &= caller.ret != start.pc;
+		if (!lbrcs_row_follow(w, &rule.row, &caller))
 			break;
 		trial->steps++;
 		if (next < w->nr_calls && !at->root) {
@@ -65,7 +71,7 @@ static unsigned int score(const struct trial *trial)
 	const bool far = trial->steps >= (trial->ended ? 2 : MIN_CONSISTENT_FRAMES);
 
 	if (is_certain(trial))
-		return ~0U;
+		return ~0U - trial->suspect;
 	return trial->confirmed * 4 + (far && trial->ended) * 2 + far;
 }
 
@@ -80,7 +86,7 @@ static void try_copy(struct lbrcs_walk *w, u64 sp, u64 cfa, struct trial *best)
 		lbrcs_trial_run(w, &trial);
 		if (score(&trial) > score(best))
 			*best = trial;
-		if (is_certain(best) || !trial.needs_bp)
+		if (is_certain(&trial) || !trial.needs_bp)
 			return;
 		do {
 			if (++n > 1 + MAX_PUSHED)
@@ -94,17 +100,17 @@ static void try_copy(struct lbrcs_walk *w, u64 sp, u64 cfa, struct trial *best)
 /* Tries the copies of the current frame's address, from the one it was found by. */
 static void try_copies(struct lbrcs_walk *w, struct trial *best)
 {
-	u64 slot = w->at.sp - w->word;
+	u64 slot = w->at.sp - w->word, end;
 	unsigned int n;
 
 	for (n = 0; n < MAX_COPIES && slot && !w->at.interrupted; n++) {
 		try_copy(w, slot + w->word, slot + w->word, best);
 		/* Rules that fail only further out are no reason to take an outer frame's copy. */
-		if (is_certain(best) ||
-		    (!best->disputed && best->steps >= MIN_CONSISTENT_FRAMES / 4))
+		if (!best->suspect && !best->disputed &&
+		    (is_certain(best) || best->steps >= MIN_CONSISTENT_FRAMES / 4))
 			break;
-		slot = lbrcs_walk_find(w, slot + w->word, reach(w, LBRCS_MAX_FRAME / 4), w->at.pc,
-				       1);
+		end = reach(w, is_certain(best) ? NEAR_FRAME : LBRCS_MAX_FRAME / 4);
+		slot = lbrcs_walk_find(w, slot + w->word, end, w->at.pc, 1);
 	}
 }
 

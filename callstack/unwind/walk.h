@@ -117,6 +117,8 @@ struct crossing {
  * @steps: the frames found
  * @confirmed: how many of the first the records named, in turn
  * @disputed: a step has gone against the records
+ * @suspect: no record is left, and the first caller has called another function.
+ *	It is a dead frame, unless tail calls came between.
  * @ended: no rule failed. They led to the root, to code without one, or far enough.
  * @ran_out: they led to the root or to code without one, as at a fiber's start
  * @needs_bp: a rule has used a register other than the stack pointer
@@ -124,7 +126,7 @@ struct crossing {
 struct trial {
 	u64 sp, bp, last_sp;
 	unsigned int steps, confirmed;
-	bool disputed, ended, ran_out, needs_bp;
+	bool disputed, suspect, ended, ran_out, needs_bp;
 };
 
 /**
@@ -392,6 +394,7 @@ bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span);
 u64 lbrcs_entry_leads_here(struct lbrcs_walk *w, u64 entry, u64 floor);
 u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index);
 u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor);
+bool lbrcs_calls_elsewhere(struct lbrcs_walk *w, u64 ret, u64 function);
 bool lbrcs_record_trusted(struct lbrcs_walk *w, unsigned int index, u64 slot);
 u64 lbrcs_closest_entry(struct lbrcs_walk *w);
 

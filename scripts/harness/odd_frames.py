@@ -79,4 +79,8 @@ KINDS = [
          Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
     Kind("code overwritten in place", "flow_generated", "overwritten_code", [("generated_0",)],
          Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
+    # run()'s link is in %rbp, and its dead frames are where the later versions have their locals.
+    Kind("code replaced, under an outer function's link", "flow_generated", "replaced_code",
+         [("generated_0",)], Unrecorded.EARLIER_RECORD, "_lean", ["-DLEAN_REPEAT"],
+         ("run_versions",)),
 ]
