@@ -139,7 +139,8 @@ def test_what_perf_shows(machine):
     shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[.\] stack_was_cut *$", report, re.M)
     assert sum(map(float, shares)) == pytest.approx(100 * cut / len(recording.raw), abs=0.1), report
     folded = machine.run("perf script report stackcollapse").stdout
-    assert sum(map(int, re.findall(r"^\w+;stack_was_cut;.* (\d+)$", folded, re.M))) == cut, folded
+    counts = re.findall(r"^\w+;stack_was_cut( \[lbr_callstack\])?;.* (\d+)$", folded, re.M)
+    assert sum(int(count) for _, count in counts) == cut, folded
 
     unnamed = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}", mixed_work(machine))
     assert re.search(r"^\s+c07 \[unknown\] \(\[unknown\]\)\n\n", unnamed.perf("script"), re.M)

@@ -39,6 +39,16 @@ class Elf:
         [entry] = re.findall(r"Entry point address: +(\w+)", self._headers)
         return 0 < int(entry, 16) <= address < int(entry, 16) + _ENTRY_CODE
 
+    @cached_property
+    def _fdes(self) -> list[range]:
+        listing = run("readelf", "--debug-dump=frames,no-follow-links", self._path)
+        return [range(int(start, 16), int(end, 16))
+                for start, end in re.findall(r" FDE .* pc=(\w+)\.\.(\w+)", listing)]
+
+    @functools.cache
+    def has_cfi(self, address: int) -> bool:
+        return any(address in fde for fde in self._fdes)
+
     def instructions(self, function: str) -> dict[int, str]:
         """A function's disassembly, by link-time address."""
         listing = run("objdump", "--no-show-raw-insn", f"--disassemble={function}", self._path)

@@ -7,7 +7,9 @@ A chain is complete if it equals the true stack, and wrong if it is not a prefix
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from . import elf
 from .recording import Frame, Sample
 
 MAX_STACK = 127  # the default of kernel.perf_event_max_stack
@@ -104,6 +106,20 @@ def _twins(samples: Sequence[Sample]) -> list[dict[str, Sample]]:
     return [group for own in groups.values() for group in own]
 
 
+def _twin_may_err(twin: Sample, depth: int) -> bool:
+    """Whether DWARF had nothing sound to go by for the frame at `depth`."""
+    if depth == 0:
+        # Before the kernel has saved the user's registers, perf gets those of the entry before.
+        # An event that excludes the kernel has an IP of 0 there.
+        return not 0 < twin.ip < 2**63
+    callee = twin.frames[depth - 1]
+    if not callee.file.startswith("/usr/") or not Path(callee.file).is_file():
+        return False
+    # Without CFI, as in GMP's assembly, it follows the frame pointer.
+    file = elf.read(callee.file)
+    return not file.has_cfi(file.address(callee.address))
+
+
 def against_dwarf(samples: Sequence[Sample], event: str = "fp",
                   through: str | None = None) -> Verdict:
     """Judge the samples of `event` by their twins of the event "dwarf".
@@ -127,14 +143,15 @@ def against_dwarf(samples: Sequence[Sample], event: str = "fp",
         if event not in group:
             continue
         sample, truth = group[event], group["dwarf"].frames if "dwarf" in group else ()
-        if reaches_root(truth):
-            matched = _leading(agree(depth, *pair)
-                               for depth, pair in enumerate(zip(sample.frames, truth)))
-            names = group["dwarf"].symbols
-            verdict._count(sample, truth, matched,
-                           names.index(through) + 1 if through in names else len(truth))
-        else:
+        matched = _leading(agree(depth, *pair)
+                           for depth, pair in enumerate(zip(sample.frames, truth)))
+        if not reaches_root(truth) or (matched < min(len(sample.frames), len(truth))
+                                       and _twin_may_err(group["dwarf"], matched)):
             verdict.faults[f"no true stack: {_show(truth) or 'no twin'}"] += 1
+            continue
+        names = group["dwarf"].symbols
+        verdict._count(sample, truth, matched,
+                       names.index(through) + 1 if through in names else len(truth))
     return verdict._checked()
 
 
