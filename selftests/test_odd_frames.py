@@ -19,6 +19,9 @@ MAX_WRONG = 0.1
 def test_odd_frame(machine, figures, kind, mode):
     machine.load()
     case = kind.case(mode)
+    if mode == "deep" and kind.unrecorded is Unrecorded.EARLIER_RECORD:
+        # One sample in thirty has the record. A move to the other CPU means waiting for one again.
+        case = dataclasses.replace(case, event={"period": 30_011})
     samples = cases.record(machine, case)
     whole = figures("whole run", cases.verdict(case, samples))
 
