@@ -80,7 +80,7 @@ SHAPE(none_too_long, ".rept 50000; .cfi_escape 0x2e, 0; .endr");
 #ifdef MANY_ROWS
 /* As in a function that pushes arguments for a thousand calls, and has as many epilogues. */
 SHAPE(reg_many_rows, ".rept 1000; nop; .cfi_adjust_cfa_offset 8; .cfi_remember_state;"
-      "nop; .cfi_rel_offset 3, 0; nop; .cfi_restore_state; .endr");
+	"nop; .cfi_rel_offset 3, 0; nop; .cfi_restore_state; .endr");
 #endif
 
 #ifdef MANY_FDES
