@@ -150,7 +150,6 @@ static void survey(struct lbrcs_walk *w)
 /* The closest known entry point below the current frame's address, or 0. */
 u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 {
-	struct fp_frame *link = lbrcs_link_load(w);
 	u64 pc = inside(w), closest = 0;
 	int n;
 
@@ -160,11 +159,6 @@ u64 lbrcs_closest_entry(struct lbrcs_walk *w)
 	for (n = 0; n < w->nr_entries; n++) {
 		if (may_hold(w->entries[n], pc))
 			closest = max(closest, w->entries[n]);
-	}
-	if (link) {
-		lbrcs_link_decode(w, link);
-		if (may_hold(link->call.entry, pc))
-			closest = max(closest, link->call.entry);
 	}
 	return closest;
 }

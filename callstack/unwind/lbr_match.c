@@ -5,7 +5,7 @@
 
 /*
  * Chooses between the first copy of a return address, at @slot, and a later
- * one in the link. If this function has a link, the first is a dead one.
+ * one in the link. In a run of links, the first is a dead one.
  */
 static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct fp_frame *link)
 {
@@ -24,12 +24,7 @@ static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct fp_frame *li
 	     (w->at.interrupted && slot == w->at.sp &&
 	      (inside(w) - call->entry < 8 || lbrcs_code_is_return(w, w->at.pc)))))
 		return slot;
-
-	if (w->at.fp_run || (!last && link->next > link->bp &&
-			     returns_to(call + 1, lbrcs_walk_word(w, link->next + w->word))))
-		return linked;
-	return may_hold(call->entry, inside(w)) && lbrcs_code_link_prologue(w, call->entry) ?
-	       linked : slot;
+	return w->at.fp_run ? linked : slot;
 }
 
 /* The next record is not the frame's. Its return address is at @refused, or nowhere. */
@@ -53,16 +48,12 @@ static bool distrust(struct lbrcs_walk *w, u64 refused)
 /* Whether the frame's function has made a link. Whatever that holds is then its caller. */
 static bool link_decides(struct lbrcs_walk *w, struct fp_frame *link)
 {
-	const struct position *at = &w->at;
 	u64 entry;
 
-	if (!at->exact || !lbrcs_link_plausible(w, link))
+	if (!w->at.exact || !lbrcs_link_plausible(w, link))
 		return false;
-	if (at->fp_run > 1 && !find_record(w, at->next, at->sp, link->bp))
-		return lbrcs_link_sound(w, link);
-
 	entry = lbrcs_closest_entry(w);
-	entry = max(entry, lbrcs_record_vouched(w, at->next, entry));
+	entry = max(entry, lbrcs_record_vouched(w, w->at.next, entry));
 	if (callee_of(w, &link->call))
 		entry = lbrcs_entry_leads_here(w, callee_of(w, &link->call), entry);
 	return entry && lbrcs_code_link_is_made(w, entry);

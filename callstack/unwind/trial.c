@@ -72,7 +72,7 @@ static unsigned int score(const struct trial *trial)
 
 	if (is_certain(trial))
 		return ~0U - trial->suspect;
-	return trial->confirmed * 4 + (far && trial->ended) * 2 + far;
+	return trial->confirmed * 2 + far;
 }
 
 /* The callee whose CFA is @cfa had no rule to say whether it saved the frame pointer, or where. */
