@@ -3,6 +3,7 @@
 
 #include "../callstack/unwind/cfa.c"
 #include "../callstack/unwind/chain.c"
+#include "../callstack/unwind/direct_call.c"
 #include "../callstack/unwind/evidence.c"
 #include "../callstack/unwind/frame_pointer.c"
 #include "../callstack/unwind/frame_rule.c"

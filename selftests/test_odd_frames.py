@@ -27,6 +27,9 @@ def test_odd_frame(machine, figures, kind, mode):
 
     if mode != "deep" or kind.unrecorded is Unrecorded.TABLE:
         whole.require(complete=99, wrong=MAX_WRONG)
+    elif kind.unrecorded is Unrecorded.DIRECT_CALL:
+        # A sample in the frame's own epilogue has no callers.
+        whole.require(complete=97, wrong=MAX_WRONG)
     else:
         # Whatever becomes of the frame, the calls below it have tables.
         cases.verdict_since_landing(case, cases.cut_after(samples, CALLEE)).require(

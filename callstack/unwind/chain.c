@@ -72,8 +72,8 @@ static bool step_out(struct lbrcs_walk *w)
 		return lbrcs_take_bare_links(w);
 	if (w->doubt)
 		return false;
-	return lbrcs_step_by_size(w) || lbrcs_step_by_link(w) || lbrcs_step_by_any_link(w) ||
-	       step_to_entry_point(w);
+	return lbrcs_step_by_size(w) || lbrcs_step_by_link(w) || lbrcs_step_by_direct_call(w) ||
+	       lbrcs_step_by_any_link(w) || step_to_entry_point(w);
 }
 
 static enum lbrcs_end walk(struct lbrcs_walk *w)

@@ -125,7 +125,7 @@ static inline void lbrcs_rule_dispute(struct lbrcs_frame_rule *rule)
  * @fingerprint: of its code at the time
  * @searched: a prologue has been looked for
  * @repeated: it has had that size twice
- * @varies: it has had another too
+ * @varies: it has had another too, or its code allocates on the stack
  * @contradicted: its rule is wrong
  *
  * Starts as zeroes, and is written by the walk.

@@ -5,8 +5,8 @@
  *
  * This is the weakest evidence: a frame may vary, and generated code may be
  * replaced without a system call. So a size is used only while the code is the
- * same, the size has never been seen to vary, and its slot holds a call that
- * could have made the frame.
+ * same, neither that nor a record shows the size to vary, and its slot holds a
+ * call that could have made the frame.
  */
 
 #include "walk.h"
@@ -44,6 +44,12 @@ bool lbrcs_size_is_contradicted(struct lbrcs_walk *w)
 	return size && size->contradicted;
 }
 
+static bool allocates(struct lbrcs_walk *w, u64 entry, u64 address)
+{
+	return w->word == 8 &&
+	       lbrcs_code_rsp_changes(w, entry, min(address, entry + SMALL_FUNCTION)) & RSP_VARIES;
+}
+
 static void learn(struct lbrcs_walk *w, unsigned int index)
 {
 	const struct crossing *crossed = &w->crossed[index];
@@ -71,6 +77,7 @@ static void learn(struct lbrcs_walk *w, unsigned int index)
 		.entry = entry,
 		.bytes = bytes,
 		.fingerprint = lbrcs_code_fingerprint(w, entry, crossed->address),
+		.varies = entry && allocates(w, entry, crossed->address),
 		.contradicted = size->contradicted,
 	};
 }

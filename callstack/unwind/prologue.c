@@ -16,23 +16,8 @@
 #define LONGEST_PROLOGUE	15
 /* A function may check its receiver and probe the stack first. */
 #define BEFORE_PROLOGUE		64
-/* The third byte of "sub $N, %rsp". */
-#define SUB_RSP			0xec
 #define COST_SEARCHED_BYTE	3
 #define COST_CANDIDATE		100
-
-/* The N of a "sub $N, %rsp" at *@text, which is then moved past it; or 0. */
-static u32 subtracted(const u8 **text)
-{
-	const u8 *insn = *text;
-	u32 bytes = 0;
-
-	if (insn[0] != REX_W || (insn[1] | 2) != 0x83 || insn[2] != SUB_RSP)
-		return 0;
-	memcpy(&bytes, insn + 3, insn[1] == 0x81 ? 4 : 1);
-	*text += insn[1] == 0x81 ? 7 : 4;
-	return bytes;
-}
 
 /*
  * Whether a prologue starts at @text. Sets *@bytes to the size of its frame
@@ -44,7 +29,7 @@ static bool is_prologue(const struct lbrcs_walk *w, const u8 *text, u32 *bytes)
 	u32 slot = 0;
 
 	text += pushes;
-	*bytes = subtracted(&text);
+	*bytes = lbrcs_code_subtracted(&text);
 	if (pushes) {
 		*bytes += *bytes ? 16 : 0;
 		return *bytes || lbrcs_code_sets_link(w, text);

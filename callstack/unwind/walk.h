@@ -39,6 +39,8 @@
 #define OP_RETURN	0xc3
 #define OP_PUSH_BP	0x55
 #define REX_W		0x48
+/* The third byte of "sub $N, %rsp". */
+#define SUB_RSP		0xec
 
 #define MAX_ENTRIES	96
 
@@ -65,6 +67,13 @@ enum site {
 	SITE_EXIT,		/* what the stack of a fiber or a goroutine starts with */
 	SITE_SIGNAL,		/* the code that ends a signal handler */
 	SITE_CALL,		/* the end of a call instruction */
+};
+
+/* What an instruction other than a push, a pop or a call does to the stack pointer. */
+enum rsp_change {
+	RSP_RISES	= 1,	/* a constant is added, as in an epilogue */
+	RSP_VARIES	= 2,	/* a register is subtracted, as for alloca() */
+	RSP_MOVES	= 4,	/* anything else */
 };
 
 /**
@@ -381,6 +390,9 @@ unsigned int lbrcs_code_link_prologue(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_link_is_made(struct lbrcs_walk *w, u64 entry);
 bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc);
+u32 lbrcs_code_subtracted(const u8 **text);
+unsigned int lbrcs_code_rsp_change(const u8 *text);
+unsigned int lbrcs_code_rsp_changes(struct lbrcs_walk *w, u64 from, u64 to);
 bool lbrcs_code_sets_link(const struct lbrcs_walk *w, const u8 *text);
 int lbrcs_code_return_offset(struct lbrcs_walk *w, u64 pc);
 bool lbrcs_code_is_frameless(struct lbrcs_walk *w, u64 entry, u64 pc);
@@ -454,6 +466,9 @@ bool lbrcs_step_by_size(struct lbrcs_walk *w);
 
 /* prologue.c */
 bool lbrcs_step_by_prologue(struct lbrcs_walk *w);
+
+/* direct_call.c */
+bool lbrcs_step_by_direct_call(struct lbrcs_walk *w);
 
 /* frame_rule.c */
 bool lbrcs_step_by_rule(struct lbrcs_walk *w);

@@ -10,6 +10,12 @@
 #define EITHER_JUMP	0xfd
 #define OP_GROUP_5	0xff
 #define OP_NOP		0x90
+#define OP_SUB_REGISTER	0x29
+/* The ModRM byte of "add $N, %rsp", and the bits of any that name the same operand. */
+#define MODRM_RSP	0xc4
+#define MODRM_OPERAND	0xc7
+/* The prefixes of 64-bit instructions on %rsp differ in REX.R alone. */
+#define WITHOUT_REX_R	0xfb
 #define PREFIX_REP	0xf3
 #define PREFIX_BND	0xf2
 
@@ -27,6 +33,7 @@
 #define COST_DECODE		80
 #define COST_JUMP_BYTE		5
 #define COST_JUMP		80
+#define COST_RSP_BYTE		4
 #define COST_PROLOGUE_BYTE	18
 
 static s32 displacement(const u8 *text)
@@ -296,6 +303,51 @@ bool lbrcs_code_ends_thread(struct lbrcs_walk *w, u64 pc)
 bool lbrcs_code_is_return(struct lbrcs_walk *w, u64 pc)
 {
 	return lbrcs_walk_read_code(w, w->text, pc, 1) && w->text[0] == OP_RETURN;
+}
+
+/* The N of a "sub $N, %rsp" at *@text, which is then moved past it; or 0. */
+u32 lbrcs_code_subtracted(const u8 **text)
+{
+	const u8 *insn = *text;
+	u32 bytes = 0;
+
+	if (insn[0] != REX_W || (insn[1] | 2) != 0x83 || insn[2] != SUB_RSP)
+		return 0;
+	memcpy(&bytes, insn + 3, insn[1] == 0x81 ? 4 : 1);
+	*text += insn[1] == 0x81 ? 7 : 4;
+	return bytes;
+}
+
+/* What the 64-bit instruction at @text does to %rsp: one of &enum rsp_change, or 0. */
+unsigned int lbrcs_code_rsp_change(const u8 *text)
+{
+	if ((text[0] & WITHOUT_REX_R) != REX_W || (text[2] & MODRM_OPERAND) != MODRM_RSP)
+		return 0;
+	if (text[1] == OP_SUB_REGISTER)
+		return RSP_VARIES;
+	return (text[1] | 2) == 0x83 && text[2] == MODRM_RSP ? RSP_RISES : RSP_MOVES;
+}
+
+/* The same for all that seem to start in [@from, @to). Code that cannot be read may move it. */
+unsigned int lbrcs_code_rsp_changes(struct lbrcs_walk *w, u64 from, u64 to)
+{
+	unsigned int size, n, byte, changes = 0;
+
+	for (; from < to; from += size) {
+		size = min_t(u64, to - from, CODE_WINDOW - 16);
+		if (!may_search(w) || lbrcs_walk_read_code(w, w->text, from, size + 16) < size)
+			return changes | RSP_MOVES;
+		charge(w, size * COST_RSP_BYTE);
+		for (n = 0; n < size; n += 8) {
+			if (!(matching_bytes(w->text + n, WITHOUT_REX_R, REX_W) &
+			      matching_bytes(w->text + n + 2, MODRM_OPERAND, MODRM_RSP)))
+				continue;
+			for (byte = n; byte < min(n + 8, size); byte++)
+				changes |= lbrcs_code_rsp_change(w->text + byte);
+			charge(w, 8 * COST_PROLOGUE_BYTE);
+		}
+	}
+	return changes;
 }
 
 /* Whether @text is at a move of the stack pointer into the frame pointer. */

@@ -90,7 +90,8 @@ def _odd_group(kind: odd_frames.Kind, mode: str) -> str:
         return "unusual CFI"
     if mode != "deep":
         return "wrong or no CFI, in reach"
-    return {odd_frames.Unrecorded.EARLIER_RECORD: "no CFI, deep",
+    return {odd_frames.Unrecorded.DIRECT_CALL: "no CFI, deep, direct call",
+            odd_frames.Unrecorded.EARLIER_RECORD: "no CFI, deep, indirect call",
             odd_frames.Unrecorded.NOTHING: "no CFI, deep, size varies",
             odd_frames.Unrecorded.WRONG_TABLE: "wrong CFI, deep"}[kind.unrecorded]
 

@@ -17,6 +17,7 @@ class Unrecorded(Enum):
     """What tells a frame's size once its record has been pushed out of the LBR."""
 
     TABLE = auto()
+    DIRECT_CALL = auto()
     EARLIER_RECORD = auto()
     NOTHING = auto()
     WRONG_TABLE = auto()
@@ -68,12 +69,14 @@ KINDS = [
     Kind("no CFI", "flow_cfi", "no_cfi", [("bare",)], Unrecorded.EARLIER_RECORD),
     Kind("no CFI, with the only copy of ``rbp``", "flow_cfi", "no_cfi", [("bare",)],
          Unrecorded.EARLIER_RECORD, "_lean", ["-DLEAN_REPEAT"]),
+    Kind("no CFI, called directly", "flow_cfi", "no_cfi_direct",
+         [("bare_scheduled", "direct_caller")], Unrecorded.DIRECT_CALL),
     Kind("no CFI, size varies", "flow_cfi", "no_cfi_varying", [("bare_varying",)],
          Unrecorded.NOTHING),
-    Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.EARLIER_RECORD, "_static",
+    Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.DIRECT_CALL, "_static",
          [MUSL, "-static"]),
     # Its _start need not be found.
-    Kind("dynamic musl", "flow_musl", "musl", _BSEARCH, Unrecorded.EARLIER_RECORD, "_dynamic",
+    Kind("dynamic musl", "flow_musl", "musl", _BSEARCH, Unrecorded.DIRECT_CALL, "_dynamic",
          [MUSL], through=MUSL_START),
     Kind("code replaced with ``mprotect``", "flow_generated", "replaced_code", [("generated_0",)],
          Unrecorded.EARLIER_RECORD, callers=("run_versions",)),

@@ -3,7 +3,8 @@
 #include "flow_depth.h"
 
 odd_frame miscounted_16, miscounted_32, miscounted_48, miscounted_64, miscounted_80, miscounted_96,
-	miscounted_112, miscounted_128, cfa_saver, rbx_framer, stack_switcher, bare, bare_varying;
+	miscounted_112, miscounted_128, cfa_saver, rbx_framer, stack_switcher, bare, bare_varying,
+	bare_scheduled;
 
 #define DEFINE_ASM(name, body)							\
 	asm(".pushsection .text; .type " #name ", @function\n"			\
@@ -70,8 +71,23 @@ DEFINE_ASM(bare,
 	   "push %r12; push %rbp; push %rbx; sub $80, %rsp; mov %rdi, %rbp\n"
 	   WORK "add $80, %rsp; pop %rbx; pop %rbp; pop %r12; ret");
 
+/* Where its push alone would put the return address, it has that of a dead call of itself. */
 DEFINE_ASM(bare_varying,
-	   "push %r12; mov %rsp, %r12; sub %rdi, %rsp\n" WORK "mov %r12, %rsp; pop %r12; ret");
+	   "push %r12; mov %rsp, %r12; sub %rdi, %rsp; lea 2f(%rip), %rax; mov %rax, 8(%rsp)\n"
+	   WORK "mov %r12, %rsp; pop %r12; ret\n"
+	   "call bare_varying; 2: ud2");
+
+/* As compilers do, it has other work and an early way out among its pushes. */
+DEFINE_ASM(bare_scheduled,
+	   "endbr64; test %rdi, %rdi; jz 3f; push %r12; mov $1, %r12d; push %rbp\n"
+	   "lea 8(%rdi, %rdi, 2), %rbp; push %rbx; xor %ebx, %ebx; sub $208, %rsp\n"
+	   WORK "add $208, %rsp; pop %rbx; pop %rbp; pop %r12; 3: ret");
+
+static FRAME void direct_caller(long size)
+{
+	bare_scheduled(size);
+	burn(1);
+}
 
 DEFINE_SCENARIO(wrong_cfi, miscounted_16, miscounted_32, miscounted_48, miscounted_64,
 		miscounted_80, miscounted_96, miscounted_112, miscounted_128)
@@ -80,7 +96,9 @@ DEFINE_SCENARIO(cfa_in_frame, cfa_saver)
 DEFINE_SCENARIO(cfa_in_rbx, rbx_framer)
 DEFINE_SCENARIO(other_stack, stack_switcher)
 DEFINE_SCENARIO(no_cfi, bare)
+DEFINE_SCENARIO(no_cfi_direct, direct_caller)
 DEFINE_SCENARIO(no_cfi_varying, bare_varying)
 
 DEFINE_MAIN(SCENARIO(wrong_cfi), SCENARIO(realigned), SCENARIO(cfa_in_frame), SCENARIO(cfa_in_rbx),
-	    SCENARIO(other_stack), SCENARIO(no_cfi), SCENARIO(no_cfi_varying))
+	    SCENARIO(other_stack), SCENARIO(no_cfi), SCENARIO(no_cfi_direct),
+	    SCENARIO(no_cfi_varying))
