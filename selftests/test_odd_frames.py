@@ -12,6 +12,8 @@ from harness import cases
 from harness.odd_frames import CALLEE, KINDS, MODES, Unrecorded
 
 MAX_WRONG = 0.1
+# A sample in the prologue or the epilogue of a frame without a table or a record has no callers.
+DIRECT_COMPLETE = 97
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -28,8 +30,7 @@ def test_odd_frame(machine, figures, kind, mode):
     if mode != "deep" or kind.unrecorded is Unrecorded.TABLE:
         whole.require(complete=99, wrong=MAX_WRONG)
     elif kind.unrecorded is Unrecorded.DIRECT_CALL:
-        # A sample in the frame's own epilogue has no callers.
-        whole.require(complete=97, wrong=MAX_WRONG)
+        whole.require(complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
     else:
         # Whatever becomes of the frame, the calls below it have tables.
         cases.verdict_since_landing(case, cases.cut_after(samples, CALLEE)).require(
@@ -44,6 +45,18 @@ def test_odd_frame(machine, figures, kind, mode):
         assert machine.stats()["rules_contradicted"] > 0
     elif kind.unrecorded is Unrecorded.TABLE:
         assert machine.stats()["rules_contradicted"] == 0
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind.unrecorded is Unrecorded.DIRECT_CALL],
+    ids=lambda kind: kind.name)
+def test_a_direct_call_needs_no_record(machine, figures, kind):
+    """Without the LBR, no lucky sample can teach the frame's size."""
+    machine.load()
+    machine.set_parameter("lbr", 0)
+    case = kind.case("deep")
+    figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
+        complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
 
 
 def test_a_contradicted_rule_is_not_used_beyond_the_lbr(machine, figures):
