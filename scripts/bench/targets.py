@@ -95,9 +95,9 @@ def _tenfold(title: str, ladder: Ladder, few: Crowd) -> Row:
             Run(Mode.MODULE, Samples(large)), Run(Mode.MODULE, Samples(small))]
 
     def time(*found: Result) -> float:
-        # Noise that swamps the smaller difference must not pass for a good ratio.
-        less = _extra(*found[2:4])
-        return _extra(*found[:2]) / less if less > 0 else math.inf
+        # Noise that swamps either difference must not pass for a good ratio.
+        more, less = _extra(*found[:2]), _extra(*found[2:4])
+        return more / less if min(more, less) > 0 else math.inf
 
     return Row("scale", f"Ten times the {title}", [case], [
         Figure("x added cost", time, 1, limit=10),
