@@ -41,7 +41,9 @@ def check_case(machine, figures, case, depth):
     verdict.require(complete=complete, callers=callers, wrong=MAX_WRONG)
     if case.landing:
         since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
-        since.require(complete=100, wrong=100)
+        # The walk that first meets stale records starts over, and may run out of budget. A
+        # context switch loses the targets of indirect calls. Either can cut a single chain.
+        since.require(complete=99, wrong=100)
     return verdict
 
 
