@@ -5,7 +5,8 @@
  * A return address on the stack that follows a direct call names a function, and
  * that function's prologue tells where its return address must be. It is the
  * current frame's if it is in that very slot, and if the code from the prologue
- * to the frame's address makes no more room on the stack.
+ * to the frame's address does no more arithmetic on %rsp. A later push goes unseen,
+ * but then the slot holds such an address only by chance.
  */
 
 #include "walk.h"
@@ -15,16 +16,6 @@
 #define OP_PUSH			0x50
 #define OP_MOVE_CONSTANT	0xb8
 #define COST_INSTRUCTION	70
-
-/* The length of an operand, from its ModRM byte at @text on. */
-static unsigned int operand_length(const u8 *text)
-{
-	const unsigned int mod = text[0] >> 6, sib = mod != 3 && (text[0] & 7) == 4;
-
-	if (mod == 3)
-		return 1;
-	return 1 + sib + (mod == 2 || (!mod && (text[sib] & 7) == 5) ? 4 : mod);
-}
 
 /* The length of the instruction at @text, if it is one that prologues commonly have; else 0. */
 static unsigned int length_of(const u8 *text)

@@ -321,6 +321,16 @@ static __always_inline u64 matching_bytes(const u8 *text, u8 mask, u8 value)
 	return (word - ones) & ~word & ones << 7;
 }
 
+/* The length of an operand, from its ModRM byte at @text on. */
+static __always_inline unsigned int operand_length(const u8 *text)
+{
+	const unsigned int mod = text[0] >> 6, sib = mod != 3 && (text[0] & 7) == 4;
+
+	if (mod == 3)
+		return 1;
+	return 1 + sib + (mod == 2 || (!mod && (text[sib] & 7) == 5) ? 4 : mod);
+}
+
 static inline bool may_search(const struct lbrcs_walk *w)
 {
 	return w->sample->budget > RESERVE;

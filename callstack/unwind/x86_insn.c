@@ -58,19 +58,9 @@ static bool is_prefix(const struct lbrcs_walk *w, u8 byte)
 /* The length of the indirect near call at @text, or 0. It looks at three bytes. */
 static __always_inline unsigned int indirect_length(const u8 *text)
 {
-	unsigned int mod = text[1] >> 6, rm = text[1] & 7, length = 2;
-
 	if (text[0] != OP_GROUP_5 || (text[1] & 0x38) != 0x10)
 		return 0;
-	if (mod == 3)
-		return length;
-	if (rm == 4) {
-		length++;
-		rm = text[2] & 7;
-	}
-	if (mod == 2 || (mod == 0 && rm == 5))
-		return length + 4;
-	return length + mod;
+	return 1 + operand_length(text + 1);
 }
 
 /* Whether the call that ends at @end is one of those that only push an address. */
