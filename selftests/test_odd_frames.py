@@ -29,15 +29,15 @@ def test_odd_frame(machine, figures, kind, mode):
 
     if mode != "deep" or kind.unrecorded is Unrecorded.TABLE:
         whole.require(complete=99, wrong=MAX_WRONG)
-    elif kind.unrecorded is Unrecorded.DIRECT_CALL:
-        whole.require(complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
     else:
         # Whatever becomes of the frame, the calls below it have tables.
         cases.verdict_since_landing(case, cases.cut_after(samples, CALLEE)).require(
             complete=99, wrong=MAX_WRONG)
         if kind.unrecorded is not Unrecorded.WRONG_TABLE:
             whole.require(callers=1, wrong=MAX_WRONG)
-        if kind.unrecorded is Unrecorded.EARLIER_RECORD:
+        if kind.unrecorded is Unrecorded.DIRECT_CALL:
+            whole.require(complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
+        if kind.unrecorded in (Unrecorded.DIRECT_CALL, Unrecorded.EARLIER_RECORD):
             late = figures("second half", cases.verdict(case, cases.second_half(samples)))
             late.require(complete=90, wrong=MAX_WRONG)
 
