@@ -5,6 +5,7 @@ harness/cases.py lists the cases. A test runs a group of them, and reports each 
 """
 
 import dataclasses
+import itertools
 import warnings
 
 import pytest
@@ -101,6 +102,23 @@ def test_frame_pointers_are_never_worse_off(machine, figures):
     machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS["frame_pointers"], check)
+
+
+@pytest.mark.parametrize("case", [cases.PUSHED_RETURNS, cases.INTERPRETER_CALLS],
+                         ids=lambda case: case.name)
+def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables, case):
+    """It has no record, and no link at its start and end. Few samples fall there: take many."""
+    case = dataclasses.replace(case, event={"period": 10_007})
+    machine.load(tables=tables)
+    samples = cases.record(machine, case)
+    if tables or not case.landing:
+        figures(case.name, cases.verdict(case, samples)).require(complete=100, wrong=0)
+        return
+    # With no table or link, nothing tells of lost records until a chain has met the interpreter.
+    samples = list(itertools.dropwhile(
+        lambda sample: not sample.symbols[0].startswith(("work_", "generated_")), samples))
+    figures(case.name, cases.verdict(case, samples)).require(callers=1, wrong=0)
+    cases.verdict_since_landing(case, samples).require(complete=100, wrong=0)
 
 
 @pytest.mark.model

@@ -169,8 +169,9 @@ bool lbrcs_step_without_frame(struct lbrcs_walk *w)
 		return false;
 	if (site == SITE_SIGNAL)
 		return lbrcs_signal_leave(w, slot, call.marker);
-	/* An interpreter pushes a return address by hand. */
-	if (site != SITE_CALL && !(is_generated(w, at->pc) && is_executable(w, call.ret - 1)))
+	/* An interpreter pushes a return address by hand. Between files, such a RET is a jump. */
+	if (site != SITE_CALL && !is_generated(w, call.ret - 1) &&
+	    !(is_generated(w, at->pc) && is_executable(w, call.ret - 1)))
 		return false;
 	at->sp = slot + w->word;
 	lbrcs_walk_return(w, call.ret, LBRCS_FROM_FP);

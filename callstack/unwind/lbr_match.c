@@ -59,6 +59,22 @@ static bool link_decides(struct lbrcs_walk *w, struct fp_frame *link)
 	return entry && lbrcs_code_link_is_made(w, entry);
 }
 
+/*
+ * The link lies below the next record's return address. If it is live, the frame has no
+ * record: a runtime has made up its call, or a return without a call has removed it.
+ */
+static bool step_by_closer_link(struct lbrcs_walk *w, struct fp_frame *link)
+{
+	if (is_generated(w, inside(w)))
+		return lbrcs_step_by_any_link(w);
+	if (!w->at.exact)
+		return false;
+	if (!lbrcs_link_plausible(w, link))
+		return lbrcs_step_by_any_link(w);
+	/* Past a frame that had no link, the frame pointer may lead to a dead one. */
+	return w->at.fp_run + 1 >= w->at.nr && link_decides(w, link) && lbrcs_link_follow(w, link);
+}
+
 /* Returns false if no record gives the caller; &lbrcs_walk.doubt may then be set. */
 bool lbrcs_step_by_record(struct lbrcs_walk *w)
 {
@@ -77,6 +93,9 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 
 	end = reach(w, LBRCS_MAX_FRAME);
 	link = bp_is_above(w, at->bp) ? lbrcs_link_load(w) : NULL;
+	/* The link is the caller's then, and so is the record if a jump led here. */
+	if (link && is_at_edge(w) && lbrcs_step_without_frame(w))
+		return true;
 	if (link && returns_to(call, link->call.ret)) {
 		slot = find_record(w, at->next, at->sp, min(link->bp, at->sp + NEAR_FRAME));
 		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
@@ -88,11 +107,12 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	}
 
 	slot = find_record(w, at->next, at->sp, end);
-	/* The frame has no record, as when a runtime has made up a call. */
-	if (link && slot > link->bp && at->exact &&
-	    (is_generated(w, inside(w)) || !lbrcs_link_plausible(w, link)) &&
-	    lbrcs_step_by_any_link(w))
+	if (link && slot > link->bp && step_by_closer_link(w, link)) {
+		/* Its return will remove a true record, as others may have done already. */
+		w->chain->irregular = true;
+		w->careful = true;
 		return true;
+	}
 
 	if (likely(slot) && (!w->careful || lbrcs_record_trusted(w, at->next, slot)))
 		return lbrcs_record_take(w, at->next, slot);

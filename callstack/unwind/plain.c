@@ -99,6 +99,8 @@ bool lbrcs_take_plain_frames(struct lbrcs_walk *w)
 			bp = saved;
 			fp_run = 0;
 		} else if (bp + 8 == slot) {
+			if (unlikely(!n && is_at_edge(w)))
+				break;
 			bp = saved;
 			fp_run++;
 		} else if (!link_interferes(w, sp, bp)) {

@@ -492,6 +492,12 @@ static inline u64 callee_of(struct lbrcs_walk *w, const struct call *call)
 	return call->entry ? lbrcs_code_through_stub(w, call->entry) : 0;
 }
 
+/* The frame is about to make its link or has just undone it, so its return address is on top. */
+static inline bool is_at_edge(struct lbrcs_walk *w)
+{
+	return w->at.interrupted && lbrcs_code_return_offset(w, w->at.pc) >= 0;
+}
+
 static inline u64 lbrcs_walk_find(struct lbrcs_walk *w, u64 from, u64 to, u64 low, u64 span)
 {
 	return lbrcs_walk_search(w, from, from + NEAR_FRAME, to, low, span);

@@ -163,6 +163,19 @@ def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
                                through=through, landing=None)
 
 
+
+def _interpreted(title: str, scenario: str) -> Case:
+    hosts = [f"host_{level}" for level in ("leaf", "inner", "middle", "outer")]
+    return Case(title, "flow_generated", scenario, _under(
+        "work", *(f"generated_{n}" for n in range(3)), "interpret", *hosts, scenario))
+
+
+PUSHED_RETURNS = _with_frame_pointers(
+    _interpreted("return addresses pushed by hand", "pushed_returns"))
+INTERPRETER_CALLS = dataclasses.replace(
+    _interpreted("an interpreter calls code without links", "interpreter_calls"),
+    landing="interpret")
+
 GROUPS: dict[str, Sequence[Case]] = {
     "exits": [
         _LOOP,
@@ -281,9 +294,7 @@ GROUPS: dict[str, Sequence[Case]] = {
         _with_frame_pointers(_DEAD),
         _with_frame_pointers(_NESTED),
         _with_frame_pointers(_FIBERS, "__start_context"),
-        _with_frame_pointers(Case(
-            "return addresses pushed by hand", "flow_generated", "pushed_returns",
-            _under("work", *(f"generated_{n}" for n in range(3)), "pushed_returns"))),
+        PUSHED_RETURNS,
         Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
              rounds=2 * ROUNDS),
     ],

@@ -61,7 +61,9 @@ class Verdict:
             + self._commonest_faults())
 
     def _commonest_faults(self) -> str:
-        return "".join(f"\n{count} x {fault}" for fault, count in self.faults.most_common(6))
+        """Wrong chains come first, however few."""
+        faults = sorted(self.faults.most_common(), key=lambda item: not item[0].startswith("wrong"))
+        return "".join(f"\n{count} x {fault}" for fault, count in faults[:6])
 
     def _count(self, sample: Sample, truth: Sequence[object], matched: int, needed: int) -> None:
         wrong = matched < len(sample.frames)

@@ -109,29 +109,53 @@ static FRAME void overwritten_code(long rounds)
 }
 
 /* Like an interpreter, it has a frame pointer, and pushes a return address by hand. */
-static void generate_interpreter(int number)
+static void generate_interpreter(int number, int calls)
 {
 	unsigned char *at = BASE + number * SPACING, *resume = at + SPACING / 2;
 	long callee = number ? (long)(at - SPACING) : (long)work_outer;
 
 	memset(at, 0xcc, SPACING);				/* int3 */
 	at = emit(at, "\x55\x48\x89\xe5", 0, 0);		/* push %rbp; mov %rsp, %rbp */
-	at = emit(at, "\x68", (long)resume, 4);			/* push $resume */
 	at = emit(at, "\x48\xb8", callee, 8);			/* mov $callee, %rax */
-	emit(at, "\xff\xe0", 0, 0);				/* jmp *%rax */
+	if (calls) {
+		resume = emit(at, "\xff\xd0", 0, 0);		/* call *%rax */
+	} else {
+		at = emit(at, "\x68", (long)resume, 4);		/* push $resume */
+		emit(at, "\xff\xe0", 0, 0);			/* jmp *%rax */
+	}
 	emit(emit_burn(resume, 150), "\x5d\xc3", 0, 0);		/* pop %rbp; ret */
+}
+
+/* Each pass returns more often than it calls, so the second finds its callers' records gone. */
+static FRAME void interpret(void)
+{
+	void (*outermost)(long rounds) = (void *)&BASE[(FUNCTIONS - 1) * SPACING];
+
+	outermost(1);
+	outermost(1);
+	burn(1);
+}
+
+DEFINE_PATH_WITH(host, interpret());
+
+static inline __attribute__((always_inline)) void run_interpreter(long rounds, int calls_work)
+{
+	map_code(PROT_READ | PROT_WRITE | PROT_EXEC);
+	for (int n = 0; n < FUNCTIONS; n++)
+		generate_interpreter(n, calls_work && !n);
+	host_outer(rounds / 5);
+	burn(1);
 }
 
 static FRAME void pushed_returns(long rounds)
 {
-	void (*outermost)(long rounds) = (void *)&BASE[(FUNCTIONS - 1) * SPACING];
+	run_interpreter(rounds, 0);
+}
 
-	map_code(PROT_READ | PROT_WRITE | PROT_EXEC);
-	for (int n = 0; n < FUNCTIONS; n++)
-		generate_interpreter(n);
-	for (; rounds > 0; rounds -= 2)
-		outermost(1);
+static FRAME void interpreter_calls(long rounds)
+{
+	run_interpreter(rounds, 1);
 }
 
 DEFINE_MAIN(SCENARIO(generated_code), SCENARIO(replaced_code), SCENARIO(overwritten_code),
-	    SCENARIO(pushed_returns))
+	    SCENARIO(pushed_returns), SCENARIO(interpreter_calls))
