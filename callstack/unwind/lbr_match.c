@@ -65,11 +65,13 @@ static bool link_decides(struct lbrcs_walk *w, struct fp_frame *link)
  */
 static bool step_by_closer_link(struct lbrcs_walk *w, struct fp_frame *link)
 {
-	if (is_generated(w, inside(w)))
-		return lbrcs_step_by_any_link(w);
+	const bool generated = is_generated(w, inside(w));
+
+	/* A guessed frame pointer must lead to a generated caller that has a link too. */
 	if (!w->at.exact)
-		return false;
-	if (!lbrcs_link_plausible(w, link))
+		return generated && is_generated(w, link->call.ret - 1) && link->next > link->bp &&
+		       bp_is_above(w, link->next) && lbrcs_step_by_any_link(w);
+	if (generated || !lbrcs_link_plausible(w, link))
 		return lbrcs_step_by_any_link(w);
 	/* Past a frame that had no link, the frame pointer may lead to a dead one. */
 	return w->at.fp_run + 1 >= w->at.nr && link_decides(w, link) && lbrcs_link_follow(w, link);
