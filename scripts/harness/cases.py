@@ -163,7 +163,6 @@ def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
                                through=through, landing=None)
 
 
-
 def _interpreted(title: str, scenario: str) -> Case:
     hosts = [f"host_{level}" for level in ("leaf", "inner", "middle", "outer")]
     return Case(title, "flow_generated", scenario, _under(
@@ -310,6 +309,10 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("CFI that is dear to run", "flow_hostile", "wordy_cfi",
              levels(*(f"wordy_{n}" for n in ("offsets", "states", "expressions", "numbers", "cfi")),
                     "main"), complete=95),
+        Case("no CFI, 2 KB of dead direct calls", "flow_hostile", "decoy_calls",
+             [stack("forgetful", "long_prologue", "decoy_calls", "main")]),
+        Case("no CFI, 50 long functions", "flow_hostile", "long_bodies",
+             [stack("forgetful", *["long_body"] * 50, "long_bodies", "main")]),
     ],
 }
 

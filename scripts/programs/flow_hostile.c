@@ -190,5 +190,50 @@ static FRAME void wordy_cfi(long rounds)
 		wordy_numbers();
 }
 
+static FRAME void idle(long rounds)
+{
+	burn(rounds);
+}
+
+/* Works with no record of any caller left in the LBR. */
+static FRAME __attribute__((used)) void forgetful(long rounds)
+{
+	descend(40, idle, 1);
+	burn(rounds * 500);
+}
+
+/*
+ * These two have no CFI. The first has the longest prologue that is decoded, and a frame
+ * full of direct calls of itself, but for the one slot where that prologue would put one.
+ */
+asm(".pushsection .text; .type long_prologue, @function\n"
+	"long_prologue: .rept 64; push %rax; .endr\n"
+	"lea 1f(%rip), %rax; .rept 257; push %rax; .endr; movq $0, 512(%rsp)\n"
+	"call forgetful; add $8 * (64 + 257), %rsp; ret\n"
+	"call long_prologue; 1: ud2\n"
+	".size long_prologue, . - long_prologue; .popsection");
+/* The second recurses, with nearly 4 KB of arithmetic on %rsp before the call. */
+asm(".pushsection .text; .type long_body, @function\n"
+	"long_body: push %rax; jmp 1f; .rept 1000; add $8, %rsp; .endr\n"
+	"1: dec %esi; jz 2f; call long_body; pop %rax; ret\n"
+	"2: call forgetful; pop %rax; ret\n"
+	".size long_body, . - long_body; .popsection");
+
+typedef void no_cfi(long rounds, int depth);
+no_cfi long_prologue, long_body;
+
+static FRAME void decoy_calls(long rounds)
+{
+	long_prologue(rounds, 1);
+	burn(1);
+}
+
+static FRAME void long_bodies(long rounds)
+{
+	long_body(rounds, 50);
+	burn(1);
+}
+
 DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
-	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi))
+	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi),
+	    SCENARIO(decoy_calls), SCENARIO(long_bodies))
