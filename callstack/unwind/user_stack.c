@@ -6,8 +6,10 @@
 /* The cost of a search in the window, and of each word that it takes singly. */
 #define COST_SEARCH	60
 #define COST_WORD	8
+/* By each instruction of a memset() that does not use REP. */
+#define BYTES_CLEARED	6
 
-/* Returns how many bytes were read. The rest of @to is zeroed. */
+/* Returns how many bytes were read. */
 static __always_inline unsigned int read_user(struct lbrcs_walk *w, void *to, u64 from,
 					      unsigned int size, bool code)
 {
@@ -21,13 +23,19 @@ static __always_inline unsigned int read_user(struct lbrcs_walk *w, void *to, u6
 			return size;
 	}
 	charge(w, LBRCS_COST_READ / 2);
-	memset((u8 *)to + got, 0, size - got);
 	return got;
 }
 
+/* The same for code. The rest of @to is zeroed. */
 unsigned int lbrcs_walk_read_code(struct lbrcs_walk *w, void *to, u64 from, unsigned int size)
 {
-	return read_user(w, to, from, size, true);
+	const unsigned int got = read_user(w, to, from, size, true);
+
+	if (unlikely(got < size)) {
+		charge(w, (size - got) / BYTES_CLEARED);
+		memset((u8 *)to + got, 0, size - got);
+	}
+	return got;
 }
 
 static __always_inline bool load_window(struct lbrcs_walk *w, u64 base)

@@ -300,6 +300,8 @@ GROUPS: dict[str, Sequence[Case]] = {
     "hostile": [
         Case("bad stack pointers", "flow_hostile", "bad_stack_pointer",
              [stack("astray", "bad_stack_pointer", "main")]),
+        Case("code as a stack", "flow_hostile", "code_as_stack",
+             [stack("astray", "code_as_stack", "main")]),
         Case("unmapped stacks", "flow_hostile", "unmapped_stack",
              [stack("astray", "unmapped_stack", "main")]),
         Case("outer frames paged out", "flow_hostile", "swapped_out_stack",

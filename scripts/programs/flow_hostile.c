@@ -67,15 +67,24 @@ static FRAME void astray(const void *stack)
 		     "mov %%rbx, %%rsp" : "+r"(turns) : "r"(stack) : "rbx", "rbp", "cc");
 }
 
-/* Null, odd, not canonical, the kernel's, the last words of user space and of all, and code. */
+/* Null, odd, not canonical, the kernel's, and the last words of user space and of all. */
 static FRAME void bad_stack_pointer(long rounds)
 {
 	const unsigned long values[] = { 0, 0x1001, 0xdead000000000000, 0xffffffff81000000,
-					 0x7fffffffeff8, -8UL, (unsigned long)work_outer };
+					 0x7fffffffeff8, -8UL };
 
 	for (; rounds > 0; rounds -= 50) {
 		fill_lbr();
 		astray((void *)values[below(sizeof(values) / sizeof(values[0]))]);
+	}
+}
+
+/* A few pages that can be searched, and then none. The first sample, which is cold, falls here. */
+static FRAME void code_as_stack(long rounds)
+{
+	for (; rounds > 0; rounds -= 50) {
+		fill_lbr();
+		astray(work_outer);
 	}
 }
 
@@ -236,4 +245,4 @@ static FRAME void long_bodies(long rounds)
 
 DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
 	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi),
-	    SCENARIO(decoy_calls), SCENARIO(long_bodies))
+	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack))
