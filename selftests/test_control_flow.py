@@ -150,7 +150,8 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
     machine.load(tables=tables)
     machine.run("modprobe msr")
-    check_each(machine, cases.GROUPS["hostile"], check)
+    # Goroutines are the dearest of the ordinary cases.
+    check_each(machine, [*cases.GROUPS["hostile"], cases.GOROUTINES], check)
 
 
 @pytest.mark.model

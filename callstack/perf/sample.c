@@ -92,6 +92,7 @@ static void connect(struct scratch *scratch)
 {
 	struct lbrcs_sample *sample = &scratch->view.sample;
 
+	scratch->view.lookup.budget = &sample->budget;
 	sample->records = &scratch->records;
 	sample->read_code = lbrcs_read_code;
 	sample->target = read_target;

@@ -15,6 +15,8 @@
 #define LBRCS_SIZE_BITS		7
 /* With one way, two frames of a deep stack would evict each other in every sample. */
 #define LBRCS_CACHE_WAYS	4
+/* In instructions: one step of a binary search of the mappings. */
+#define LBRCS_COST_BISECT	10
 
 /* The rule at an ELF virtual @address of the table that @key stands for. */
 struct lbrcs_rule_slot {
@@ -49,6 +51,7 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
 /**
  * struct lbrcs_lookup - where one sample gets its rules
+ * @budget: that of the sample
  * @space: the current address space, or NULL
  * @maps: its mappings
  * @cache: this CPU's cache, or NULL if there is none or an interrupted sample has it
@@ -64,6 +67,7 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
  * Belongs to one sample at a time, which keeps preemption off while it uses it.
  */
 struct lbrcs_lookup {
+	int *budget;
 	const struct lbrcs_space *space;
 	const struct lbrcs_exec_maps *maps;
 	struct lbrcs_rule_cache *cache;
@@ -133,6 +137,9 @@ lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 		return lookup->recent[0];
 	if (lbrcs_mapping_holds(lookup->recent[1], address))
 		return lookup->recent[1];
+	if (!lookup->maps)
+		return NULL;
+	*lookup->budget -= fls(lookup->maps->nr_mappings) * LBRCS_COST_BISECT;
 	mapping = lbrcs_maps_find(lookup->maps, address);
 	if (mapping) {
 		lookup->recent[1] = lookup->recent[0];

@@ -6,7 +6,7 @@
 /* In &position.saved, the place of a value that is still in a register of the interrupted code. */
 #define IN_REGISTER(reg)	(1 + (reg))
 
-#define COST_ROW		200
+#define COST_ROW		500
 
 /* Where the current frame's value of @reg is: a stack slot, IN_REGISTER(), or 0 if unknown. */
 static u64 place_of(const struct lbrcs_walk *w, enum lbrcs_reg reg)

@@ -14,8 +14,10 @@
 /* An entry point this close below an address is very likely that of its function. */
 #define TINY_FUNCTION	512
 #define STUB		16
-/* The cost of a look at one known entry point. */
+/* The cost of comparing one known entry point, of weighing it, and of weighing a record. */
+#define COST_COMPARE	5
 #define COST_ENTRY	10
+#define COST_VOUCH	120
 
 /* Finds the next return address that a direct call from the binary at @pc could have left. */
 static bool next_local_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 pc, struct call *call)
@@ -111,7 +113,7 @@ static void add_entry(struct lbrcs_walk *w, u64 entry)
 {
 	int n;
 
-	charge(w, w->nr_entries * COST_ENTRY);
+	charge(w, w->nr_entries * COST_COMPARE);
 	for (n = 0; n < w->nr_entries; n++) {
 		if (w->entries[n] == entry)
 			return;
@@ -196,6 +198,7 @@ u64 lbrcs_record_vouched(struct lbrcs_walk *w, unsigned int index, u64 floor)
 {
 	u64 pc = inside(w), entry = w->calls[index].entry;
 
+	charge(w, COST_VOUCH);
 	if (pc - entry < STUB && entry >= floor)
 		return entry;
 	entry = lbrcs_record_entry(w, index);

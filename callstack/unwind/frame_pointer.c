@@ -16,10 +16,13 @@
 #define LOOKAHEAD	6
 /* How much of a frame is searched for calls that the link would skip. */
 #define GAP_SEARCH	(16 * 1024)
-#define COST_BARE_LINK	70
+/* The cost of reading and weighing a link, and of following one without weighing it. */
+#define COST_LINK	250
+#define COST_BARE_LINK	100
 
 static bool read_link(struct lbrcs_walk *w, u64 bp, struct fp_frame *link)
 {
+	charge(w, COST_LINK);
 	link->decoded = false;
 	link->call.ret = bp & (w->word - 1) ? 0 : lbrcs_walk_word(w, bp + w->word);
 	link->next = link->call.ret ? lbrcs_walk_word(w, bp) : 0;
@@ -196,10 +199,16 @@ bool lbrcs_step_by_link(struct lbrcs_walk *w)
 	return false;
 }
 
-/* Reads the link at @bp, if that is no lower than @floor and returns into an executable mapping. */
+/* Goes by the mappings alone, or by the address where they are not known. */
+static bool returns_into_code(struct lbrcs_walk *w, u64 ret)
+{
+	return is_user(ret) && may_be_return(w, SITE_UNREADABLE, ret);
+}
+
+/* Reads the link at @bp, if that is no lower than @floor and returns into code. */
 static bool read_rising(struct lbrcs_walk *w, u64 bp, u64 floor, struct fp_frame *link)
 {
-	return bp >= floor && read_link(w, bp, link) && is_executable(w, link->call.ret - 1);
+	return bp >= floor && read_link(w, bp, link) && returns_into_code(w, link->call.ret);
 }
 
 /* Whether a function in a file has made the link, and has a call pending below it. */
@@ -247,7 +256,30 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 	return lbrcs_link_follow(w, &link);
 }
 
-/* Once searches are too dear: follows links as the last function does, but at the least cost. */
+static __always_inline bool take_bare_link(struct lbrcs_walk *w)
+{
+	struct position *at = &w->at;
+	const u64 bp = at->bp, slot = bp + w->word;
+	const int rest = (w->chain->max - at->nr) * COST_BARE_LINK;
+	u64 next, ret;
+	bool trusted;
+
+	if (!bp_is_above(w, bp) || !(in_window(w, bp) || lbrcs_walk_focus(w, bp)))
+		return false;
+	charge(w, COST_BARE_LINK);
+	next = window_word(w, bp);
+	ret = likely(in_window(w, slot)) ? window_word(w, slot) : lbrcs_walk_word(w, slot);
+	/* If look-ups would cut the chain short, a link that leads to another goes without. */
+	trusted = w->sample->budget <= rest + RESERVE / 4 && next > slot && bp_is_above(w, next);
+	if (trusted ? !is_user(ret) : !returns_into_code(w, ret))
+		return false;
+	at->sp = slot + w->word;
+	at->bp = next;
+	append(w, ret, ret - 1, LBRCS_FROM_FP);
+	return true;
+}
+
+/* Once searches are too dear: follows links as lbrcs_step_by_any_link() does, at less cost. */
 bool lbrcs_take_bare_links(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
@@ -258,13 +290,9 @@ bool lbrcs_take_bare_links(struct lbrcs_walk *w)
 		return false;
 	if (!lbrcs_step_by_any_link(w))
 		return false;
-	while (at->nr < w->chain->max && w->sample->budget > 0 && !at->root && !at->interrupted &&
-	       bp_is_above(w, at->bp) && lbrcs_walk_focus(w, at->bp) &&
-	       read_rising(w, at->bp, at->sp, &w->link)) {
-		charge(w, COST_BARE_LINK);
-		at->sp = w->link.bp + 2 * w->word;
-		at->bp = w->link.next;
-		append(w, w->link.call.ret, w->link.call.ret - 1, LBRCS_FROM_FP);
-	}
+	if (at->root || at->interrupted)
+		return true;
+	while (at->nr < w->chain->max && w->sample->budget > 0 && take_bare_link(w))
+		;
 	return true;
 }

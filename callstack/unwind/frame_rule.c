@@ -93,6 +93,7 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w)
 	struct position *at = &w->at;
 	struct caller caller;
 
+	charge(w, COST_SOURCE);
 	if (!is_usable(w, &rule))
 		return false;
 	if (unlikely(rule.row.kind == LBRCS_ROW_ROOT)) {

@@ -85,6 +85,7 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	struct fp_frame *link;
 	u64 slot, end;
 
+	charge(w, COST_SOURCE);
 	if (w->careful || (at->next < w->nr_calls && !lbrcs_record_decode(w, at->next)->span))
 		lbrcs_records_ready(w);
 	if (at->next == w->nr_calls)

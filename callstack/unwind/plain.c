@@ -38,7 +38,7 @@ static __always_inline u64 find_slot(struct lbrcs_walk *w, u64 sp, u64 from)
 	struct call call;
 
 	for (;;) {
-		if (unlikely(slot - w->window_base >= WINDOW || w->window_base & 1) &&
+		if (unlikely(!in_window(w, slot)) &&
 		    (slot - sp > PLAIN_FRAME || !lbrcs_walk_focus(w, slot)))
 			return 0;
 		window[WINDOW / 8] = from + USUAL_CALL;

@@ -6,7 +6,7 @@
 
 #include "walk.h"
 
-#define COST_SIMPLE_FRAME	110
+#define COST_SIMPLE_FRAME	160
 
 /* Notes where the registers other than %rbp are saved. Returns false if it is not the usual way. */
 static bool note_saved(struct lbrcs_walk *w, const struct lbrcs_row *row, u64 cfa)

@@ -36,7 +36,7 @@ bool lbrcs_take_later_record(struct lbrcs_walk *w, u64 refused)
 	for (n = missing + 1; n < w->nr_calls && may_search(w); n++) {
 		bool fits;
 
-		charge(w, (n - missing) * COST_RECORD);
+		charge(w, (n - missing) * COST_RECORD / 2);
 		if (is_repeated(w, missing + 1, n))
 			continue;
 		if (!w->calls[n].span) {

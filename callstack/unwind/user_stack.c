@@ -3,8 +3,9 @@
 
 #include "walk.h"
 
-/* The cost of a search in the window, and of each word that it takes singly. */
-#define COST_SEARCH	60
+/* The cost of a search, of each window that it goes through, and of each word taken singly. */
+#define COST_SEARCH	170
+#define COST_WINDOW	60
 #define COST_WORD	8
 /* By each instruction of a memset() that does not use REP. */
 #define BYTES_CLEARED	6
@@ -55,10 +56,10 @@ bool lbrcs_walk_focus(struct lbrcs_walk *w, u64 address)
 /* The word at @address, or 0 if it cannot be read. It leaves the window where it is. */
 u64 lbrcs_walk_word(struct lbrcs_walk *w, u64 address)
 {
-	u64 offset = address - w->window_base, word = 0;
+	u64 word = 0;
 
-	if (offset < WINDOW && !((address | w->window_base) & (w->word - 1)))
-		return w->word == 8 ? w->window.words64[offset / 8] : w->window.words32[offset / 4];
+	if (in_window(w, address) && !(address & (w->word - 1)))
+		return window_word(w, address);
 	return read_user(w, &word, address, w->word, false) == w->word ? word : 0;
 }
 
@@ -84,7 +85,7 @@ static __always_inline u64 find_word64(struct lbrcs_walk *w, u64 start, u64 end,
 	const u64 *word = span == 1 ? skip_others(first, stop, low, 1, stride) :
 				      skip_others(first, stop, low, span, stride);
 
-	charge(w, COST_SEARCH + (word - first) / (8 * stride) * (span == 1 ? 20 : 36));
+	charge(w, COST_WINDOW + (word - first) / (8 * stride) * (span == 1 ? 20 : 36));
 	for (; word < stop && *word - low >= span; word += stride)
 		charge(w, COST_WORD);
 	return 8 * (word - words);
@@ -96,7 +97,7 @@ static u64 find_word32(struct lbrcs_walk *w, u64 start, u64 end, u64 low, u64 sp
 
 	while (offset < end && w->window.words32[offset / 4] - low >= span)
 		offset += 4;
-	charge(w, COST_SEARCH + (offset - start) / 4 * COST_WORD);
+	charge(w, COST_WINDOW + (offset - start) / 4 * COST_WORD);
 	return offset;
 }
 
@@ -110,6 +111,7 @@ static u64 find_word32(struct lbrcs_walk *w, u64 start, u64 end, u64 low, u64 sp
  */
 u64 lbrcs_walk_search(struct lbrcs_walk *w, u64 from, u64 far, u64 to, u64 low, u64 span)
 {
+	charge(w, COST_SEARCH);
 	while (from < to && may_search(w)) {
 		u64 base = from & ~(WINDOW - 1ULL), start = from - base, end, found;
 

@@ -30,8 +30,9 @@
 
 /* Searches leave this much of the budget, so that rules and frame pointers can be followed. */
 #define RESERVE		18000
-/* The cost of a look-up that hits the cache, and of adding a frame. */
+/* The cost of a look-up that hits the cache, of asking a source for a frame, and of adding one. */
 #define COST_LOOKUP	50
+#define COST_SOURCE	200
 #define COST_STEP	120
 /* That of a look at one record. */
 #define COST_RECORD	10
@@ -253,6 +254,19 @@ static inline bool returns_to(const struct call *call, u64 address)
 static inline bool is_padding(const struct call *call)
 {
 	return !call->span && call->marker == LBRCS_PADDING;
+}
+
+static inline bool in_window(const struct lbrcs_walk *w, u64 address)
+{
+	return (address & ~(WINDOW - 1ULL)) == w->window_base;
+}
+
+/* @address is aligned, and in the window. */
+static inline u64 window_word(const struct lbrcs_walk *w, u64 address)
+{
+	const unsigned int offset = address % WINDOW;
+
+	return w->word == 8 ? w->window.words64[offset / 8] : w->window.words32[offset / 4];
 }
 
 static inline void charge(struct lbrcs_walk *w, unsigned int instructions)

@@ -31,7 +31,7 @@
 /* A larger function is taken to have a frame. */
 #define FRAMELESS	256
 #define COST_DECODE		80
-#define COST_JUMP_BYTE		5
+#define COST_JUMP_BYTE		4
 #define COST_JUMP		80
 #define COST_RSP_BYTE		4
 #define COST_PROLOGUE_BYTE	18
@@ -76,6 +76,7 @@ void lbrcs_code_call_at(struct lbrcs_walk *w, u64 from, struct call *call)
 	unsigned int got, n = 0, length;
 	u8 *text = w->text;
 
+	charge(w, COST_DECODE);
 	/* Nearly every call has no prefix, and eight bytes are cheap to read. */
 	got = lbrcs_walk_read_code(w, text, from, 8);
 	if (text[0] != OP_CALL && is_prefix(w, text[0])) {

@@ -133,6 +133,7 @@ def _large(scenario: str) -> list[Stack]:
 
 _FP_ROOT = "__libc_start_call_main"  # the last frame that a frame pointer leads to
 _DEEP = ["descend"] * 50
+_RING = ["ring_c", "ring_b", "ring_a"] * 40 + ["among"]
 
 _LOOP = Case("``longjmp`` in a loop", "flow_jumps", "longjmp_loop",
              _under("after", "longjmp_loop"), twin=True, landing="longjmp_loop")
@@ -163,6 +164,12 @@ def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
                                through=through, landing=None)
 
 
+def _deep_links(title: str, scenario: str, stacks: Sequence[Stack]) -> Case:
+    """However dear its frames are, it must get as far as the kernel's own walk."""
+    return Case(f"120 links {title}", "flow_hostile", scenario, stacks, through="main",
+                complete=100, flags=(*FRAME_POINTERS, "-fno-asynchronous-unwind-tables"))
+
+
 def _interpreted(title: str, scenario: str) -> Case:
     hosts = [f"host_{level}" for level in ("leaf", "inner", "middle", "outer")]
     return Case(title, "flow_generated", scenario, _under(
@@ -174,6 +181,8 @@ PUSHED_RETURNS = _with_frame_pointers(
 INTERPRETER_CALLS = dataclasses.replace(
     _interpreted("an interpreter calls code without links", "interpreter_calls"),
     landing="interpret")
+GOROUTINES = Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
+                  rounds=2 * ROUNDS)
 
 GROUPS: dict[str, Sequence[Case]] = {
     "exits": [
@@ -294,8 +303,7 @@ GROUPS: dict[str, Sequence[Case]] = {
         _with_frame_pointers(_NESTED),
         _with_frame_pointers(_FIBERS, "__start_context"),
         PUSHED_RETURNS,
-        Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
-             rounds=2 * ROUNDS),
+        GOROUTINES,
     ],
     "hostile": [
         Case("bad stack pointers", "flow_hostile", "bad_stack_pointer",
@@ -308,6 +316,14 @@ GROUPS: dict[str, Sequence[Case]] = {
              path("work", "evictor", *_DEEP[:3], "evicted_thread"), landing="evictor"),
         Case("256 KB of look-alike addresses", "flow_hostile", "look_alikes",
              _under("work", "hoarder", "look_alikes"), landing="hoarder"),
+        _deep_links("above stale records", "deep_jumps",
+                    [stack("jumper", *["descend"] * 120, "deep_jumps", "main")]),
+        _deep_links("above look-alikes", "deep_look_alikes",
+                    _under("work", "hoarder", *["descend"] * 120, "deep_look_alikes")),
+        _deep_links("among many mappings", "many_mappings",
+                    [stack("jumper", *_RING, "many_mappings", "main")]),
+        _deep_links("among too many mappings", "too_many_mappings",
+                    [stack("jumper", *_RING, "too_many_mappings", "main")]),
         Case("CFI that is dear to run", "flow_hostile", "wordy_cfi",
              levels(*(f"wordy_{n}" for n in ("offsets", "states", "expressions", "numbers", "cfi")),
                     "main"), complete=95),

@@ -58,7 +58,7 @@ static char *map(int protection, int flags)
 }
 
 /* Works for 50 rounds with @stack in the stack pointer and in the frame pointer. */
-static FRAME void astray(const void *stack)
+static FRAME __attribute__((optimize("omit-frame-pointer"))) void astray(const void *stack)
 {
 	unsigned long turns = 25000;
 
@@ -172,6 +172,68 @@ static FRAME void look_alikes(long rounds)
 	burn(1);
 }
 
+static FRAME void jumper(long rounds)
+{
+	for (; rounds > 0; rounds -= 20) {
+		fill_lbr();
+		burn(10000);
+	}
+}
+
+/* The chain is nearly as long as it may be, and is walked with care, or after long searches. */
+static FRAME void deep_jumps(long rounds)
+{
+	descend(120, jumper, rounds);
+	burn(1);
+}
+
+static FRAME void deep_look_alikes(long rounds)
+{
+	descend(120, hoarder, rounds);
+	burn(1);
+}
+
+#define DEFINE_RING(name, next)						\
+	static void next(int depth, long rounds);			\
+	static FRAME __attribute__((aligned(PAGE))) void name(int depth, long rounds)	\
+	{								\
+		if (depth > 1)						\
+			next(depth - 1, rounds);			\
+		else							\
+			jumper(rounds);					\
+		burn(1);						\
+	}
+
+DEFINE_RING(ring_a, ring_b)
+DEFINE_RING(ring_b, ring_c)
+DEFINE_RING(ring_c, ring_a)
+
+/* No two of three frames in a row are in one mapping, so each needs a search among many. */
+static FRAME void among(int mappings, long rounds)
+{
+	char *area = mmap(NULL, 2 * mappings * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	check(area != MAP_FAILED, "mmap");
+	for (int n = 0; n < mappings; n++)
+		check(!mprotect(area + 2 * n * PAGE, PAGE, PROT_READ | PROT_EXEC), "mprotect");
+	check(!mprotect(ring_b, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC), "mprotect");
+	ring_a(120, rounds);
+	burn(1);
+}
+
+/* The module lists 16,384. */
+static FRAME void many_mappings(long rounds)
+{
+	among(16000, rounds);
+	burn(1);
+}
+
+static FRAME void too_many_mappings(long rounds)
+{
+	among(17000, rounds);
+	burn(1);
+}
+
 /* Repeats @cfi, which changes nothing, before 20,000 addresses that each need a look-up. */
 #define DEFINE_WORDY(name, next, times, cfi)					\
 	asm(".pushsection .text; .type " #name ", @function\n"			\
@@ -245,4 +307,6 @@ static FRAME void long_bodies(long rounds)
 
 DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swapped_out_stack),
 	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi),
-	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack))
+	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack),
+	    SCENARIO(deep_jumps), SCENARIO(deep_look_alikes), SCENARIO(many_mappings),
+	    SCENARIO(too_many_mappings))
