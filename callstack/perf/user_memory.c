@@ -15,8 +15,8 @@
 
 /* In instructions, beyond %LBRCS_COST_READ. */
 #define COST_PAGE_CHECK	80
-#define COST_UNLISTED	120
-#define COST_COPY	100
+#define COST_UNLISTED	140
+#define COST_COPY	50
 #define COST_FAULT	700
 /* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
 #define SHORT_READ	64

@@ -15,7 +15,7 @@
 #define PROLOGUE_BYTES		64
 #define OP_PUSH			0x50
 #define OP_MOVE_CONSTANT	0xb8
-#define COST_INSTRUCTION	70
+#define COST_INSTRUCTION	50
 
 /* The length of the instruction at @text, if it is one that prologues commonly have; else 0. */
 static unsigned int length_of(const u8 *text)

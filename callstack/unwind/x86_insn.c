@@ -34,6 +34,7 @@
 #define COST_JUMP_BYTE		4
 #define COST_JUMP		80
 #define COST_RSP_BYTE		4
+#define COST_RSP_WORD		110
 #define COST_PROLOGUE_BYTE	18
 
 static s32 displacement(const u8 *text)
@@ -335,7 +336,7 @@ unsigned int lbrcs_code_rsp_changes(struct lbrcs_walk *w, u64 from, u64 to)
 				continue;
 			for (byte = n; byte < min(n + 8, size); byte++)
 				changes |= lbrcs_code_rsp_change(w->text + byte);
-			charge(w, 8 * COST_PROLOGUE_BYTE);
+			charge(w, COST_RSP_WORD);
 		}
 	}
 	return changes;

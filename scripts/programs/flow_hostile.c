@@ -194,7 +194,6 @@ static FRAME void deep_look_alikes(long rounds)
 }
 
 #define DEFINE_RING(name, next)						\
-	static void next(int depth, long rounds);			\
 	static FRAME __attribute__((aligned(PAGE))) void name(int depth, long rounds)	\
 	{								\
 		if (depth > 1)						\
@@ -203,6 +202,8 @@ static FRAME void deep_look_alikes(long rounds)
 			jumper(rounds);					\
 		burn(1);						\
 	}
+
+static void ring_b(int depth, long rounds), ring_c(int depth, long rounds);
 
 DEFINE_RING(ring_a, ring_b)
 DEFINE_RING(ring_b, ring_c)
