@@ -22,6 +22,9 @@
 
 /* As many frames as perf takes by default. */
 #define TRIAL_DEPTH	PERF_MAX_STACK_DEPTH
+/* What the kernel's unwinder takes for one of its own frames, and how many are allowed for. */
+#define COST_KERNEL_FRAME	450
+#define MAX_KERNEL_FRAMES	64U
 
 /**
  * struct scratch - room for one chain
@@ -337,10 +340,15 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
 	struct scratch *scratch = get_scratch(regs, request->moment.phase);
+	int budget = LBRCS_BUDGET;
 	bool built = true;
 
 	if (unlikely(!scratch))
 		return false;
+	if (request->kernel_frames) {
+		budget -= min(request->kernel_frames, MAX_KERNEL_FRAMES) * COST_KERNEL_FRAME;
+		scratch->view.sample.budget = budget;
+	}
 	if (unlikely(!scratch->view.lookup.space || !lbrcs_cpu_is_live()))
 		note_request(scratch, request);
 	if (likely(!chain->sites && build_fast(scratch, regs, request->moment.phase, chain)))
@@ -349,7 +357,7 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 		built = build_slow(scratch, request, regs, chain);
 	if (unlikely(built && chain->end != LBRCS_END_ROOT && !request->quiet))
 		lbrcs_cut_count(&scratch->view.lookup, chain);
-	request->cost = LBRCS_BUDGET - scratch->view.sample.budget;
+	request->cost = budget - scratch->view.sample.budget;
 	put_scratch(scratch);
 	return built;
 }

@@ -11,6 +11,7 @@
  * struct lbrcs_request - a request for the current task's chain
  * @moment: when
  * @quiet: the sample has been counted already, or will be
+ * @kernel_frames: how many the kernel has found for the same sample
  * @top: set to &lbrcs_records.top
  * @cost: starts as 0. Set to about how many instructions the chain took, unless
  *	it took no more than a walk of frame pointers does. See allowance.c.
@@ -18,6 +19,7 @@
 struct lbrcs_request {
 	struct lbrcs_moment moment;
 	bool quiet;
+	unsigned int kernel_frames;
 	unsigned int top;
 	unsigned int cost;
 };

@@ -63,7 +63,7 @@ static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct 
 			moment->phase = LBRCS_IN_KERNEL;
 	}
 
-	request = (struct lbrcs_request){ .moment = *moment };
+	request = (struct lbrcs_request){ .moment = *moment, .kernel_frames = ctx->nr };
 	chain.ips = &ctx->entry->ip[ctx->entry->nr];
 	chain.sites = NULL;
 	chain.max = ctx->max_stack - ctx->nr;

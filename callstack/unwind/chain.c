@@ -59,11 +59,15 @@ static bool step_to_entry_point(struct lbrcs_walk *w)
 static bool step_out(struct lbrcs_walk *w)
 {
 	charge(w, COST_STEP);
+	w->reserve = RESERVE;
 	if (w->at.interrupted && lbrcs_signal_at_edge(w))
 		return true;
 	if (w->sample->has_rules && (lbrcs_take_simple_frames(w) || lbrcs_step_by_rule(w)))
 		return true;
 	w->chain->beyond_rules = true;
+	/* With no rule and no link to fall back on, trusted records may have more of it. */
+	if (!w->careful && !bp_is_above(w, w->at.bp))
+		w->reserve = RESERVE / 2;
 	if (!w->sample->has_rules && lbrcs_take_plain_frames(w))
 		return true;
 	if (may_search(w) && (lbrcs_step_by_prologue(w) || lbrcs_step_by_record(w)))
@@ -113,6 +117,7 @@ void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 {
 	w->sample = sample;
 	w->chain = chain;
+	w->reserve = RESERVE;
 	w->word = sample->is32 ? 4 : 8;
 	w->careful = sample->careful || sample->outdated;
 	w->doubt = false;

@@ -127,7 +127,7 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
-	const int withheld = withhold(w, (w->sample->budget - RESERVE) / 3);
+	const int withheld = withhold(w, (w->sample->budget - w->reserve) / 3);
 	struct call call;
 	unsigned int n;
 

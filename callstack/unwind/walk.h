@@ -185,6 +185,7 @@ struct position {
  * @sample: the input
  * @chain: the output
  * @at: the position
+ * @reserve: how much of the budget searches leave in this step
  * @word: the size of a stack word
  * @nr_calls: the number of records
  * @first_decoded: @calls is valid from this index on
@@ -204,6 +205,7 @@ struct lbrcs_walk {
 	struct lbrcs_sample *sample;
 	struct lbrcs_chain *chain;
 	struct position at;
+	int reserve;
 	unsigned int word;
 	unsigned int nr_calls;
 	unsigned int first_decoded;
@@ -347,13 +349,13 @@ static __always_inline unsigned int operand_length(const u8 *text)
 
 static inline bool may_search(const struct lbrcs_walk *w)
 {
-	return w->sample->budget > RESERVE;
+	return w->sample->budget > w->reserve;
 }
 
 /* Lets searches have at most @share of the budget. Returns the rest, to be given back. */
 static inline int withhold(struct lbrcs_walk *w, int share)
 {
-	const int withheld = max(w->sample->budget - RESERVE - share, 0);
+	const int withheld = max(w->sample->budget - w->reserve - share, 0);
 
 	w->sample->budget -= withheld;
 	return withheld;

@@ -166,7 +166,7 @@ def _with_frame_pointers(case: Case, through: str = _FP_ROOT) -> Case:
 
 def _deep_links(title: str, scenario: str, stacks: Sequence[Stack]) -> Case:
     """However dear its frames are, it must get as far as the kernel's own walk."""
-    return Case(f"120 links {title}", "flow_hostile", scenario, stacks, through="main",
+    return Case(f"many links {title}", "flow_hostile", scenario, stacks, through="main",
                 complete=100, flags=(*FRAME_POINTERS, "-fno-asynchronous-unwind-tables"))
 
 
@@ -320,6 +320,12 @@ GROUPS: dict[str, Sequence[Case]] = {
                     [stack("jumper", *["descend"] * 120, "deep_jumps", "main")]),
         _deep_links("above look-alikes", "deep_look_alikes",
                     _under("work", "hoarder", *["descend"] * 120, "deep_look_alikes")),
+        dataclasses.replace(
+            _deep_links("above system calls", "deep_system_calls",
+                        [stack("caller_of_kernel", *["descend"] * 110, "deep_system_calls",
+                               "main")]),
+            event={"exclude_kernel": 0, "period": 20_011},
+            complete=95),  # under many kernel frames, the chain is longer than perf allows
         _deep_links("among many mappings", "many_mappings",
                     [stack("jumper", *_RING, "many_mappings", "main")]),
         _deep_links("among too many mappings", "too_many_mappings",

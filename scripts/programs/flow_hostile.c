@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "flow.h"
 
@@ -193,6 +194,25 @@ static FRAME void deep_look_alikes(long rounds)
 	burn(1);
 }
 
+static FRAME void caller_of_kernel(long rounds)
+{
+	for (; rounds > 0; rounds -= 20) {
+		long number = SYS_access;
+
+		fill_lbr();
+		asm volatile("syscall" : "+a"(number) : "D"("/proc/self/fd/0"), "S"(0)
+			     : "rcx", "r11", "memory");
+		burn(5000);
+	}
+}
+
+/* The kernel's own frames are part of a sample's work. */
+static FRAME void deep_system_calls(long rounds)
+{
+	descend(110, caller_of_kernel, rounds);
+	burn(1);
+}
+
 #define DEFINE_RING(name, next)						\
 	static FRAME __attribute__((aligned(PAGE))) void name(int depth, long rounds)	\
 	{								\
@@ -310,4 +330,4 @@ DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swap
 	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi),
 	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack),
 	    SCENARIO(deep_jumps), SCENARIO(deep_look_alikes), SCENARIO(many_mappings),
-	    SCENARIO(too_many_mappings))
+	    SCENARIO(too_many_mappings), SCENARIO(deep_system_calls))
