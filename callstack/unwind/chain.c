@@ -18,6 +18,8 @@ static void start(struct lbrcs_walk *w)
 	*at = (struct position){ .pc = sample->ip, .bp = sample->bp, .nr = 1, .interrupted = true };
 	lbrcs_walk_move(w, sample->sp);
 	lbrcs_walk_focus(w, at->sp);
+	if (!w->far_links)
+		w->far_links = lbrcs_far_links_cost(w);
 
 	if (unlikely(sample->at_entry) &&
 	    lbrcs_code_call_before(w, lbrcs_walk_word(w, at->sp), &call) == SITE_CALL) {
@@ -55,6 +57,17 @@ static bool step_to_entry_point(struct lbrcs_walk *w)
 	return true;
 }
 
+/*
+ * What a frame with no rule must leave for following links, from here or, after
+ * a doubt, from the start. With no link in sight, trusted records may have more.
+ */
+static int reserve_for_links(const struct lbrcs_walk *w)
+{
+	if (w->far_links || w->careful || w->at.fp_run || bp_is_above(w, w->at.bp))
+		return RESERVE + w->far_links;
+	return RESERVE / 2;
+}
+
 /* Asks the sources in the order of their strength. */
 static bool step_out(struct lbrcs_walk *w)
 {
@@ -65,9 +78,7 @@ static bool step_out(struct lbrcs_walk *w)
 	if (w->sample->has_rules && (lbrcs_take_simple_frames(w) || lbrcs_step_by_rule(w)))
 		return true;
 	w->chain->beyond_rules = true;
-	/* With no rule and no link to fall back on, trusted records may have more of it. */
-	if (!w->careful && !bp_is_above(w, w->at.bp))
-		w->reserve = RESERVE / 2;
+	w->reserve = reserve_for_links(w);
 	if (!w->sample->has_rules && lbrcs_take_plain_frames(w))
 		return true;
 	if (may_search(w) && (lbrcs_step_by_prologue(w) || lbrcs_step_by_record(w)))
@@ -118,6 +129,7 @@ void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 	w->sample = sample;
 	w->chain = chain;
 	w->reserve = RESERVE;
+	w->far_links = 0;
 	w->word = sample->is32 ? 4 : 8;
 	w->careful = sample->careful || sample->outdated;
 	w->doubt = false;

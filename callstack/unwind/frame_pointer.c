@@ -16,9 +16,17 @@
 #define LOOKAHEAD	6
 /* How much of a frame is searched for calls that the link would skip. */
 #define GAP_SEARCH	(16 * 1024)
+/* A signal frame is no smaller than the FPU registers in it. */
+#define SIGNAL_FRAME_MIN	512
 /* The cost of reading and weighing a link, and of following one without weighing it. */
 #define COST_LINK	250
 #define COST_BARE_LINK	100
+/* The same, with reading a window in another page first. */
+#define COST_FAR_LINK	420
+/* Up to this much of a stack, %RESERVE allows for that. */
+#define SMALL_STACK_USE	(16 * WINDOW)
+/* What far links leave to searches, for the innermost frames. */
+#define MIN_SEARCH	12000
 
 static bool read_link(struct lbrcs_walk *w, u64 bp, struct fp_frame *link)
 {
@@ -256,11 +264,30 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 	return lbrcs_link_follow(w, &link);
 }
 
+/* How much more than %RESERVE it may take to follow the links of a large stack, if it has any. */
+int lbrcs_far_links_cost(struct lbrcs_walk *w)
+{
+	const struct position *at = &w->at;
+	u64 bp = at->bp, next, far_links;
+	unsigned int n;
+
+	if (likely(!at->stack_end || at->stack_end - at->sp <= SMALL_STACK_USE))
+		return 0;
+	for (n = 0; n < LOOKAHEAD; n++, bp = next) {
+		next = bp_is_above(w, bp) ? lbrcs_walk_word(w, bp) : 0;
+		if (next <= bp)
+			return 0;
+	}
+	far_links = min_t(u64, (at->stack_end - at->bp) / WINDOW, w->chain->max);
+	return min_t(int, far_links * COST_FAR_LINK,
+		     max(w->sample->budget - RESERVE - MIN_SEARCH, 0));
+}
+
 static __always_inline bool take_bare_link(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
 	const u64 bp = at->bp, slot = bp + w->word;
-	const int rest = (w->chain->max - at->nr) * COST_BARE_LINK;
+	const int rest = (w->chain->max - at->nr) * COST_BARE_LINK + w->far_links;
 	u64 next, ret;
 	bool trusted;
 
@@ -269,6 +296,9 @@ static __always_inline bool take_bare_link(struct lbrcs_walk *w)
 	charge(w, COST_BARE_LINK);
 	next = window_word(w, bp);
 	ret = likely(in_window(w, slot)) ? window_word(w, slot) : lbrcs_walk_word(w, slot);
+	/* A handler's link would skip the interrupted function. */
+	if (next - slot >= SIGNAL_FRAME_MIN && lbrcs_signal_saved_bp(w, slot, next))
+		return false;
 	/* If look-ups would cut the chain short, a link that leads to another goes without. */
 	trusted = w->sample->budget <= rest + RESERVE / 4 && next > slot && bp_is_above(w, next);
 	if (trusted ? !is_user(ret) : !returns_into_code(w, ret))
@@ -284,9 +314,12 @@ bool lbrcs_take_bare_links(struct lbrcs_walk *w)
 {
 	struct position *at = &w->at;
 
+	if (lbrcs_step_without_frame(w))
+		return true;
 	/* Without a run of links, one that passes over a record is likely to pass over a frame. */
-	if (!at->fp_run && at->next < w->nr_calls && bp_is_above(w, at->bp) &&
-	    !next_record_is_short_call(w, lbrcs_walk_word(w, at->bp + w->word)) && !w->careful)
+	if (!at->fp_run && !w->far_links && !w->careful && at->next < w->nr_calls &&
+	    bp_is_above(w, at->bp) &&
+	    !next_record_is_short_call(w, lbrcs_walk_word(w, at->bp + w->word)))
 		return false;
 	if (!lbrcs_step_by_any_link(w))
 		return false;

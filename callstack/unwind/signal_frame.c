@@ -17,6 +17,7 @@ static const struct signal_layout {
 };
 
 #define RESTORER_LENGTH	10
+#define COST_SAVED_BP	50
 
 /* A register of the code that was last interrupted, by the sample or by a signal; or 0. */
 u64 lbrcs_interrupted_reg(struct lbrcs_walk *w, enum lbrcs_reg reg)
@@ -71,6 +72,16 @@ bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind)
 	if (frame >= at->sp)
 		append(w, restorer, restorer, LBRCS_FROM_SIGNAL);
 	return resume_interrupted(w, frame, kind);
+}
+
+/* Whether a signal frame at @frame would have @bp as the interrupted frame pointer. */
+bool lbrcs_signal_saved_bp(struct lbrcs_walk *w, u64 frame, u64 bp)
+{
+	charge(w, COST_SAVED_BP);
+	if (w->word == 8)
+		return lbrcs_walk_word(w, frame + signal_layouts[LBRCS_SIGNAL_RT64].bp) == bp;
+	return lbrcs_walk_word(w, frame + signal_layouts[LBRCS_SIGNAL_RT32].bp) == bp ||
+	       lbrcs_walk_word(w, frame + signal_layouts[LBRCS_SIGNAL_OLD32].bp) == bp;
 }
 
 /* Just before and just after a handler runs, there is a signal frame but no marker. */

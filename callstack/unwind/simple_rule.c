@@ -26,50 +26,71 @@ static bool note_saved(struct lbrcs_walk *w, const struct lbrcs_row *row, u64 cf
 	return true;
 }
 
+static bool is_simple(const struct lbrcs_frame_rule *rule)
+{
+	return has_cfa(&rule->row) && rule->flags & LBRCS_RULE_SIMPLE;
+}
+
+/*
+ * Adds the caller that a simple @rule gives. A record that names it sets the flags
+ * @if_named in the rule. Returns the caller's rule, or NULL if nothing was added.
+ */
+static __always_inline struct lbrcs_frame_rule *
+take_simple_frame(struct lbrcs_walk *w, struct lbrcs_frame_rule *rule, unsigned int if_named)
+{
+	struct position *at = &w->at;
+	/* A copy, as the next look-up may take its place in the cache. */
+	const struct lbrcs_row row = rule->row;
+	const u64 cfa = (row.base == LBRCS_SP ? at->sp : at->bp) + row.offset;
+	bool named;
+	u64 ret;
+
+	charge(w, COST_SIMPLE_FRAME);
+	if (cfa - at->sp - 1 >= LBRCS_MAX_FRAME || cfa & (w->word - 1))
+		return NULL;
+	/* A large frame is not worth a window. */
+	if (cfa - at->sp < WINDOW / 4)
+		lbrcs_walk_focus(w, cfa - w->word);
+	ret = lbrcs_walk_word(w, cfa - w->word);
+	named = next_record_is_short_call(w, ret);
+	if (named)
+		rule->flags |= if_named;
+	else if (at->next < w->nr_calls && may_search(w))
+		return NULL;
+	rule = rule_at(w, ret - 1);
+	if (!named && !(rule->flags & LBRCS_RULE_ENDS_CALL))
+		return NULL;
+
+	at->saved_for = note_saved(w, &row, cfa) ? at->nr + 1 : 0;
+	if (row.saved[0] != LBRCS_SAVED_UNCHANGED)
+		at->bp = lbrcs_walk_word(w, cfa - w->word * (row.saved[0] & LBRCS_SAVED_MASK));
+	at->sp = cfa;
+	at->fp_run = row.base == LBRCS_BP ? at->fp_run + 1 : 0;
+	if (named)
+		append(w, ret, w->sample->records->from[at->next++], LBRCS_FROM_LBR);
+	else
+		append(w, ret, ret - 1, LBRCS_FROM_RULES);
+	return rule;
+}
+
 /* Adds as many frames as are simple. Returns false if the first is not. */
 bool lbrcs_take_simple_frames(struct lbrcs_walk *w)
 {
-	struct position *at = &w->at;
+	const unsigned int checked = w->sample->settled ? LBRCS_RULE_CHECKED : 0;
+	const struct position *at = &w->at;
 	const unsigned int first = at->nr;
 	struct lbrcs_frame_rule *rule;
 
 	if (at->interrupted || !at->exact)
 		return false;
 	rule = rule_at(w, inside(w));
-	while (at->nr < w->chain->max && w->sample->budget > 0 && has_cfa(&rule->row) &&
-	       rule->flags & LBRCS_RULE_SIMPLE) {
-		/* A copy, as the next look-up may take its place in the cache. */
-		const struct lbrcs_row row = rule->row;
-		const u64 cfa = (row.base == LBRCS_SP ? at->sp : at->bp) + row.offset;
-		bool named;
-		u64 ret;
-
-		charge(w, COST_SIMPLE_FRAME);
-		if (cfa - at->sp - 1 >= LBRCS_MAX_FRAME || cfa & (w->word - 1))
-			break;
-		/* A large frame is not worth a window. */
-		if (cfa - at->sp < WINDOW / 4)
-			lbrcs_walk_focus(w, cfa - w->word);
-		ret = lbrcs_walk_word(w, cfa - w->word);
-		named = next_record_is_short_call(w, ret);
-		if (named && w->sample->settled)
-			rule->flags |= LBRCS_RULE_CHECKED;
-		else if (!named && at->next < w->nr_calls && may_search(w))
-			break;
-		rule = rule_at(w, ret - 1);
-		if (!named && !(rule->flags & LBRCS_RULE_ENDS_CALL))
-			break;
-
-		at->saved_for = note_saved(w, &row, cfa) ? at->nr + 1 : 0;
-		if (row.saved[0] != LBRCS_SAVED_UNCHANGED)
-			at->bp = lbrcs_walk_word(w, cfa - w->word *
-						       (row.saved[0] & LBRCS_SAVED_MASK));
-		at->sp = cfa;
-		at->fp_run = row.base == LBRCS_BP ? at->fp_run + 1 : 0;
-		if (named)
-			append(w, ret, w->sample->records->from[at->next++], LBRCS_FROM_LBR);
-		else
-			append(w, ret, ret - 1, LBRCS_FROM_RULES);
-	}
+	while (rule && at->nr < w->chain->max && w->sample->budget > 0 && is_simple(rule))
+		rule = take_simple_frame(w, rule, checked);
 	return at->nr != first;
+}
+
+/* Adds one frame if it is simple, from a guessed position, which proves nothing about @rule. */
+bool lbrcs_try_simple_frame(struct lbrcs_walk *w, struct lbrcs_frame_rule *rule)
+{
+	return !w->at.interrupted && is_simple(rule) && take_simple_frame(w, rule, 0);
 }

@@ -15,6 +15,23 @@
 #define MIN_CONSISTENT_FRAMES	16
 /* How many registers a function may push below its return address. */
 #define MAX_PUSHED	6
+#define COST_TRIAL_STEP	60
+
+/* One step of a trial that started at @start_pc. */
+static bool try_rule(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule,
+		     struct trial *trial, u64 start_pc)
+{
+	struct caller caller;
+
+	if (!lbrcs_row_locate(w, &rule->row, &caller) || !lbrcs_caller_plausible(w, &caller))
+		return false;
+	if (!trial->steps && w->at.next == w->nr_calls && rule->into_function != LBRCS_NO_FUNCTION)
+		trial->suspect = lbrcs_calls_elsewhere(w, caller.ret,
+						       inside(w) - rule->into_function);
+	/* In a recursion, the next copy is an outer frame's and no better. */
+	trial->suspect &= caller.ret != start_pc;
+	return lbrcs_row_follow(w, &rule->row, &caller);
+}
 
 /* Starts from @trial's @sp and @bp. Its other fields are zero. */
 void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
@@ -23,28 +40,22 @@ void lbrcs_trial_run(struct lbrcs_walk *w, struct trial *trial)
 	const struct position start = w->at;
 	struct position *at = &w->at;
 	struct lbrcs_frame_rule rule;
-	struct caller caller;
 	unsigned int next;
 
 	at->sp = trial->sp;
 	at->bp = trial->bp;
 	while (may_search(w)) {
+		charge(w, COST_TRIAL_STEP);
 		rule = *rule_at(w, inside(w));
 		trial->ran_out = at->root || !has_cfa(&rule.row);
-		trial->ended = trial->ran_out || lbrcs_size_is_contradicted(w) ||
-			       trial->steps >= MIN_CONSISTENT_FRAMES;
+		trial->ended = trial->ran_out || trial->steps >= MIN_CONSISTENT_FRAMES ||
+			       (rule.flags & LBRCS_RULE_DISPUTED && lbrcs_size_is_contradicted(w));
 		if (trial->ended)
 			break;
 		next = at->next;
 		trial->needs_bp |= rule.row.base != LBRCS_SP;
-		if (!lbrcs_row_locate(w, &rule.row, &caller) || !lbrcs_caller_plausible(w, &caller))
-			break;
-		if (!trial->steps && next == w->nr_calls && rule.into_function != LBRCS_NO_FUNCTION)
-			trial->suspect = lbrcs_calls_elsewhere(w, caller.ret,
-							       inside(w) - rule.into_function);
-		/* In a recursion, the next copy is an outer frame's and no better. */
-		trial->suspect &= caller.ret != start.pc;
-		if (!lbrcs_row_follow(w, &rule.row, &caller))
+		if (!(trial->steps && !trial->suspect && lbrcs_try_simple_frame(w, &rule)) &&
+		    !try_rule(w, &rule, trial, start.pc))
 			break;
 		trial->steps++;
 		if (next < w->nr_calls && !at->root) {

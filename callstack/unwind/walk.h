@@ -186,6 +186,7 @@ struct position {
  * @chain: the output
  * @at: the position
  * @reserve: how much of the budget searches leave in this step
+ * @far_links: what lbrcs_far_links_cost() gave for the sample
  * @word: the size of a stack word
  * @nr_calls: the number of records
  * @first_decoded: @calls is valid from this index on
@@ -206,6 +207,7 @@ struct lbrcs_walk {
 	struct lbrcs_chain *chain;
 	struct position at;
 	int reserve;
+	int far_links;
 	unsigned int word;
 	unsigned int nr_calls;
 	unsigned int first_decoded;
@@ -464,11 +466,13 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_without_frame(struct lbrcs_walk *w);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
+int lbrcs_far_links_cost(struct lbrcs_walk *w);
 bool lbrcs_take_bare_links(struct lbrcs_walk *w);
 
 /* signal_frame.c */
 bool lbrcs_signal_leave(struct lbrcs_walk *w, u64 frame, enum lbrcs_marker kind);
 u64 lbrcs_interrupted_reg(struct lbrcs_walk *w, enum lbrcs_reg reg);
+bool lbrcs_signal_saved_bp(struct lbrcs_walk *w, u64 frame, u64 bp);
 bool lbrcs_signal_at_edge(struct lbrcs_walk *w);
 bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
 
@@ -501,6 +505,7 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w);
 
 /* simple_rule.c */
 bool lbrcs_take_simple_frames(struct lbrcs_walk *w);
+bool lbrcs_try_simple_frame(struct lbrcs_walk *w, struct lbrcs_frame_rule *rule);
 
 /* The function that @call leads to, as far as the code tells; else 0. */
 static inline u64 callee_of(struct lbrcs_walk *w, const struct call *call)

@@ -134,6 +134,7 @@ def _large(scenario: str) -> list[Stack]:
 _FP_ROOT = "__libc_start_call_main"  # the last frame that a frame pointer leads to
 _DEEP = ["descend"] * 50
 _RING = ["ring_c", "ring_b", "ring_a"] * 40 + ["among"]
+_GAPS = ["between_gaps"] * 9 + (["gap"] + ["between_gaps"] * 10) * 10 + ["gap", "between_gaps"]
 
 _LOOP = Case("``longjmp`` in a loop", "flow_jumps", "longjmp_loop",
              _under("after", "longjmp_loop"), twin=True, landing="longjmp_loop")
@@ -326,6 +327,8 @@ GROUPS: dict[str, Sequence[Case]] = {
                                "main")]),
             event={"exclude_kernel": 0, "period": 20_011},
             complete=95),  # under many kernel frames, the chain is longer than perf allows
+        _deep_links("between large frames", "deep_large_frames",
+                    [stack("jumper", *["descend_far"] * 120, "deep_large_frames", "main")]),
         _deep_links("among many mappings", "many_mappings",
                     [stack("jumper", *_RING, "many_mappings", "main")]),
         _deep_links("among too many mappings", "too_many_mappings",
@@ -337,6 +340,8 @@ GROUPS: dict[str, Sequence[Case]] = {
              [stack("forgetful", "long_prologue", "decoy_calls", "main")]),
         Case("no CFI, 50 long functions", "flow_hostile", "long_bodies",
              [stack("forgetful", *["long_body"] * 50, "long_bodies", "main")]),
+        Case("no CFI in 11 of 120 frames", "flow_hostile", "many_gaps",
+             [stack("forgetful", *_GAPS, "many_gaps", "main")]),
     ],
 }
 

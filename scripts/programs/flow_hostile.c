@@ -194,6 +194,25 @@ static FRAME void deep_look_alikes(long rounds)
 	burn(1);
 }
 
+/* No two links are in one page, and each frame could hold a signal's. */
+static FRAME void descend_far(int depth, long rounds)
+{
+	char room[5000];
+
+	asm volatile("" : : "r"(room) : "memory");
+	if (depth > 1)
+		descend_far(depth - 1, rounds);
+	else
+		jumper(rounds);
+	burn(1);
+}
+
+static FRAME void deep_large_frames(long rounds)
+{
+	descend_far(120, rounds);
+	burn(1);
+}
+
 static FRAME void caller_of_kernel(long rounds)
 {
 	for (; rounds > 0; rounds -= 20) {
@@ -311,8 +330,30 @@ asm(".pushsection .text; .type long_body, @function\n"
 	"2: call forgetful; pop %rax; ret\n"
 	".size long_body, . - long_body; .popsection");
 
+/* Nor has this. The rules beyond each of its frames are tried out before they are followed. */
+asm(".pushsection .text; .type gap, @function\n"
+	"gap: push %rax; call between_gaps; pop %rax; ret\n"
+	".size gap, . - gap; .popsection");
+
 typedef void no_cfi(long rounds, int depth);
-no_cfi long_prologue, long_body;
+no_cfi long_prologue, long_body, gap;
+
+static FRAME __attribute__((used)) void between_gaps(long rounds, int depth)
+{
+	if (depth == 1)
+		forgetful(rounds);
+	else if (depth % 10)
+		between_gaps(rounds, depth - 1);
+	else
+		gap(rounds, depth - 1);
+	burn(1);
+}
+
+static FRAME void many_gaps(long rounds)
+{
+	between_gaps(rounds, 110);
+	burn(1);
+}
 
 static FRAME void decoy_calls(long rounds)
 {
@@ -330,4 +371,5 @@ DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swap
 	    SCENARIO(look_alikes), SCENARIO(device_stack), SCENARIO(wordy_cfi),
 	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack),
 	    SCENARIO(deep_jumps), SCENARIO(deep_look_alikes), SCENARIO(many_mappings),
-	    SCENARIO(too_many_mappings), SCENARIO(deep_system_calls))
+	    SCENARIO(too_many_mappings), SCENARIO(deep_system_calls),
+	    SCENARIO(deep_large_frames), SCENARIO(many_gaps))
