@@ -19,12 +19,24 @@
 #define COST_ENTRY	10
 #define COST_VOUCH	120
 
+/* Where the code of the binary at @pc may start. Sets *@span to how far it may go. */
+static u64 binary_at(const struct lbrcs_walk *w, u64 pc, u64 *span)
+{
+	const u64 *code = w->sample->code;
+	const u64 low = pc > SAME_BINARY + LBRCS_PAGE_SIZE ? pc - SAME_BINARY : LBRCS_PAGE_SIZE;
+	/* The program's own bounds are known, which spares a look at each pointer to its data. */
+	const bool own = pc >= code[0] && pc < code[1];
+
+	*span = own ? code[1] - code[0] + 1 : pc + SAME_BINARY - low;
+	return own ? code[0] : low;
+}
+
 /* Finds the next return address that a direct call from the binary at @pc could have left. */
 static bool next_local_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 pc, struct call *call)
 {
-	u64 low = pc > SAME_BINARY + LBRCS_PAGE_SIZE ? pc - SAME_BINARY : LBRCS_PAGE_SIZE;
+	u64 span, low = binary_at(w, pc, &span);
 
-	return lbrcs_next_return(w, slot, end, low, pc + SAME_BINARY - low, call);
+	return lbrcs_next_return(w, slot, end, low, span, call);
 }
 
 /* The closest entry point below the current frame's address that a call below @end names. */
@@ -40,15 +52,20 @@ static u64 closest_in_gap(struct lbrcs_walk *w, u64 end, const struct call *exce
 	return closest;
 }
 
-/* Whether a call from the binary at @origin, whose return address is below @end, may lead here. */
+/* Whether a fiber's start, or a call that may lead here, from @origin's binary is below @end. */
 static bool gap_has_caller(struct lbrcs_walk *w, u64 end, u64 origin, u64 floor)
 {
-	u64 slot = w->at.sp;
+	u64 span, low = binary_at(w, origin, &span), slot = w->at.sp, entry;
 	struct call call;
+	enum site site;
 
-	while (next_local_return(w, &slot, end, origin, &call)) {
-		u64 entry = callee_of(w, &call);
-
+	for (; (slot = lbrcs_walk_find(w, slot, end, low, span)); slot += w->word) {
+		site = lbrcs_code_call_before(w, lbrcs_walk_word(w, slot), &call);
+		if (site == SITE_EXIT)
+			return true;
+		if (site != SITE_CALL)
+			continue;
+		entry = callee_of(w, &call);
 		if (!entry || lbrcs_entry_leads_here(w, entry, floor))
 			return true;
 	}
@@ -58,13 +75,14 @@ static bool gap_has_caller(struct lbrcs_walk *w, u64 end, u64 origin, u64 floor)
 /*
  * Whether the start of a fiber's stack lies between the current frame and @end.
  * No fiber may have ended yet, and the code that it returns to not be mapped:
- * *@unsure is raised to the last slot that could be such a start.
+ * *@unsure is raised to the last slot that could be such a start. What lies below
+ * it already is left to gap_has_caller().
  */
 static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *unsure)
 {
 	struct call call = {};
 	enum site site = SITE_NONE;
-	u64 slot = w->at.sp;
+	u64 slot = max(w->at.sp, *unsure);
 
 	/* A stack starts as the ABI aligns a call. A dead recursion leaves one word many times. */
 	for (; (slot = lbrcs_walk_search(w, slot, 0, end, low, span)); slot += w->word) {
@@ -77,7 +95,7 @@ static bool passes_exit(struct lbrcs_walk *w, u64 end, u64 low, u64 span, u64 *u
 		if (site == SITE_UNREADABLE && !((slot + w->word) % 16)) {
 			if (!w->at.stack_end)
 				return true;
-			*unsure = max(*unsure, slot);
+			*unsure = slot;
 		}
 	}
 	return false;
@@ -102,23 +120,38 @@ static bool on_other_stack(struct lbrcs_walk *w, u64 slot, u64 floor)
 }
 
 /* Where the call of record @index went. If its code does not tell, the LBR has a hint. */
+static u64 target_of(struct lbrcs_walk *w, unsigned int index)
+{
+	return w->calls[index].entry ?: w->sample->target(w->sample, index);
+}
+
+/* The same, past a PLT stub. */
 u64 lbrcs_record_entry(struct lbrcs_walk *w, unsigned int index)
 {
-	u64 entry = w->calls[index].entry ?: w->sample->target(w->sample, index);
+	u64 entry = target_of(w, index);
 
 	return is_user(entry) ? lbrcs_code_through_stub(w, entry) : 0;
 }
 
-static void add_entry(struct lbrcs_walk *w, u64 entry)
+static bool is_new_entry(struct lbrcs_walk *w, u64 entry)
 {
-	int n;
+	int n = 0;
 
-	charge(w, w->nr_entries * COST_COMPARE);
-	for (n = 0; n < w->nr_entries; n++) {
-		if (w->entries[n] == entry)
-			return;
-	}
-	if (entry && n < MAX_ENTRIES)
+	while (n < w->nr_entries && w->entries[n] != entry)
+		n++;
+	charge(w, n * COST_COMPARE);
+	return entry && n == w->nr_entries;
+}
+
+/* Adds where a call of @target ends up. Only a new one is worth reading as a stub. */
+static void add_entry(struct lbrcs_walk *w, u64 target)
+{
+	u64 entry;
+
+	if (!is_user(target) || w->nr_entries == MAX_ENTRIES || !is_new_entry(w, target))
+		return;
+	entry = lbrcs_code_through_stub(w, target);
+	if (entry == target || is_new_entry(w, entry))
 		w->entries[w->nr_entries++] = entry;
 }
 
@@ -127,7 +160,7 @@ static void survey(struct lbrcs_walk *w)
 {
 	u64 slot = w->at.sp, end = reach(w, SURVEY);
 	const bool holes = w->holes;
-	const int withheld = withhold(w, (w->sample->budget - w->reserve) / 3);
+	const int withheld = withhold(w, (w->sample->budget - w->reserve) / 6);
 	struct call call;
 	unsigned int n;
 
@@ -135,16 +168,16 @@ static void survey(struct lbrcs_walk *w)
 	for (n = w->first_decoded; n < w->nr_calls; n++) {
 		if (w->calls[n].span &&
 		    (n == w->first_decoded || w->calls[n].ret != w->calls[n - 1].ret))
-			add_entry(w, lbrcs_record_entry(w, n));
+			add_entry(w, target_of(w, n));
 	}
 	/* The program's own code comes second if the sample is in a library. */
 	while (w->nr_entries < MAX_ENTRIES && next_local_return(w, &slot, end, inside(w), &call))
-		add_entry(w, callee_of(w, &call));
+		add_entry(w, call.entry);
 	slot = w->at.sp;
 	while (!is_near(inside(w), w->sample->code[0], SAME_BINARY) &&
 	       w->nr_entries < MAX_ENTRIES &&
 	       next_local_return(w, &slot, end, w->sample->code[0], &call))
-		add_entry(w, callee_of(w, &call));
+		add_entry(w, call.entry);
 	w->sample->budget += withheld;
 	w->holes = holes;
 }

@@ -25,11 +25,15 @@ const struct call *lbrcs_record_decode(struct lbrcs_walk *w, unsigned int index)
 static void decode(struct lbrcs_walk *w)
 {
 	const struct lbrcs_records *records = w->sample->records;
-	unsigned int n;
+	unsigned int n, same;
 
 	for (n = w->at.next; n < w->first_decoded; n++) {
-		if (n > w->at.next && records->from[n] == records->from[n - 1])
-			w->calls[n] = w->calls[n - 1];
+		/* A recursion repeats its records, and so does a loop that leaves stale ones. */
+		for (same = w->at.next; records->from[same] != records->from[n]; same++)
+			;
+		charge(w, (same - w->at.next) * COST_RECORD / 2);
+		if (same < n)
+			w->calls[n] = w->calls[same];
 		else
 			lbrcs_record_decode(w, n);
 	}
