@@ -153,7 +153,7 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
     # When the host holds up a guest, the kernel warns of a slow NMI from within that NMI.
     machine.set("/sys/kernel/debug/x86/nmi_longest_ns", 10**12)
     # Goroutines are the dearest of the ordinary cases.
-    check_each(machine, [*cases.GROUPS["hostile"], cases.GOROUTINES], check)
+    check_each(machine, [*cases.GROUPS["hostile"], cases.GOROUTINES, cases.RESIDENTS], check)
 
 
 @pytest.mark.model

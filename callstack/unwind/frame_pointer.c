@@ -25,6 +25,9 @@
 #define COST_FAR_LINK	420
 /* Up to this much of a stack, %RESERVE allows for that. */
 #define SMALL_STACK_USE	(16 * WINDOW)
+/* How many links are followed to find where a fiber's stack ends, and the cost of each. */
+#define FIBER_LINKS	128
+#define COST_FIBER_LINK	30
 /* What far links leave to searches, for the innermost frames. */
 #define MIN_SEARCH	12000
 
@@ -262,6 +265,27 @@ bool lbrcs_step_by_any_link(struct lbrcs_walk *w)
 		return false;
 	lbrcs_link_decode(w, &link);
 	return lbrcs_link_follow(w, &link);
+}
+
+/*
+ * The top of a fiber's stack, if the links lead to its first frame; else ~0. Above it
+ * lie other fibers, which may be waiting at the very calls that stale records name.
+ */
+u64 lbrcs_links_fiber_end(struct lbrcs_walk *w)
+{
+	u64 bp = w->at.bp, next;
+	struct call call;
+	unsigned int n;
+
+	for (n = 0; n < FIBER_LINKS && lbrcs_walk_focus(w, bp); n++, bp = next) {
+		charge(w, COST_FIBER_LINK);
+		next = window_word(w, bp);
+		if (next <= bp || next - w->at.sp > SMALL_STACK_USE || next & (w->word - 1))
+			break;
+	}
+	if (lbrcs_code_call_before(w, lbrcs_walk_word(w, bp + w->word), &call) != SITE_EXIT)
+		return ~0ULL;
+	return bp + 2 * w->word;
 }
 
 /* How much more than %RESERVE it may take to follow the links of a large stack, if it has any. */

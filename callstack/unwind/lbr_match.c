@@ -83,7 +83,7 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	struct position *at = &w->at;
 	const struct call *call;
 	struct fp_frame *link;
-	u64 slot, end;
+	u64 slot;
 
 	charge(w, COST_SOURCE);
 	if (w->careful || (at->next < w->nr_calls && !lbrcs_record_decode(w, at->next)->span))
@@ -94,7 +94,6 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 	if (unlikely(!call->span))
 		return lbrcs_step_by_marker(w, at->next) || distrust(w, 0);
 
-	end = reach(w, LBRCS_MAX_FRAME);
 	link = bp_is_above(w, at->bp) ? lbrcs_link_load(w) : NULL;
 	/* The link is the caller's then, and so is the record if a jump led here. */
 	if (link && is_at_edge(w) && lbrcs_step_without_frame(w))
@@ -104,12 +103,14 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
 		return lbrcs_record_take(w, at->next, slot);
 	}
+	if (link && !at->fiber_end)
+		at->fiber_end = lbrcs_links_fiber_end(w);
 	if (link && w->careful && link_decides(w, link)) {
 		w->chain->irregular = true;
 		return lbrcs_link_follow(w, link);
 	}
 
-	slot = find_record(w, at->next, at->sp, end);
+	slot = find_record(w, at->next, at->sp, reach(w, LBRCS_MAX_FRAME));
 	if (link && slot > link->bp && step_by_closer_link(w, link)) {
 		/* Its return will remove a true record, as others may have done already. */
 		w->chain->irregular = true;

@@ -60,8 +60,8 @@ bool lbrcs_take_later_record(struct lbrcs_walk *w, u64 refused)
 	}
 
 	/* Nothing is left of them on the whole stack. */
-	if (!refused && !next_fits && !w->holes && may_search(w) && at->stack_end &&
-	    at->stack_end - at->sp <= LBRCS_MAX_FRAME)
+	if (!refused && !next_fits && !w->holes && may_search(w) &&
+	    reach(w, LBRCS_MAX_FRAME) == at->stack_end)
 		at->stale |= ~0U << at->next;
 	return false;
 }

@@ -142,6 +142,7 @@ void lbrcs_walk_move(struct lbrcs_walk *w, u64 sp)
 
 	at->sp = is_user(sp) ? sp & ~(w->word - 1ULL) : 0;
 	at->exact = at->sp == sp;
+	at->fiber_end = 0;
 	if (sp >= sample->main_stack[0] && sp <= sample->main_stack[1])
 		at->stack_end = sample->main_stack[1];
 	else if (sample->thread_stack - sp < LBRCS_THREAD_STACK)

@@ -147,6 +147,7 @@ struct trial {
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
+ * @fiber_end: what lbrcs_links_fiber_end() gave on this stack, or 0 before it is asked
  * @signal_bp: where %rbp is in the last signal frame, or 0 before the first
  * @saved: where the registers that calls preserve are, by lbrcs_saved_index()
  * @saved_for: the @nr for which @saved holds
@@ -164,7 +165,7 @@ struct trial {
 struct position {
 	u64 guessed_cfa, guessed_bp;
 	u64 pc, sp, bp;
-	u64 stack_end;
+	u64 stack_end, fiber_end;
 	u64 signal_bp;
 	u64 saved[LBRCS_SAVED_REGS];
 	unsigned int saved_for;
@@ -372,9 +373,12 @@ static inline u64 inside(const struct lbrcs_walk *w)
 /* The end of the stack within @distance of the current frame. */
 static inline u64 reach(const struct lbrcs_walk *w, u64 distance)
 {
-	u64 end = w->at.sp + distance;
+	const struct position *at = &w->at;
+	u64 end = at->sp + distance;
 
-	return w->at.stack_end && w->at.stack_end < end ? w->at.stack_end : end;
+	if (at->fiber_end && at->fiber_end < end)
+		end = at->fiber_end;
+	return at->stack_end && at->stack_end < end ? at->stack_end : end;
 }
 
 static inline bool next_record_is_short_call(const struct lbrcs_walk *w, u64 ret)
@@ -466,6 +470,7 @@ bool lbrcs_link_follow(struct lbrcs_walk *w, const struct fp_frame *link);
 bool lbrcs_step_without_frame(struct lbrcs_walk *w);
 bool lbrcs_step_by_link(struct lbrcs_walk *w);
 bool lbrcs_step_by_any_link(struct lbrcs_walk *w);
+u64 lbrcs_links_fiber_end(struct lbrcs_walk *w);
 int lbrcs_far_links_cost(struct lbrcs_walk *w);
 bool lbrcs_take_bare_links(struct lbrcs_walk *w);
 

@@ -184,6 +184,9 @@ INTERPRETER_CALLS = dataclasses.replace(
     landing="interpret")
 GOROUTINES = Case("Go, 100 goroutines", "flow_goroutines", "goroutines", _goroutines(),
                   rounds=2 * ROUNDS)
+RESIDENTS = Case("Go, 100 goroutines in one loop", "flow_goroutines", "resident_goroutines",
+                 [("main.resident", *["main.descend"] * 20, "main.green", "runtime.goexit")],
+                 rounds=2 * ROUNDS)
 
 GROUPS: dict[str, Sequence[Case]] = {
     "exits": [
@@ -305,6 +308,7 @@ GROUPS: dict[str, Sequence[Case]] = {
         _with_frame_pointers(_FIBERS, "__start_context"),
         PUSHED_RETURNS,
         GOROUTINES,
+        RESIDENTS,
     ],
     "hostile": [
         Case("bad stack pointers", "flow_hostile", "bad_stack_pointer",

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-// Many goroutines of two kinds, which yield, are preempted, and have their stacks moved.
+// Many goroutines, which yield, are preempted, and have their stacks moved.
 // It is run like the programs in C; see flow.h.
 package main
 
@@ -15,6 +15,20 @@ const goroutines, depth, roundsPerTurn = 100, 20, 50
 
 var turns int
 var done sync.WaitGroup
+
+// It is called indirectly and never leaves, so no record or return address names it for long.
+// Its neighbours, 2 KB away, wait at the very call that has left a stale record.
+//
+//go:noinline
+func resident() (sum int) {
+	for turn := 0; turn < turns; turn++ {
+		runtime.Gosched()
+		for n := roundsPerTurn * 250; n > 0; n-- {
+			sum += n
+		}
+	}
+	return
+}
 
 // It has no frame, so the frame pointer is its caller's.
 //
@@ -66,6 +80,11 @@ func blue() {
 	done.Done()
 }
 
+func green() {
+	descend(depth, resident)
+	done.Done()
+}
+
 func main() {
 	rounds, err := strconv.Atoi(os.Args[2])
 	if err != nil {
@@ -74,8 +93,13 @@ func main() {
 	turns = rounds / goroutines / roundsPerTurn
 	done.Add(goroutines)
 	for n := 0; n < goroutines/2; n++ {
-		go red()
-		go blue()
+		if os.Args[1] == "resident_goroutines" {
+			go green()
+			go green()
+		} else {
+			go red()
+			go blue()
+		}
 	}
 	done.Wait()
 }
