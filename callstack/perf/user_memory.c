@@ -15,7 +15,7 @@
 
 /* In instructions, beyond %LBRCS_COST_READ. */
 #define COST_PAGE_CHECK	80
-#define COST_UNLISTED	140
+#define COST_UNLISTED	200
 #define COST_COPY	50
 #define COST_FAULT	700
 /* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
@@ -127,7 +127,7 @@ unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, un
 		return got;
 	}
 	/* Until the mappings have been listed, the page tables tell what is executable. */
-	if (!mapping && lbrcs_lookup_code(&view->lookup, from) != LBRCS_CODE_UNKNOWN)
+	if (!mapping && lbrcs_lookup_lists_all(&view->lookup))
 		return 0;
 	sample->budget -= COST_UNLISTED;
 	return copy_ordinary(view, to, from, size, _PAGE_NX);

@@ -57,7 +57,7 @@ enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address)
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
 
 	if (!mapping)
-		return lookup->maps && !lookup->incomplete ? LBRCS_CODE_NONE : LBRCS_CODE_UNKNOWN;
+		return lbrcs_lookup_lists_all(lookup) ? LBRCS_CODE_NONE : LBRCS_CODE_UNKNOWN;
 	return mapping->generated && !mapping->table ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
 }
 

@@ -148,6 +148,12 @@ lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 	return mapping;
 }
 
+/* Whether an address that is in no listed mapping is known not to be code. */
+static inline bool lbrcs_lookup_lists_all(const struct lbrcs_lookup *lookup)
+{
+	return lookup->maps && !lookup->incomplete;
+}
+
 /*
  * What stands for the table of @mapping in the cache, or 0 if it has none that holds.
  *

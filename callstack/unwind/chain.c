@@ -7,6 +7,8 @@
 #define ENTRY_FRAME(w)	((w)->word == 8 ? 24 : 48)
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA	(16 * 1024)
+/* A step that has begun goes on into the reserve. This is for one in code that is dear to read. */
+#define OVERDRAFT	2000
 
 static void start(struct lbrcs_walk *w)
 {
@@ -63,9 +65,9 @@ static bool step_to_entry_point(struct lbrcs_walk *w)
  */
 static int reserve_for_links(const struct lbrcs_walk *w)
 {
-	if (w->far_links || w->careful || w->at.fp_run || bp_is_above(w, w->at.bp))
-		return RESERVE + w->far_links;
-	return RESERVE / 2;
+	if (w->far_links || w->at.fp_run || bp_is_above(w, w->at.bp))
+		return RESERVE + (w->far_links ?: OVERDRAFT);
+	return w->careful ? RESERVE : RESERVE / 2;
 }
 
 /* Asks the sources in the order of their strength. */
