@@ -7,7 +7,10 @@
 #define ENTRY_FRAME(w)	((w)->word == 8 ? 24 : 48)
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA	(16 * 1024)
-/* A step that has begun goes on into the reserve. This is for one in code that is dear to read. */
+/*
+ * A step that starts just above the reserve spends some of it, and more where code
+ * is costly to read. This much extra keeps enough to follow the remaining links.
+ */
 #define OVERDRAFT	2000
 
 static void start(struct lbrcs_walk *w)

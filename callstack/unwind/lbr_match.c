@@ -103,7 +103,7 @@ bool lbrcs_step_by_record(struct lbrcs_walk *w)
 		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
 		return lbrcs_record_take(w, at->next, slot);
 	}
-	/* The main stack seldom holds fibers, so there it takes a doubt. */
+	/* The main stack seldom holds fibers, so only a careful walk checks there. */
 	if (link && !at->fiber_end && (w->careful || at->stack_end != w->sample->main_stack[1]))
 		at->fiber_end = lbrcs_links_fiber_end(w);
 	if (link && w->careful && link_decides(w, link)) {

@@ -147,7 +147,7 @@ struct trial {
  * @sp: that frame's stack pointer if @exact, else no more than it
  * @bp: that frame's frame pointer, as far as can be told
  * @stack_end: the top of the thread's own stack, or 0 if @sp is on another
- * @fiber_end: what lbrcs_links_fiber_end() gave on this stack, or 0 before it is asked
+ * @fiber_end: the top of the fiber's stack; ~0 if the links show none, 0 if not yet looked for
  * @signal_bp: where %rbp is in the last signal frame, or 0 before the first
  * @saved: where the registers that calls preserve are, by lbrcs_saved_index()
  * @saved_for: the @nr for which @saved holds
