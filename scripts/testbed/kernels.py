@@ -24,7 +24,8 @@ _DEBIAN_13_TOOLS = ("gcc-14", "make", "bash", "dash", "coreutils", "sed", "grep"
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
 # perf walks all of /lib/modules each time it starts, which costs 15 s in a guest.
 # So only these modules, and what they need, are kept.
-_KEPT_MODULES = (*BOOT_MODULES, "msr", "cpuid", "brd", "loop", "fuse", "kvm-intel")
+_KEPT_MODULES = (*BOOT_MODULES, "msr", "cpuid", "brd", "loop", "fuse", "kvm-intel",
+                 "btrfs", "erofs", "ext4", "squashfs")
 
 
 @dataclass(frozen=True)
