@@ -11,9 +11,9 @@ lbr_callstack-y := \
 		evidence.o frame_pointer.o frame_rule.o frame_size.o lbr_match.o plain.o \
 		prologue.o records.o signal_frame.o simple_rule.o stack_scan.o stale.o trial.o \
 		user_stack.o x86_insn.o) \
-	$(addprefix callstack/tables/, address_space.o background.o device.o \
-		device_rules.o exec_maps.o lifecycle.o loader.o mm_hooks.o quota.o read_table.o \
-		rule_cache.o rule_set.o table.o vma_scan.o) \
+	$(addprefix callstack/tables/, address_space.o background.o exec_maps.o \
+		lifecycle.o loader.o mm_hooks.o quota.o read_table.o rule_cache.o table.o \
+		vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o cut.o demand.o \
 		event_info.o events.o fast_walk.o moment.o sample.o splice.o user_memory.o) \

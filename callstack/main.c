@@ -4,7 +4,7 @@
  *
  * Why unloading is safe. The kernel can enter this module in these ways:
  *
- * - Through an event's overflow handler, or the open device. Each holds a
+ * - Through an event's overflow handler. Each such event holds a
  *   reference, so there are none by the time that unloading begins.
  * - Through sysfs, whose removal waits for its readers and writers.
  * - Through tracepoints. Turning the switch off removes them, disarms every
@@ -29,6 +29,7 @@
 #include "hook_test.h"
 #include "lbr/context_switch.h"
 #include "lbr/fixups.h"
+#include "lbrcs_version.h"
 #include "perf/branch_stack.h"
 #include "perf/cut.h"
 #include "perf/demand.h"
@@ -36,7 +37,6 @@
 #include "perf/sample.h"
 #include "perf/splice.h"
 #include "sysfs.h"
-#include "tables/device.h"
 #include "tables/lifecycle.h"
 #include "util/ftrace_hooks.h"
 
@@ -200,7 +200,6 @@ static int start_sysfs(void)
 	return lbrcs_sysfs_init(idle_event->pmu);
 }
 
-/* The device is last, as nothing may fail once a helper can have opened it. */
 static const struct part {
 	int (*start)(void);
 	void (*stop)(void);
@@ -215,7 +214,6 @@ static const struct part {
 	{ start_hooks, stop_hooks },
 	{ test_hooks, NULL },
 	{ start_sysfs, lbrcs_sysfs_exit },
-	{ lbrcs_helper_init, lbrcs_helper_exit },
 };
 
 static void stop_parts(unsigned int nr)

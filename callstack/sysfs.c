@@ -11,9 +11,7 @@
 #include "perf/events.h"
 #include "sysfs.h"
 #include "tables/background.h"
-#include "tables/device.h"
 #include "tables/quota.h"
-#include "tables/rule_set.h"
 #include "util/stats.h"
 
 static ssize_t lbr_callstack_show(struct device *dev, struct device_attribute *attr, char *buf)
@@ -80,18 +78,6 @@ static ssize_t tasks_show(struct device *dev, struct device_attribute *attr, cha
 }
 static DEVICE_ATTR_RO(tasks);
 
-static ssize_t helper_show(struct device *dev, struct device_attribute *attr, char *buf)
-{
-	return sysfs_emit(buf, "%d\n", lbrcs_helper_present());
-}
-static DEVICE_ATTR_RO(helper);
-
-static ssize_t rules_bytes_show(struct device *dev, struct device_attribute *attr, char *buf)
-{
-	return sysfs_emit(buf, "%lu\n", lbrcs_rules_bytes());
-}
-static DEVICE_ATTR_RO(rules_bytes);
-
 static ssize_t tables_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%u\n", lbrcs_tables_count());
@@ -137,8 +123,6 @@ static struct attribute *stats_attrs[] = {
 	&dev_attr_lbr_fault.attr,
 	&dev_attr_holder.attr,
 	&dev_attr_tasks.attr,
-	&dev_attr_helper.attr,
-	&dev_attr_rules_bytes.attr,
 	&dev_attr_tables.attr,
 	&dev_attr_tables_bytes.attr,
 	&dev_attr_tables_pending.attr,
@@ -157,16 +141,12 @@ static struct attribute *stats_attrs[] = {
 	COUNTER(end_stale, LBRCS_STAT_END_STALE),
 	COUNTER(end_unreadable, LBRCS_STAT_END_UNREADABLE),
 	COUNTER(end_budget, LBRCS_STAT_END_BUDGET),
-	COUNTER(end_no_rule, LBRCS_STAT_END_NO_RULE),
 	COUNTER(fallback_held, LBRCS_STAT_HELD),
 	COUNTER(fallback_unarmed, LBRCS_STAT_UNARMED),
 	COUNTER(fallback_task_limit, LBRCS_STAT_TASK_LIMIT),
 	COUNTER(fallback_no_memory, LBRCS_STAT_NO_MEMORY),
 	COUNTER(fallback_overload, LBRCS_STAT_OVERLOAD),
 	COUNTER(repairs, LBRCS_STAT_REPAIRS),
-	COUNTER(rules_misses, LBRCS_STAT_RULES_MISSES),
-	COUNTER(rules_pages, LBRCS_STAT_RULES_PAGES),
-	COUNTER(rules_refused, LBRCS_STAT_RULES_REFUSED),
 	COUNTER(tables_loaded, LBRCS_STAT_TABLES_LOADED),
 	COUNTER(tables_damaged, LBRCS_STAT_TABLES_DAMAGED),
 	COUNTER(tables_unreadable, LBRCS_STAT_TABLES_UNREADABLE),
@@ -182,20 +162,10 @@ static const char *const pmu_names[] = {
 	"software", "cpu", "cpu_core", "cpu_atom", "cpu_lowpower",
 };
 
-/* The lbrctl of version 0.1.0 reads every file under a CPU's PMU, and insists on a word in each. */
-static umode_t stat_mode(struct kobject *pmu, struct attribute *attr, int index)
-{
-	const bool is_text = attr == &dev_attr_lbr_fault.attr || attr == &dev_attr_cut_files.attr;
-
-	return is_text && strcmp(kobject_name(pmu), pmu_names[0]) ? 0 : attr->mode;
-}
-
 static struct attribute *switch_attrs[] = { &dev_attr_lbr_callstack.attr, NULL };
 
 static const struct attribute_group *groups[] = {
-	&(const struct attribute_group){
-		.name = "lbr_callstack_stats", .attrs = stats_attrs, .is_visible = stat_mode
-	},
+	&(const struct attribute_group){ .name = "lbr_callstack_stats", .attrs = stats_attrs },
 	&(const struct attribute_group){ .attrs = switch_attrs },
 	NULL
 };

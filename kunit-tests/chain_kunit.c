@@ -184,12 +184,12 @@ static void look_alikes_meet_the_budget(struct kunit *test)
 
 static struct lbrcs_frame_rule *no_rule(struct lbrcs_sample *sample, u64 address)
 {
-	static struct lbrcs_frame_rule rule = { .flags = LBRCS_RULE_REQUESTED };
+	static struct lbrcs_frame_rule rule;
 
 	return &rule;
 }
 
-static void only_a_short_chain_asks_for_rules(struct kunit *test)
+static void without_rules_the_records_are_the_chain(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, 0, 10);
 
@@ -197,14 +197,11 @@ static void only_a_short_chain_asks_for_rules(struct kunit *test)
 	p->sample.has_rules = true;
 	program_build_chain(p, PROGRAM_MAX_CHAIN);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, p->nr_true);
-	KUNIT_EXPECT_EQ(test, p->chain.miss, 0);
 
 	p->lbr.nr = 3;
 	program_build_chain(p, PROGRAM_MAX_CHAIN);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 4);
-	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_NO_RULE);
-	KUNIT_EXPECT_EQ(test, p->chain.miss, p->sample.ip);
-	KUNIT_EXPECT_EQ(test, p->chain.miss_sp, p->sample.sp);
+	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_EXHAUSTED);
 }
 
 static int allocate_program(struct kunit *test)
@@ -227,7 +224,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(kernel_addresses_never_pass),
 	KUNIT_CASE(look_alikes_meet_the_budget),
-	KUNIT_CASE(only_a_short_chain_asks_for_rules),
+	KUNIT_CASE(without_rules_the_records_are_the_chain),
 	{}
 };
 

@@ -357,9 +357,8 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 	struct lbrcs_row *row = &rule->row;
 
 	*rule = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
-	if (p->traits & HAS_RULE_GAPS && index % 16 == 15)
-		rule->flags = LBRCS_RULE_REQUESTED;
-	if (index >= PROGRAM_FUNCTIONS || rule->flags || !(p->traits & HAS_RULES))
+	if (index >= PROGRAM_FUNCTIONS || !(p->traits & HAS_RULES) ||
+	    (p->traits & HAS_RULE_GAPS && index % 16 == 15))
 		return;
 
 	function = &p->functions[index];

@@ -13,8 +13,6 @@
 #include "fast_walk.h"
 #include "lbr/context_switch.h"
 #include "sample.h"
-#include "tables/device.h"
-#include "tables/device_rules.h"
 #include "tables/vma_scan.h"
 #include "unwind/walk.h"
 #include "uprobes.h"
@@ -104,15 +102,10 @@ static void connect(struct scratch *scratch)
 	sample->rule = find_rule;
 }
 
-static void describe_rules(struct scratch *scratch, const struct mm_struct *mm)
+static void describe_rules(struct lbrcs_sample *sample)
 {
-	const bool tables = READ_ONCE(lbrcs_tables_in_use), device = lbrcs_helper_present();
-	struct lbrcs_view *view = &scratch->view;
-
-	view->lookup.has_device = device;
-	view->lookup.device_rules = device ? lbrcs_rules_of(mm) : NULL;
-	view->sample.has_rules = tables || device;
-	view->sample.size = tables ? find_size : NULL;
+	sample->has_rules = READ_ONCE(lbrcs_tables_in_use);
+	sample->size = sample->has_rules ? find_size : NULL;
 }
 
 static void describe(struct scratch *scratch, struct pt_regs *regs, const struct mm_struct *mm)
@@ -193,8 +186,6 @@ static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_r
 		if (scratch->view.lookup.cache)
 			scratch->view.lookup.cache->has_contradictions = true;
 	}
-	if (chain->miss)
-		lbrcs_helper_report(chain->miss, chain->miss_sp, scratch->view.sample.is32);
 }
 
 static void count_chain(const struct lbrcs_chain *chain)
@@ -271,7 +262,6 @@ static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *
 	     !lbrcs_read_stack(&view->sample, &word, regs->sp, sizeof(word))))
 		return false;
 	view->sample.is32 = false;
-	view->lookup.has_device = false;
 	return lbrcs_fast_walk(view, regs, chain);
 }
 
@@ -315,7 +305,7 @@ static noinline bool build_slow(struct scratch *scratch, struct lbrcs_request *r
 	struct lbrcs_task *armed;
 	const enum lbrcs_calls calls = lbrcs_cpu_calls(&scratch->records, &armed);
 
-	describe_rules(scratch, current->mm);
+	describe_rules(&scratch->view.sample);
 	/* With neither calls nor rules, there is nothing to add to the kernel's own walk. */
 	if (calls < LBRCS_CALLS_SAVED &&
 	    (chain->sites || !scratch->view.sample.has_rules || !scratch->view.lookup.space))

@@ -44,13 +44,13 @@ void lbrcs_tables_exit(void)
 
 static int prepare(void)
 {
-	int err = lbrcs_mm_hooks_get();
+	int err = lbrcs_mm_hooks_place();
 
 	if (err)
 		return err;
 	err = lbrcs_rule_caches_alloc();
 	if (err)
-		lbrcs_mm_hooks_put();
+		lbrcs_mm_hooks_remove();
 	prepared = !err;
 	return err;
 }
@@ -82,7 +82,7 @@ void lbrcs_tables_release(void)
 	prepared = false;
 	lbrcs_tables_flush();
 	lbrcs_rule_caches_free();
-	lbrcs_mm_hooks_put();
+	lbrcs_mm_hooks_remove();
 }
 
 /* Has the mappings of a running task listed in the background, unless they are already. */

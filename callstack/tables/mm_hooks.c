@@ -10,20 +10,14 @@
 
 #include <linux/compat.h>
 #include <linux/mm.h>
-#include <linux/mutex.h>
 #include <linux/sched/task_stack.h>
 
 #include "background.h"
-#include "device_rules.h"
 #include "loader.h"
 #include "mm_hooks.h"
 #include "quota.h"
 #include "util/ftrace_hooks.h"
 #include "util/task_work.h"
-
-/* Protects @nr_users, and the hooks. */
-static DEFINE_MUTEX(hooks_lock);
-static unsigned int nr_users;
 
 /* Context: The task, on its way to user mode or to its end. */
 static void load_range(unsigned long start, unsigned long end)
@@ -78,13 +72,6 @@ static void range_changes(struct mm_struct *mm, unsigned long start, unsigned lo
 	rcu_read_unlock();
 }
 
-static void note_mapping(const struct vm_area_struct *vma, unsigned long start, unsigned long end)
-{
-	if (vma->vm_flags & VM_EXEC)
-		lbrcs_device_rules_mapped(vma->vm_mm, start, end);
-	range_changes(vma->vm_mm, start, end, vma->vm_flags & VM_EXEC);
-}
-
 /* mmap() and mprotect(). */
 static LBRCS_HANDLER(on_mapping)
 {
@@ -93,15 +80,17 @@ static LBRCS_HANDLER(on_mapping)
 	/* Only a mapping of a file that is open for writing has VM_SHARED. */
 	if (vma->vm_file && vma->vm_flags & VM_SHARED && vma->vm_flags & VM_MAYWRITE)
 		lbrcs_tables_outdate(file_inode(vma->vm_file));
-	note_mapping(vma, vma->vm_start, vma->vm_end);
+	range_changes(vma->vm_mm, vma->vm_start, vma->vm_end, vma->vm_flags & VM_EXEC);
 }
 
 /* An mremap() that moves the mapping. */
 static LBRCS_HANDLER(on_mapping_moved)
 {
 	const struct vm_area_struct **vma = lbrcs_ptr_arg(fregs, 0);
+	const unsigned long start = lbrcs_arg(fregs, 1);
 
-	note_mapping(*vma, lbrcs_arg(fregs, 1), lbrcs_arg(fregs, 1) + lbrcs_arg(fregs, 2));
+	range_changes((*vma)->vm_mm, start, start + lbrcs_arg(fregs, 2),
+		      (*vma)->vm_flags & VM_EXEC);
 }
 
 /* Every kind of unmapping, and the merging of VMAs. */
@@ -131,7 +120,6 @@ static LBRCS_HANDLER(on_last_user)
 {
 	const struct mm_struct *mm = lbrcs_ptr_arg(fregs, 0);
 
-	lbrcs_device_rules_exit_mm(mm);
 	rcu_read_lock();
 	if (lbrcs_space_find(mm))
 		lbrcs_space_remove(mm);
@@ -153,27 +141,18 @@ int lbrcs_mm_hooks_init(void)
 	return lbrcs_hooks_find(hooks);
 }
 
-/* Context: Process context, once nobody has a reference. */
+/* Context: Process context, once the hooks are removed. */
 void lbrcs_mm_hooks_exit(void)
 {
 	lbrcs_hooks_forget(hooks);
 }
 
-int lbrcs_mm_hooks_get(void)
+int lbrcs_mm_hooks_place(void)
 {
-	int err;
-
-	mutex_lock(&hooks_lock);
-	err = nr_users ? 0 : lbrcs_hooks_place(hooks);
-	nr_users += !err;
-	mutex_unlock(&hooks_lock);
-	return err;
+	return lbrcs_hooks_place(hooks);
 }
 
-void lbrcs_mm_hooks_put(void)
+void lbrcs_mm_hooks_remove(void)
 {
-	mutex_lock(&hooks_lock);
-	if (!--nr_users)
-		lbrcs_hooks_remove(hooks);
-	mutex_unlock(&hooks_lock);
+	lbrcs_hooks_remove(hooks);
 }

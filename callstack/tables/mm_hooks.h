@@ -5,9 +5,9 @@
 
 #include "address_space.h"
 
-/* Process context; may sleep. The hooks are in place while anybody has a reference. */
-int lbrcs_mm_hooks_get(void);
-void lbrcs_mm_hooks_put(void);
+/* Process context; may sleep. The caller lets one run at a time. */
+int lbrcs_mm_hooks_place(void);
+void lbrcs_mm_hooks_remove(void);
 
 int lbrcs_mm_hooks_init(void);
 void lbrcs_mm_hooks_exit(void);

@@ -205,8 +205,9 @@ struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,
 	return &first->rule;
 }
 
-static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample,
-					  u64 address)
+/* As &lbrcs_sample.rule. */
+struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
+					   struct lbrcs_sample *sample, u64 address)
 {
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_table(lookup, address, sample->is32);
 	struct lbrcs_rule_slot *slot;
@@ -224,31 +225,6 @@ static struct lbrcs_frame_rule *ask_table(struct lbrcs_lookup *lookup, struct lb
 	if (!resolve(lookup, sample, address, no_rule(lookup)) || !lookup->cache)
 		return &lookup->uncached;
 	return insert(lookup, address - mapping->bias);
-}
-
-static noinline struct lbrcs_frame_rule *ask_device(struct lbrcs_lookup *lookup,
-						    const struct lbrcs_frame_rule *without,
-						    u64 address)
-{
-	struct lbrcs_frame_rule *rule = &lookup->uncached;
-
-	*rule = *without;
-	if (!lbrcs_rules_find(lookup->device_rules, address, &rule->row))
-		rule->flags |= LBRCS_RULE_REQUESTED;
-	/* A dispute is noted in the cache, which has none of the device's rules. */
-	lbrcs_rule_dispute(rule);
-	return rule;
-}
-
-/* As &lbrcs_sample.rule. */
-struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
-					   struct lbrcs_sample *sample, u64 address)
-{
-	struct lbrcs_frame_rule *rule = ask_table(lookup, sample, address);
-
-	if (unlikely(lookup->has_device) && rule->row.kind == LBRCS_ROW_NONE)
-		return ask_device(lookup, rule, address);
-	return rule;
 }
 
 /* As &lbrcs_sample.size. */

@@ -8,7 +8,6 @@
 
 #include "address_space.h"
 #include "background.h"
-#include "rule_set.h"
 #include "unwind/chain.h"
 
 #define LBRCS_RULE_BITS		10
@@ -59,8 +58,6 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
  * @generation: see @recent. They are kept for the next sample, which may have the same list.
  * @keyed: the last mapping whose table was found to hold, or NULL
  * @key: what stands for that table in @cache
- * @device_rules: the rules from /dev/lbr_callstack
- * @has_device: that is open
  * @incomplete: a mapping or a table was missing
  * @uncached: room for a rule that is not in @cache
  *
@@ -74,8 +71,6 @@ struct lbrcs_lookup {
 	const struct lbrcs_mapping *recent[2], *keyed;
 	u64 generation;
 	u64 key;
-	const struct lbrcs_rules *device_rules;
-	bool has_device;
 	bool incomplete;
 	struct lbrcs_frame_rule uncached;
 };
@@ -86,7 +81,7 @@ void lbrcs_rule_caches_free(void);
 
 /* All below: any context, with preemption off from begin to end. */
 
-/* For the current task. The caller sets the device's rules. */
+/* For the current task. */
 static __always_inline void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
 {
 	const struct lbrcs_space *space = lbrcs_space_find(current->mm);

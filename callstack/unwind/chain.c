@@ -111,8 +111,6 @@ static enum lbrcs_end walk(struct lbrcs_walk *w)
 
 	if (!may_search(w))
 		return LBRCS_END_BUDGET;
-	if (w->chain->miss)
-		return LBRCS_END_NO_RULE;
 	if (!lbrcs_walk_focus(w, at->sp) || (w->holes && at->next < w->nr_calls))
 		return LBRCS_END_UNREADABLE;
 	return at->next < w->nr_calls ? LBRCS_END_STALE : LBRCS_END_EXHAUSTED;
@@ -147,7 +145,6 @@ void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 	chain->irregular = false;
 	chain->beyond_rules = false;
 	chain->contradicted = 0;
-	chain->miss = 0;
 	w->nr_calls = min_t(unsigned int, sample->records->nr, LBRCS_MAX_RECORDS);
 	w->first_decoded = w->nr_calls;
 
@@ -164,6 +161,4 @@ void lbrcs_chain_build(struct lbrcs_walk *w, struct lbrcs_sample *sample,
 	memcpy(chain->frames, w->at.frames, sizeof(chain->frames));
 	/* A record may seem stale only because its slot is on a page that is out. */
 	chain->stale = w->holes && !w->at.root ? 0 : w->at.stale;
-	if (chain->end == LBRCS_END_ROOT || chain->end == LBRCS_END_DEPTH)
-		chain->miss = 0;
 }

@@ -11,8 +11,9 @@
 
 #include "records.h"
 #include "row.h"
-#include "uapi/lbr_callstack.h"
 
+/* The unit in which memory is mapped. */
+#define LBRCS_PAGE_SIZE		4096
 /* The farthest that a return address is looked for above the last one. */
 #define LBRCS_MAX_FRAME		(128 * 1024)
 /* A thread's stack may be larger. It then counts as a foreign one, which only costs work. */
@@ -68,7 +69,6 @@ enum lbrcs_end {
 	LBRCS_END_STALE,
 	LBRCS_END_UNREADABLE,
 	LBRCS_END_BUDGET,
-	LBRCS_END_NO_RULE,
 	LBRCS_ENDS
 };
 
@@ -90,10 +90,8 @@ enum lbrcs_code {
 #define LBRCS_RULE_ENDS_CALL	0x04
 /* lbrcs_row_is_simple() holds, and the rule is not disputed. */
 #define LBRCS_RULE_SIMPLE	0x08
-/* There is no row, and /dev/lbr_callstack may be asked for one. */
-#define LBRCS_RULE_REQUESTED	0x10
 /* The cache has given it its best place, once. */
-#define LBRCS_RULE_PROMOTED	0x20
+#define LBRCS_RULE_PROMOTED	0x10
 
 /**
  * struct lbrcs_frame_rule - what is known of an address in the code
@@ -154,7 +152,7 @@ struct lbrcs_frame_size {
  * @careful: recent samples had stale records, so take none on trust
  * @outdated: the registers may be older than the records
  * @settled: they are known to be current, so the sample may teach the caches
- * @has_rules: there may be rows, from tables or from the device
+ * @has_rules: there may be rows from tables
  * @main_stack: where the process's first stack lies: its lowest address, and
  *	the stack pointer it started with
  * @thread_stack: an address just above the thread's own stack, or 0
@@ -209,8 +207,6 @@ struct lbrcs_sample {
  * @irregular: the records and the stack disagreed
  * @beyond_rules: a frame had no rule, or one that could not be followed
  * @contradicted: how many rules a record has shown to be wrong
- * @miss: an address whose rule is to be requested, or 0
- * @miss_sp: the stack pointer of that frame
  */
 struct lbrcs_chain {
 	u64 *ips;
@@ -224,8 +220,6 @@ struct lbrcs_chain {
 	bool irregular;
 	bool beyond_rules;
 	unsigned int contradicted;
-	u64 miss;
-	u64 miss_sp;
 };
 
 /* Each irregular sample makes this many more careful, up to a limit. */

@@ -77,10 +77,6 @@ static bool is_usable(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule)
 {
 	if (likely(rule->flags & LBRCS_RULE_CHECKED))
 		return true;
-	if (rule->flags & LBRCS_RULE_REQUESTED && !w->chain->miss) {
-		w->chain->miss = inside(w);
-		w->chain->miss_sp = w->at.sp;
-	}
 	return rule->row.kind != LBRCS_ROW_NONE &&
 	       !(rule->flags & LBRCS_RULE_DISPUTED && lbrcs_size_is_contradicted(w));
 }
