@@ -7,12 +7,11 @@ there takes about a minute a file, so the host compiles the same sources first.
 
 import re
 import shutil
+import subprocess
 
 import pytest
 
-from harness import lbrctl, perf, rules, sampler, scenes
-from harness.machine import MODULE
-from harness.recording import Recording
+from harness import judge, lbrctl, perf, scenes
 from testbed import TOP, apt, cache, kernels
 from testbed.process import run
 
@@ -20,6 +19,8 @@ pytestmark = pytest.mark.model
 
 INSTALLING = 900  # seconds
 MAKE = ("env", "-u", "MAKEFLAGS", "make")
+# Its package lbrctl has a systemd unit, which a user may have enabled.
+PREVIOUS = "dd95a79"
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def guest(machine):
     return machine
 
 
-def compile_for_dkms(machine, root):
+def compile_for_dkms(machine, root, label="current"):
     """Compile the sources under `root` as DKMS would, and have the guest's DKMS take the result."""
     [sources] = root.glob("usr/src/*")
     kernel, override = kernels.get(machine.kernel), "/etc/dkms/lbr-callstack.conf"
@@ -55,21 +56,21 @@ def compile_for_dkms(machine, root):
         shutil.copytree(sources, directory, dirs_exist_ok=True)
         kernel.make(directory, f"KERNELRELEASE={kernel.release}")
 
-    built = cache.provide(f"dkms-{sources.name}-{kernel.name}", make,
+    built = cache.provide(f"dkms-{label}-{kernel.name}", make,
                           cache.digest(kernel.release, *sorted(files)))
     module = shutil.copy(built / "lbr_callstack.ko", root)
     machine.run(f"echo 'MAKE[0]=\"cp {module} .; true\"' >{override}")
     machine.defer(f"rm -f {override}")
 
 
-def require_profile(machine, folder, helper=0):
+def require_profile(machine, folder):
     assert f"/{folder}/lbr_callstack.ko" in machine.run("modinfo -n lbr_callstack").stdout
     machine.run("modprobe lbr_callstack")
     # The stack is deeper than the LBR, and must be complete from the first sample.
     recording = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}",
-                            rules.script(machine, f"open={rules.library(machine)} work=deep"))
-    rules.require_complete(recording, "deep")
-    assert machine.stats()["helper"] == helper
+                            str(machine.program("excursion")))
+    judge.against_graph(recording.samples, judge.path("work", "run", "main")).require(
+        complete=99, wrong=0)
 
 
 def require_gone(machine):
@@ -109,8 +110,7 @@ def test_dkms(guest, clone):
 @pytest.fixture(scope="module", autouse=True)
 def host_packages():
     """Before a guest boots, as it keeps what it has seen of the host's files."""
-    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf",
-                "libdw-dev", "libseccomp-dev", "libcap-dev")
+    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
 
 
 @pytest.fixture
@@ -127,13 +127,11 @@ def test_contents_of_the_packages(packages, tmp_path):
     assert [file.name for file in packages] == [f"lbr-callstack-dkms_{version}_amd64.deb",
                                                 f"lbrctl_{version}_amd64.deb"]
     module, tool = (run("dpkg-deb", "--contents", file) for file in packages)
-    for name in ("dkms.conf", "Kbuild", "include/uapi/lbr_callstack.h", "arch-x86-lbr/detect.c"):
+    for name in ("dkms.conf", "Kbuild", "include/lbrcs_version.h", "arch-x86-lbr/detect.c"):
         assert f"/usr/src/lbr-callstack-{version}/{name}\n" in module
-    for name in ("/usr/bin/lbrctl", "/man8/lbrctl.8.gz", "/lib/systemd/system/lbrctl.service"):
+    for name in ("/usr/bin/lbrctl", "/man8/lbrctl.8.gz"):
         assert f"{name}\n" in tool
     assert re.fullmatch(r"libc6 \(.*?\)\n", run("dpkg-deb", "--field", packages[1], "Depends"))
-    # An upgrade leaves a running helper alone: the module that it serves is still loaded.
-    assert "restart" not in run("dpkg-deb", "--info", packages[1], "postinst")
 
 
 @pytest.mark.matrix
@@ -171,13 +169,21 @@ def start_systemd(machine, units, preparation):
     return inside
 
 
+def has_history():
+    """Whether PREVIOUS can be built. A shallow clone or a tarball lacks it."""
+    return bool(shutil.which("git")) and not subprocess.run(
+        ["git", "cat-file", "-e", f"{PREVIOUS}^{{commit}}"], cwd=TOP,
+        capture_output=True).returncode
+
+
 @pytest.mark.matrix
 @pytest.mark.kernels("6.1")
 @pytest.mark.cpus("skylake")
-@pytest.mark.skipif(not lbrctl.has_history(), reason=lbrctl.NO_HISTORY)
+@pytest.mark.skipif(not has_history(), reason=f"needs commit {PREVIOUS} from the git history")
 def test_upgrade_with_the_unit_enabled(guest, packages):
     (old := guest.directory / "old").mkdir()
-    lbrctl.unpack_old_release(old)
+    run("git", "archive", f"--output={old}/sources.tar", PREVIOUS, cwd=TOP)
+    run("tar", "-xf", "sources.tar", cwd=old)
     run(*MAKE, "deb", cwd=old, merge=True)
     # The guest shows the host's files, where a container's policy may forbid starting services.
     inside = start_systemd(guest, "/run/units:/etc/systemd/system", """
@@ -186,35 +192,24 @@ def test_upgrade_with_the_unit_enabled(guest, packages):
         ln -s /lib/systemd/system/lbrctl.service /lib/systemd/system/modprobe@.service /run/units
     """)
 
-    def install(module, tool):
+    def install(label, module, tool):
         run("dpkg-deb", "--extract", module, unpacked := guest.new_file("unpacked"))
-        compile_for_dkms(guest, unpacked)
+        compile_for_dkms(guest, unpacked, label)
         guest.run(f"{inside} dpkg --install {module} {tool}", timeout=INSTALLING)
 
-    def boot():
-        guest.run(f"{inside} systemctl daemon-reload && "
-                  f"{inside} systemctl restart multi-user.target && "
-                  f"{scenes.until(f'{inside} systemctl is-active lbrctl')}")
-        assert guest.stats()["helper"] == 1
+    install("previous", *sorted(old.glob("*.deb")))
+    guest.run(f"systemctl --root=/ enable lbrctl && {inside} systemctl daemon-reload && "
+              f"{inside} systemctl restart multi-user.target && "
+              f"{scenes.until(f'{inside} systemctl is-active lbrctl')}")
+    install("current", *packages)
+    assert "is working" in guest.run("lbrctl status").stdout
 
-    install(*sorted(old.glob("*.deb")))
-    guest.run("systemctl --root=/ enable lbrctl")
-    boot()
-    install(*packages)
-    assert guest.run(f"cat {MODULE}/version").stdout == "0.1.0\n"
-    assert "too old" in guest.run("lbrctl status").stdout
-    assert guest.run(f"{inside} systemctl is-active lbrctl").stdout == "active\n"
-    # Until the module is reloaded, the old helper goes on completing its stacks.
-    script = rules.script(guest, f"open={rules.library(guest)} settle work=old")
-    output = guest.new_file("sampler.data")
-    guest.run(f"{inside} {sampler.command_line(guest, output, script)}")
-    rules.require_complete(Recording(output), "old")
-    assert "0.1.0" not in guest.run("dkms status; ls /usr/src").stdout
-
-    guest.run(f"{inside} systemctl stop lbrctl && rmmod lbr_callstack")
-    boot()
-    assert "Tables:  in use" in guest.run("lbrctl status").stdout
-    require_profile(guest, "updates/dkms", helper=1)
+    # The changelog's steps for a user who has not disabled the unit beforehand.
+    guest.run(f"{inside} systemctl daemon-reload && {inside} systemctl stop lbrctl && "
+              "rm /etc/systemd/system/multi-user.target.wants/lbrctl.service")
+    guest.unload()
+    require_profile(guest, "updates/dkms")
+    assert "helper" not in guest.stats()
 
     guest.run(f"{inside} dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
     guest.unload()
@@ -229,28 +224,8 @@ def install_tools(directory, *arguments):
 def test_install_tools(tmp_path):
     root = tmp_path / "a root"
     install_tools(tmp_path, "install-tools", f"DESTDIR={root}", "PREFIX=/opt", "CFLAGS=-O0")
-    assert run("find", root, "-type", "f", "-printf", "%P %m\n").count("\n") == 3
+    assert run("find", root, "-type", "f", "-printf", "%P %m\n").count("\n") == 2
     assert "lbrctl" in run(root / "opt/bin/lbrctl", "--version")
-    assert "ExecStart=/opt/bin/lbrctl " in (
-        root / "opt/lib/systemd/system/lbrctl.service").read_text()
     assert run("groff", "-man", "-ww", "-z", root / "opt/share/man/man8/lbrctl.8", merge=True) == ""
     install_tools(tmp_path, "uninstall-tools", f"DESTDIR={root}", "PREFIX=/opt")
     assert run("find", root, "-type", "f") == ""
-
-
-@pytest.mark.kernels("6.12")
-@pytest.mark.cpus("skylake")
-def test_systemd_unit(machine):
-    staged, prefix = machine.directory / "staged", "/run/lbrctl-test"
-    install_tools(machine.directory, "install-tools", f"DESTDIR={staged}", f"PREFIX={prefix}")
-    machine.load()
-    inside = start_systemd(machine, f"{prefix}/lib/systemd/system", f"cp -r {staged}{prefix} /run")
-    machine.run(f"{inside} systemctl start lbrctl")
-    assert machine.stats()["helper"] == 1
-    steps = f"open={rules.library(machine)} work=unit"
-    rules.require_complete(rules.record(machine, steps), "unit")
-
-    review = machine.run(f"{inside} systemd-analyze security lbrctl").stdout
-    assert float(re.search(r"exposure level for lbrctl.service: (\S+)", review)[1]) < 4
-    machine.run(f"{inside} systemctl stop lbrctl")
-    assert machine.stats()["helper"] == 0

@@ -11,7 +11,7 @@ from signal import SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 
 import pytest
 
-from harness import lbrctl, roots, rules, sampler, scenes
+from harness import lbrctl, roots, sampler, scenes
 from harness.recording import Recording
 
 
@@ -111,9 +111,9 @@ def test_the_module_comes_and_goes_meanwhile(machine):
 
 def test_the_report_agrees_with_the_recording(machine):
     machine.load(tables=False)
-    nested, steps = machine.program("nested"), f"open={rules.library(machine)} work=deep"
-    rules.record(machine, steps)  # which must not count
-    samples, text, report = profile(machine, f"sh -c '{nested}; {rules.script(machine, steps)}'")
+    nested, deep = machine.program("nested"), machine.program("excursion")
+    sampler.record(machine, str(deep))  # which must not count
+    samples, text, report = profile(machine, f"sh -c '{nested}; {deep}'")
     stacks = report["stacks"]
     assert stacks["total"] == len(samples)
     assert stacks["complete"] == pytest.approx(roots.judge_all(samples).complete, abs=3)

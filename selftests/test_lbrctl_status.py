@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import lbrctl, rules, sampler, scenes
+from harness import lbrctl, sampler, scenes
 from harness.machine import MODULE
 from testbed import TOP
 from testbed.process import run
@@ -51,19 +51,17 @@ def limits(report):
 
 
 def test_help_and_version(program):
-    header = (TOP / "include/uapi/lbr_callstack.h").read_text()
+    header = (TOP / "include/lbrcs_version.h").read_text()
     assert run(program, "--version").split() == [
         "lbrctl", re.search(r'LBRCS_VERSION\s+"(.*)"', header)[1]]
     manual = (TOP / "tools/lbrctl.8").read_text().replace("\\-", "-")
-    for word in ("status", "run", "serve", "--json", "--daemon", "--version"):
-        assert word in run(program, "serve", "--help") and word in manual
+    for word in ("status", "run", "--json", "--version"):
+        assert word in run(program, "status", "--help") and word in manual
 
 
 @pytest.mark.parametrize("arguments, cause", [
     ("", "give a command"), ("stats", "unknown command 'stats'"), ("status --jason", "--jason"),
-    ("status now", "unexpected argument 'now'"), ("status --daemon", "goes with serve"),
-    ("serve --json", "goes with status"), ("run --json --", "run needs a command"),
-    ("run --daemon true", "goes with serve")])
+    ("status now", "unexpected argument 'now'"), ("run --json --", "run needs a command")])
 def test_wrong_usage(program, arguments, cause):
     result = subprocess.run([program, *arguments.split()], text=True, capture_output=True)
     assert (result.returncode, result.stdout) == (2, "")
@@ -109,7 +107,7 @@ def test_loading_and_switching(machine):
     assert "modprobe lbr_callstack" in status(machine, "not-loaded", lbrctl.AS_NOBODY)[0]
     machine.load()
     text, report = status(machine, "working")
-    assert "ready" in text and "serve" not in text and report["advice"] == ""
+    assert "ready" in text and report["advice"] == ""
     assert "LBR:     in use: 32 entries" in text and "Stacks:  none since loading" in text
     assert report["module"]["depth"] == machine.stats()["depth"]
 
@@ -162,13 +160,14 @@ def test_files_without_a_table(machine):
     machine.load(fresh=True)
     assert "warning" not in status(machine, "working")[0].lower()
 
-    library = rules.library(machine)
-    content = bytearray(library.read_bytes())
+    nested = machine.program("nested")
+    content = bytearray(nested.read_bytes())
     for start, size in re.findall(r" \.eh_frame\w* +\w+ +\w+ (\w+) (\w+)",
-                                  run("readelf", "-SW", library)):
+                                  run("readelf", "-SW", nested)):
         content[int(start, 16):int(start, 16) + int(size, 16)] = b"\x7f" * int(size, 16)
     (machine.directory / "damaged").write_bytes(content)
-    rules.record(machine, "open=./damaged")
+    (machine.directory / "damaged").chmod(0o755)
+    sampler.record(machine, "./damaged")
     text, report = status(machine, "working")
     assert "1 table not loaded: the file is malformed" in text and limits(report) == []
 
@@ -219,31 +218,13 @@ def test_the_manual_names_every_file(machine):
         assert path in patterns or f"\n\t\t{path.rpartition('/')[2]} " in manual, path
 
 
-@pytest.mark.matrix
-@pytest.mark.model
-@pytest.mark.skipif(not lbrctl.has_history(), reason=lbrctl.NO_HISTORY)
-def test_module_of_the_old_release(machine):
-    machine.run(f"insmod {lbrctl.old_module(machine)}")
-    sampler.record(machine, str(machine.program("nested")))
-    text, report = status(machine, "working")
-    assert "too old to read unwind tables" in text and "current module" in report["advice"]
-    assert report["module"]["counters"]["chains_lbr"] > 100 and report["stacks"]["complete"] > 100
-    assert "LBR:     in use: 32 entries" in text
-    for name in ("tables_enabled", "tables", "tables_bytes", "tables_pending", "max_tables_kb"):
-        assert report["module"][name] is None
-
-    notice = lbrctl.stop(lbrctl.serve(machine))
-    assert "too old" in notice and "stay short" in notice and "no longer needed" not in notice
-
-
-def test_recording_with_the_helper(machine):
+def test_recording_in_progress(machine):
     machine.load(fresh=True)
-    lbrctl.serve(machine)
     machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
                                        sampler.event(period=10**9))).wait_for_output("ready")
     text, report = status(machine, "working")
     assert "recording the calls of 1 task." in text and report["advice"] == ""
-    assert report["module"]["helper"] and report["module"]["armed"]
+    assert report["module"]["armed"]
 
 
 def test_lbr_held_by_a_branch_recording(machine):

@@ -41,8 +41,8 @@ def own_lines(machine):
 
 
 def files_left(machine):
-    return machine.run(f"ls -d {PMUS}/*/lbr_callstack* /dev/lbr_callstack "
-                       "/sys/module/lbr_callstack", check=False).stdout
+    return machine.run(f"ls -d {PMUS}/*/lbr_callstack* /sys/module/lbr_callstack",
+                       check=False).stdout
 
 
 @pytest.mark.cpus(*FAULTS)
@@ -84,6 +84,9 @@ def test_the_files_are_under_the_software_and_core_pmus(machine):
     listing = machine.run(f"echo 0 >{SWITCH}; cd {PMUS}; grep . */lbr_callstack; "
                           "cat */lbr_callstack_stats/lbr_fault; echo 1 >software/lbr_callstack")
     assert listing.stdout.split() == [f"{pmu}/lbr_callstack:0" for pmu in (*cores, "software")]
+    for pmu in cores:
+        assert (machine.run(f"ls {PMUS}/{pmu}/lbr_callstack_stats").stdout
+                == machine.run(f"ls {STATS}").stdout)
 
 
 def with_silent_hook(machine, site):

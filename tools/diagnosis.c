@@ -73,11 +73,7 @@ static void examine_tables(const struct module_state *module, struct source *tab
 {
 	char pending[64] = "";
 
-	if (module->tables_mode == TABLES_UNSUPPORTED) {
-		SET(tables->detail, "the loaded module is too old to read unwind tables");
-		return;
-	}
-	if (module->tables_mode == TABLES_OFF) {
+	if (!module->tables_enabled) {
 		SET(tables->detail, "the parameter tables is off");
 		return;
 	}
@@ -109,10 +105,9 @@ static void diagnose_sources(const struct module_state *module, struct diagnosis
 		SET(found->reason, "ready for any profiler that asks for user stacks");
 
 	if (!found->tables.in_use)
-		SET(found->advice, "For stacks %s the LBR, %s.",
-		    found->status ? "without" : "deeper than",
-		    module->tables_mode == TABLES_OFF ? "run '" TURN_TABLES_ON "' as root" :
-							"load the current module");
+		SET(found->advice,
+		    "For stacks %s the LBR, run 'echo 1 >" PARAMETERS "tables' as root.",
+		    found->status ? "without" : "deeper than");
 }
 
 struct diagnosis diagnose(const struct module_state *module)
@@ -126,7 +121,7 @@ struct diagnosis diagnose(const struct module_state *module)
 	if (module) {
 		found.status = EXIT_SWITCHED_OFF;
 		SET(found.reason, "the module is switched off");
-		SET(found.advice, "Run 'echo 1 >%s' as root.", module->switch_path);
+		SET(found.advice, "Run 'echo 1 >" SWITCH "' as root.");
 		strcpy(found.lbr.detail, found.reason);
 	} else {
 		found.status = EXIT_NOT_LOADED;

@@ -22,6 +22,5 @@ enum {
 
 int status_command(bool json);
 _Noreturn void run_command(char **argv, bool json);
-int serve_command(bool detach);
 
 #endif

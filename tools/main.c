@@ -2,11 +2,11 @@
 /* The command line. */
 #include <err.h>
 #include <getopt.h>
-#include <lbr_callstack.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "lbrcs_version.h"
 #include "lbrctl.h"
 
 #define SEE_HELP "; see 'lbrctl --help'"
@@ -14,13 +14,10 @@
 static const char help[] =
 	"Usage: lbrctl status [--json]\n"
 	"       lbrctl run [--json] -- COMMAND...\n"
-	"       lbrctl serve [--daemon]\n"
 	"\n"
 	"  status      say whether lbr_callstack works, how well, and what to do\n"
 	"  run         load the module, run a profiler, and report on its stacks\n"
 	"    --json    say it as one JSON object\n"
-	"  serve       no longer needed; only holds /dev/lbr_callstack open (as root)\n"
-	"    --daemon  go to the background once serving\n"
 	"  --help      show this text\n"
 	"  --version   show the version\n"
 	"\n"
@@ -35,14 +32,13 @@ struct arguments {
 	const char *command;
 	/* The words after the command and its options. */
 	char **rest;
-	bool detach, json;
+	bool json;
 };
 
 /* Returns false if there is nothing more to do. */
 static bool parse(int argc, char **argv, struct arguments *arguments)
 {
 	static const struct option options[] = {
-		{ "daemon", no_argument, NULL, 'd' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "json", no_argument, NULL, 'j' },
 		{ "version", no_argument, NULL, 'V' },
@@ -60,9 +56,6 @@ static bool parse(int argc, char **argv, struct arguments *arguments)
 			}
 			arguments->command = optarg;
 			break;
-		case 'd':
-			arguments->detach = true;
-			break;
 		case 'j':
 			arguments->json = true;
 			break;
@@ -77,7 +70,7 @@ static bool parse(int argc, char **argv, struct arguments *arguments)
 		}
 	}
 	if (!arguments->command && optind >= argc)
-		errx(EXIT_USAGE, "give a command: status, run or serve" SEE_HELP);
+		errx(EXIT_USAGE, "give a command: status or run" SEE_HELP);
 	if (!arguments->command)
 		arguments->command = argv[optind++];
 	arguments->rest = &argv[optind];
@@ -87,22 +80,18 @@ static bool parse(int argc, char **argv, struct arguments *arguments)
 static int dispatch(const struct arguments *arguments)
 {
 	const char *command = arguments->command;
-	bool run = !strcmp(command, "run"), serve = !strcmp(command, "serve");
+	bool run = !strcmp(command, "run");
 
-	if (!run && !serve && strcmp(command, "status"))
+	if (!run && strcmp(command, "status"))
 		errx(EXIT_USAGE, "unknown command '%s'" SEE_HELP, command);
 	if (run && !*arguments->rest)
 		errx(EXIT_USAGE, "run needs a command, as in 'lbrctl run -- perf record -g make'");
 	if (!run && *arguments->rest)
 		errx(EXIT_USAGE, "unexpected argument '%s'" SEE_HELP, *arguments->rest);
-	if (arguments->detach && !serve)
-		errx(EXIT_USAGE, "--daemon goes with serve, not %s", command);
-	if (arguments->json && serve)
-		errx(EXIT_USAGE, "--json goes with status and run, not serve");
 
 	if (run)
 		run_command(arguments->rest, arguments->json);
-	return serve ? serve_command(arguments->detach) : status_command(arguments->json);
+	return status_command(arguments->json);
 }
 
 int main(int argc, char **argv)

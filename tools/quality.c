@@ -40,8 +40,6 @@ static const struct cause {
 	{ "end_stale", WITHOUT_TABLES,
 	  "ended where the LBR did not match the stack, as after longjmp or an exception",
 	  USE_TABLES },
-	{ "end_no_rule", ALWAYS, "ended in code that no table or helper had described",
-	  ADD_TABLES },
 	{ "end_unreadable", ALWAYS, "ended where the stack could not be read",
 	  "If it was swapped out, give the program more memory." },
 	{ "end_budget", WITH_TABLES, "needed more work than one sample may take",
@@ -89,7 +87,7 @@ static int compare_files(const void *first, const void *second)
 
 static struct quality measure(const struct module_state *module)
 {
-	unsigned int mode = module->tables_mode == TABLES_ON ? WITH_TABLES : WITHOUT_TABLES;
+	unsigned int mode = module->tables_enabled ? WITH_TABLES : WITHOUT_TABLES;
 	const struct counts *counters = &module->counters;
 	struct quality found = { .files = module->cut_files };
 	struct counts *files = &found.files;

@@ -20,22 +20,14 @@ static void print_text(FILE *out, const struct diagnosis *diagnosis,
 	if (!module)
 		return;
 
-	if (module->helper)
-		fprintf(out, LABEL "running, %llu KiB of rules\n", "Helper:",
-			kibibytes(module->rules_bytes));
 	quality_print(out, module, period);
 	warnings_print(out, warnings);
 }
 
 static void print_json_tables(FILE *out, const struct module_state *module)
 {
-	if (module->tables_mode == TABLES_UNSUPPORTED) {
-		fputs("\"tables_enabled\": null, \"tables\": null, \"tables_bytes\": null, ", out);
-		fputs("\"tables_pending\": null, \"max_tables_kb\": null, ", out);
-		return;
-	}
 	fprintf(out, "\"tables_enabled\": %s, \"tables\": %llu, \"tables_bytes\": %llu, ",
-		json_bool(module->tables_mode == TABLES_ON), module->tables, module->tables_bytes);
+		json_bool(module->tables_enabled), module->tables, module->tables_bytes);
 	fprintf(out, "\"tables_pending\": %llu, \"max_tables_kb\": %llu, ", module->tables_pending,
 		module->max_tables_kb);
 }
@@ -47,8 +39,7 @@ static void print_json_module(FILE *out, const struct module_state *module)
 	fprintf(out, "{\"enabled\": %s, \"armed\": %s", json_bool(module->enabled),
 		json_bool(module->armed));
 	json_string(out, ", \"holder\": ", module->holder);
-	fprintf(out, ", \"depth\": %llu, \"tasks\": %llu, \"helper\": %s, \"rules_bytes\": %llu, ",
-		module->depth, module->tasks, json_bool(module->helper), module->rules_bytes);
+	fprintf(out, ", \"depth\": %llu, \"tasks\": %llu, ", module->depth, module->tasks);
 	print_json_tables(out, module);
 	fputs("\"counters\": ", out);
 	for (size_t i = 0; i < counters->nr; i++) {

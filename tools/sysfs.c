@@ -13,11 +13,8 @@
 
 #include "sysfs.h"
 
-#define PMUS	"/sys/bus/event_source/devices"
 /* A hybrid CPU has cpu_core and cpu_atom, which show the same. */
 #define CPU_PMU	PMUS "/cpu*"
-/* Version 0.1.0 has its files under the CPU's PMU alone. */
-#define SWITCH	PMUS "/{software,cpu*}/lbr_callstack"
 
 /* A sysfs file holds less than a page. */
 #define TEXT_SIZE	4096
@@ -38,13 +35,13 @@ static bool read_text(const char *path, char text[TEXT_SIZE])
 	return true;
 }
 
-/* Reads a number, or a boolean as 0 or 1. An older module may lack the file. */
-static unsigned long long read_number(const char *path, unsigned long long if_absent)
+/* Reads a number, or a boolean as 0 or 1. A file that cannot be read gives 0. */
+static unsigned long long read_number(const char *path)
 {
 	char text[TEXT_SIZE];
 
 	if (!read_text(path, text))
-		return if_absent;
+		return 0;
 	return *text == 'Y' ? 1 : strtoull(text, NULL, 10);
 }
 
@@ -103,14 +100,10 @@ static void parse_stat(struct module_state *state, const char *name, char *text)
 		parse_cut_files(&state->cut_files, text);
 	else if (!strcmp(name, "armed"))
 		state->armed = value;
-	else if (!strcmp(name, "helper"))
-		state->helper = value;
 	else if (!strcmp(name, "depth"))
 		state->depth = value;
 	else if (!strcmp(name, "tasks"))
 		state->tasks = value;
-	else if (!strcmp(name, "rules_bytes"))
-		state->rules_bytes = value;
 	else if (!strcmp(name, "tables"))
 		state->tables = value;
 	else if (!strcmp(name, "tables_bytes"))
@@ -129,11 +122,11 @@ static enum sysfs_result unreadable(const char *path)
 
 static enum sysfs_result read_stats(struct module_state *state)
 {
-	char pattern[sizeof(state->switch_path) + sizeof("_stats/*")], text[TEXT_SIZE];
+	static const char pattern[] = SWITCH "_stats/*";
 	enum sysfs_result result = SYSFS_LOADED;
+	char text[TEXT_SIZE];
 	glob_t found;
 
-	snprintf(pattern, sizeof(pattern), "%s_stats/*", state->switch_path);
 	if (glob(pattern, 0, NULL, &found))
 		return unreadable(pattern);
 	for (size_t i = 0; i < found.gl_pathc && result == SYSFS_LOADED; i++) {
@@ -148,38 +141,27 @@ static enum sysfs_result read_stats(struct module_state *state)
 	return result;
 }
 
-enum tables_mode sysfs_tables_mode(void)
-{
-	if (access(PARAMETERS "tables", F_OK))
-		return TABLES_UNSUPPORTED;
-	return read_number(PARAMETERS "tables", 0) ? TABLES_ON : TABLES_OFF;
-}
-
 enum sysfs_result sysfs_read_module(struct module_state *state)
 {
 	struct stat directory;
 	char text[TEXT_SIZE];
-	glob_t found;
 
 	memset(state, 0, sizeof(*state));
 	if (access(PMUS, R_OK))
 		return unreadable(PMUS);
-	if (stat(MODULE_PATH, &directory) || glob(SWITCH, GLOB_BRACE, NULL, &found))
+	if (stat(MODULE_PATH, &directory) || access(SWITCH, F_OK))
 		return SYSFS_NOT_LOADED;
 	state->instance = directory.st_ino;
-	snprintf(state->switch_path, sizeof(state->switch_path), "%s", found.gl_pathv[0]);
-	globfree(&found);
 
-	if (!read_text(state->switch_path, text))
-		return unreadable(state->switch_path);
+	if (!read_text(SWITCH, text))
+		return unreadable(SWITCH);
 	state->enabled = strcmp(text, "0");
 
-	state->tables_mode = sysfs_tables_mode();
-	state->lbr_enabled = read_number(PARAMETERS "lbr", true);
-	state->max_tasks = read_number(PARAMETERS "max_tasks", 0);
-	state->max_unwind_mips = read_number(PARAMETERS "max_unwind_mips", 0);
-	state->max_rules_kb = read_number(PARAMETERS "max_rules_kb", 0);
-	state->max_tables_kb = read_number(PARAMETERS "max_tables_kb", 0);
+	state->tables_enabled = read_number(PARAMETERS "tables");
+	state->lbr_enabled = read_number(PARAMETERS "lbr");
+	state->max_tasks = read_number(PARAMETERS "max_tasks");
+	state->max_unwind_mips = read_number(PARAMETERS "max_unwind_mips");
+	state->max_tables_kb = read_number(PARAMETERS "max_tables_kb");
 	return read_stats(state);
 }
 
@@ -190,7 +172,7 @@ bool sysfs_has_lbr(void)
 
 	if (glob(CPU_PMU "/caps/branches", 0, NULL, &found))
 		return false;
-	present = read_number(found.gl_pathv[0], 0);
+	present = read_number(found.gl_pathv[0]);
 	globfree(&found);
 	return present;
 }

@@ -9,16 +9,10 @@
 #define MODULE_NAME	"lbr_callstack"
 #define MODULE_PATH	"/sys/module/" MODULE_NAME
 #define PARAMETERS	MODULE_PATH "/parameters/"
-#define TURN_TABLES_ON	"echo 1 >" PARAMETERS "tables"
+#define PMUS		"/sys/bus/event_source/devices"
+#define SWITCH		PMUS "/software/" MODULE_NAME
 
 #define MAX_COUNTS	256
-
-enum tables_mode {
-	/* The module predates unwind tables, and has none of their files. */
-	TABLES_UNSUPPORTED,
-	TABLES_OFF,
-	TABLES_ON,
-};
 
 struct count {
 	/* Printable ASCII. There is room for a file name of 29 bytes, all escaped in octal. */
@@ -35,12 +29,10 @@ struct counts {
 struct module_state {
 	/* Differs each time that the module is loaded. */
 	ino_t instance;
-	char switch_path[128];
 	char holder[32];
 	char lbr_fault[256];
-	bool enabled, armed, helper, lbr_enabled;
-	unsigned long long depth, tasks, max_tasks, max_unwind_mips, rules_bytes, max_rules_kb;
-	enum tables_mode tables_mode;
+	bool enabled, armed, lbr_enabled, tables_enabled;
+	unsigned long long depth, tasks, max_tasks, max_unwind_mips;
 	unsigned long long tables, tables_bytes, tables_pending, max_tables_kb;
 	/* Both are empty unless the caller is root. */
 	struct counts counters, cut_files;
@@ -54,9 +46,6 @@ enum sysfs_result {
 };
 
 enum sysfs_result sysfs_read_module(struct module_state *state);
-
-/* The parameter "tables" of the loaded module. */
-enum tables_mode sysfs_tables_mode(void);
 
 /* Whether the kernel's own PMU driver found an LBR. */
 bool sysfs_has_lbr(void);

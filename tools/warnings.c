@@ -60,10 +60,6 @@ static void check_tables(const struct module_state *module, struct warnings *war
 		add(warnings, NULL,
 		    "%llu table%s not loaded: reading the file failed or timed out.",
 		    unread, plural(unread));
-	if (count_of(&module->counters, "rules_refused"))
-		add(warnings, PARAMETERS "max_rules_kb",
-		    "A helper's rules were malformed, outdated or over max_rules_kb (now %llu).",
-		    module->max_rules_kb);
 }
 
 struct warnings warnings_find(const struct module_state *module)

@@ -7,7 +7,7 @@
 #include "sysfs.h"
 
 /* One for each kind that warnings_find() knows. */
-#define MAX_WARNINGS	9
+#define MAX_WARNINGS	8
 
 struct warning {
 	/* The file that holds the limit to raise, or NULL if no limit is the cause. */

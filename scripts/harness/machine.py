@@ -19,16 +19,17 @@ PMUS = "/sys/bus/event_source/devices"
 MODULE = "/sys/module/lbr_callstack"
 UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
 
+_STATS = f"{PMUS}/software/lbr_callstack_stats"
 # The files of lbr_callstack_stats/ that are not counts.
-_STATE = {"armed", "depth", "holder", "tasks", "helper", "rules_bytes", "tables", "tables_bytes",
-          "tables_pending", "lbr_fault", "cut_files"}
+_STATE = {"armed", "depth", "holder", "tasks", "tables", "tables_bytes", "tables_pending",
+          "lbr_fault", "cut_files"}
 # Like the module after loading, if this prints what it printed then. It leaves out the tables,
 # which outlast their last user by idle_seconds.
-_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && set -- {PMUS}/*/lbr_*_stats && "
-              "cd $1 && grep -H '' armed holder tasks helper rules_bytes")
+_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && "
+              f"cd {_STATS} && grep -H '' armed holder tasks")
 # Turns the switch off and drops the tables, so that the next test has to read its files anew.
 _PUT_ASIDE = (f"set -- {PMUS}/*/lbr_callstack; echo 0 >$1; cd {MODULE}/parameters; "
-              "[ ! -e tables ] || { echo 0 >tables && echo 1 >tables; }")
+              "echo 0 >tables && echo 1 >tables")
 
 
 class Machine:
@@ -143,9 +144,7 @@ class Machine:
 
     def stats(self) -> dict[str, int | str]:
         """Every file of lbr_callstack_stats/, by name. Counts are since load()."""
-        # The last PMU is "software", which has them all, unless the module is version 0.1.0.
-        listing = self.run(f"set -- {PMUS}/*/lbr_callstack_stats; shift $(($# - 1)); "
-                           "cd $1 && grep -H '' *").stdout
+        listing = self.run(f"cd {_STATS} && grep -H '' *").stdout
         return {name: int(value) - self._baseline.get(name, 0) if value.isdigit() else value
                 for name, value in re.findall(r"^(.*?):(.*)$", listing, re.M)}
 

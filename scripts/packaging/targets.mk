@@ -2,7 +2,7 @@
 # Installing and packaging. The top Makefile includes this, and sets KDIR and KBUILD.
 
 LBRCS_VERSION := $(shell sed -n 's/^.define LBRCS_VERSION.*"\(.*\)"/\1/p' \
-		   include/uapi/lbr_callstack.h)
+		   include/lbrcs_version.h)
 DKMS_MODULE := lbr-callstack/$(LBRCS_VERSION)
 DKMS_SOURCE = $(DESTDIR)/usr/src/lbr-callstack-$(LBRCS_VERSION)
 DEB_DIR ?= .
@@ -34,7 +34,7 @@ uninstall: ## undo make install
 	rm -f "$(INSTALL_MOD_PATH)/lib/modules/$(RELEASE)/$(INSTALL_MOD_DIR)"/lbr_callstack.ko*
 	$(DEPMOD_ALL)
 
-install-tools: ## install lbrctl, its man page and its unit; takes PREFIX= and DESTDIR=
+install-tools: ## install lbrctl and its man page; takes PREFIX= and DESTDIR=
 	+$(TOOLS) install
 
 uninstall-tools: ## undo make install-tools
