@@ -19,6 +19,7 @@ from harness.machine import MODULE
 from harness.recording import Recording
 from harness.sampler import Branch
 from harness.scenes import BRANCHES, HOMES, SILENT, STATS, SWITCH, held_open, linked_at, tracepoint
+from harness.steps import FIRST_DIRECT, Script
 
 pytestmark = pytest.mark.model
 
@@ -34,6 +35,8 @@ MODULES = range(0xffffffffa0000000, 0xffffffffff000000)
 TRACING = "/sys/kernel/tracing"
 # The tables of these libraries are more than twice what the limit holds.
 LIBRARIES, ROWS, MAX_TABLES_KB = 24, 20_000, 1024
+# What the actors have to share under memory pressure.
+SPARE_MB = 400
 COUNTERS = ("tables_loaded", "tables_evicted", "tables_refused", "tables_unreadable",
             "fallback_no_memory")
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
@@ -78,11 +81,14 @@ def churn(machine):
 
 
 def starved(command, percent):
-    """Runs `command` while allocations fail in it, and in the threads that read tables for it."""
-    return (f"echo {percent} >{FAILSLAB}/probability; echo 1 >/proc/2/make-it-fail\n"
+    """Runs `command` while allocations fail in it, and in the threads that read tables."""
+    # Each insmod makes new threads, and rmmod may end them at any moment.
+    return ("for pid in $(pgrep --parent 2 lbrcs-read/); do echo 1 >/proc/$pid/make-it-fail; "
+            "done 2>/dev/null\n"
+            f"echo {percent} >{FAILSLAB}/probability\n"
             f"(echo 1 >/proc/self/make-it-fail; exec {command}) >/dev/null 2>&1 &\n"
             "wait $! 2>/dev/null\n"
-            f"echo 0 >{FAILSLAB}/probability; echo 0 >/proc/2/make-it-fail; echo done")
+            f"echo 0 >{FAILSLAB}/probability; echo done")
 
 
 def toggler(rng, parameter):
@@ -91,7 +97,59 @@ def toggler(rng, parameter):
                    f"2>/dev/null; {pause(rng, 10)}" for _ in range(50))
 
 
-def actors(machine, rng):
+def sampled(machine, *words):
+    """Takes these steps of tables_steps.c under an event of their own, and then says so."""
+    command = Script(machine, [*map(str, words)]).command()
+    event = sampler.event(**CLOCK)
+    return f"{sampler.command_line(machine, '/dev/null', command, event)} && echo done"
+
+
+def pressure(machine, rng, reclaims):
+    """Runs the shrinkers: through drop_caches and, with `reclaims`, by using up the memory."""
+    ways = [f"for n in 1 2 3; do echo {caches} >/proc/sys/vm/drop_caches; done"
+            for caches in (2, 2, 3)]
+    if reclaims:
+        steps.hold_memory(machine, SPARE_MB)
+        ways += [f"{steps.program(machine)} press {mb}" for mb in (16, 64, 256)]
+    return forever(f"{rng.choice(ways)} && echo done; {pause(rng, 20)}" for _ in range(50))
+
+
+def stalling_server(machine, rng):
+    """Maps files of a FUSE server that does not answer, and later recovers or is killed."""
+    home = scenes.local_copy(machine, steps.library(machine, rows=ROWS))
+    server = steps.fuse_server(machine, home / "mount", home / "tables_library")
+
+    def life():
+        words = []
+        for slot, number in enumerate(rng.sample([2, 3, FIRST_DIRECT, FIRST_DIRECT + 1], 3)):
+            words += ["slot", slot, "mmap", home / f"mount/{number}"]
+        words += ["idlers", 1, "spawn", "shell", pause(rng, 3)]
+        # Otherwise the server outlives the process, and is killed with reads unanswered.
+        words += rng.choice([["shell", "kill -USR1 $server", "work", 10], []])
+        return (f": >{home}/log; ({server}) >>{home}/log & export server=$!\n"
+                f"until [ -s {home}/log ]; do sleep 0.2; done\n"
+                f"{sampled(machine, *words)}; {pause(rng, 1)}\n"
+                f"kill -KILL $server; wait $server 2>/dev/null; umount --lazy {home}/mount\n"
+                # rmmod is refused during a read from FUSE, and must get its turn.
+                f"{pause(rng, 8)}")
+
+    return forever(life() for _ in range(20))
+
+
+def real_time(machine, rng):
+    """A SCHED_FIFO task maps churn()'s libraries and flips pages, beside a thread that maps."""
+    files = sorted((machine.directory / "churn").glob("*library"))
+
+    def life():
+        words = ["realtime", rng.randint(1, 90), "mappers", rng.randint(0, 1)]
+        for file in rng.sample(files, 3):
+            words += [rng.choice(["mmap", "memfd"]), file, "work", 1, "generate", file, "flip", 10]
+        return f"{sampled(machine, *words)}; {pause(rng, 4)}"
+
+    return forever(life() for _ in range(20))
+
+
+def actors(machine, rng, reclaims):
     mapper = churn(machine)
     storms = [f"{machine.program('storm', *linked_at(home))} 3" for home in HOMES]
     starving = {"starved": forever(
@@ -109,6 +167,9 @@ def actors(machine, rng):
         **{name: toggler(rng, name) for name in SOURCES},
         "hotplug": forever(f"echo 0 >{CPU1} && {pause(rng, 0.5)} && echo 1 >{CPU1} && echo done; "
                            f"{pause(rng, 8)}" for _ in range(50)),
+        "pressure": pressure(machine, rng, reclaims),
+        "fuse": stalling_server(machine, rng),
+        "realtime": real_time(machine, rng),
     }
 
 
@@ -143,7 +204,9 @@ def soak(machine, seconds, chains):
         # Only the module's own allocations: the guest's file system does not survive others.
         machine.run(f"set -e; cd {FAILSLAB}; echo {MODULES.start:#x} >require-start; "
                     f"echo {MODULES.stop:#x} >require-end; echo 6 >stacktrace-depth")
-    jobs = {name: machine.start(script) for name, script in actors(machine, rng).items()}
+    # To use up the memory would take longer than all the rest of a short soak.
+    scripts = actors(machine, rng, reclaims=seconds > 0)
+    jobs = {name: machine.start(script) for name, script in scripts.items()}
     counts, end = Counter(), time.monotonic() + seconds
     for cycles in itertools.count(1):
         counts.update(load_cycle(machine, rng, chains))
@@ -163,8 +226,7 @@ def soak(machine, seconds, chains):
     for name, result in results.items():
         expected = r"sampler: event fp on CPU \d: Operation not supported\n" * (name == "mixed")
         assert re.sub(expected, "", result.stderr) == "", name
-    done = {name: results[name].stdout.count("done")
-            for name in ("switch", *SOURCES, "hotplug", "starved") if name in results}
+    done = {name: result.stdout.count("done") for name, result in results.items() if result.stdout}
     callers = Counter()
     for file in machine.directory.glob("*.data"):
         if file.stat().st_size:

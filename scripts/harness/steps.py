@@ -3,10 +3,13 @@
 
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+
+from testbed import apt
 
 from . import roots, sampler, scenes
 from .judge import Stack
@@ -18,6 +21,8 @@ MARK = scenes.tracepoint("syscalls/sys_enter_getsid")
 FIRST_SLOT = 0x70000000
 # Two frame sizes, in words. The smaller one's rule finds a decoy in the larger frame.
 SMALL, LARGE = 20, 60
+# From this number on, the files of tables_fuse.c bypass the page cache.
+FIRST_DIRECT = 100
 
 _DIVE = ("mark", *["descend"] * 40, "dive")
 # Without the frames of the C library and the dynamic linker.
@@ -43,10 +48,34 @@ def program(machine: Machine, *flags: str) -> Path:
     return machine.program("tables_steps", "-no-pie", "-Wl,--export-dynamic-symbol=dive", *flags)
 
 
-def library(machine: Machine, words: int = SMALL, rows: int = 0) -> Path:
+def library(machine: Machine, words: int = SMALL, rows: int = 0, *flags: str) -> Path:
     return machine.program("tables_library", "-shared", "-fPIC", "-nostdlib", "-Wl,-e,relay",
                            f"-Wl,-Ttext-segment={FIRST_SLOT:#x}", f"-DWORDS={words}",
-                           f"-DROWS={rows}")
+                           f"-DROWS={rows}", *flags)
+
+
+def large_library(machine: Machine) -> Path:
+    """Its table takes 4 MB, and little time to load."""
+    return library(machine, SMALL, 0, "-DFUNCTIONS=150000")
+
+
+def fuse_server(machine: Machine, directory: Path, file: Path) -> str:
+    """Shell text that becomes programs/tables_fuse.c."""
+    apt.install("libfuse3-dev")
+    return (f"{{ [ -c /dev/fuse ] || modprobe fuse; }} && mkdir -p {directory} && "
+            f"exec {machine.program('tables_fuse', '-lfuse3')} {directory} {file}")
+
+
+def hold_memory(machine: Machine, spare_mb: int) -> None:
+    """Until the test ends, leave only that much memory that is free or can be reclaimed."""
+    place = machine.new_file("ballast")
+    place.mkdir()
+    # Huge pages, where the kernel has them, only make it faster.
+    machine.run(f"mount -t tmpfs -o size=100%,huge=always none {place} || "
+                f"mount -t tmpfs -o size=100% none {place}")
+    machine.defer(f"umount {place}")
+    available_kb = int(machine.run("grep MemAvailable /proc/meminfo").stdout.split()[1])
+    machine.run(f"fallocate -l {available_kb // 1024 - spare_mb}M {place}/ballast")
 
 
 def unread_copy(machine: Machine, file: Path) -> Path:
@@ -92,8 +121,18 @@ class Script:
             self.do("show", f"{STATS}/{name}")
             self._shown.append(f"{label} {name}")
 
+    def show_sleeps(self, label: str) -> None:
+        """How often the calls that map code or fork have slept since the last such step."""
+        self.do("sleeps")
+        self._shown.append(label)
+
     def command(self, path: Path | None = None) -> str:
         return shlex.join([str(path or program(self.machine)), *self.words])
+
+    def watched(self, inherit: bool = False) -> str:
+        """The command, under an event that wants its stacks but never takes a sample."""
+        return sampler.command_line(self.machine, Path("/dev/null"), self.command(), scenes.SILENT,
+                                    inherit=inherit)
 
     def run(self, inherit: bool = False) -> dict[str, int]:
         """Record, check the samples, and return what was shown.
@@ -105,6 +144,18 @@ class Script:
             sampler.command_line(self.machine, output, self.command(), MARK, inherit=inherit))
         self.check(Recording(output).samples)
         return self.shown(result.stdout)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Record and check, like run(). The body runs during the script's one "pause" step."""
+        output = self.machine.new_file("sampler.data")
+        job = self.machine.start("exec " + sampler.command_line(
+            self.machine, output, self.command(), MARK, inherit=False))
+        job.wait_for_output("paused")
+        yield
+        self.machine.run(f"pkill -USR1 --parent {job.pid}")
+        job.wait()
+        self.check(Recording(output).samples)
 
     def shown(self, output: str) -> dict[str, int]:
         return dict(zip(self._shown, map(int, output.split()), strict=True))

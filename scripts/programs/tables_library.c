@@ -3,7 +3,8 @@
  * A library for tables_steps.c, which may also map it without the dynamic linker.
  *
  * Builds with different values of WORDS have their code at the same offsets, but
- * frames of different sizes. ROWS adds that many rows to the unwind table.
+ * frames of different sizes. ROWS adds that many rows to the unwind table, and
+ * FUNCTIONS that many entries.
  */
 #include "tables_library.h"
 #include "work.h"
@@ -33,4 +34,8 @@ static __attribute__((constructor)) void on_load(void)
 #ifdef ROWS
 #define TWO_ROWS "push %rax; .cfi_adjust_cfa_offset 8; pop %rax; .cfi_adjust_cfa_offset -8"
 asm(".text; .cfi_startproc; .rept " EXPANDED(ROWS) " / 2;" TWO_ROWS "; .endr; ret; .cfi_endproc");
+#endif
+
+#ifdef FUNCTIONS
+asm(".text; .rept " EXPANDED(FUNCTIONS) "; .cfi_startproc; ret; .cfi_endproc; .endr");
 #endif

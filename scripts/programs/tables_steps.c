@@ -12,14 +12,19 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <linux/btrfs.h>
 #include <linux/perf_event.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "flow.h"
@@ -30,12 +35,16 @@
 #define FIRST_SLOT	0x70000000UL
 #define SLOT_SIZE	(1UL << 20)
 #define RX		(PROT_READ | PROT_EXEC)
+#define RW		(PROT_READ | PROT_WRITE)
+#define PAGE		4096
 #ifndef PADDING
 #define PADDING		200
 #endif
 
 static char *slot = (char *)FIRST_SLOT;
 static void *handle, *decoy_address;
+/* How often the calls that map code or fork have slept. */
+static long sleeps;
 
 static FRAME void mark(long unused __attribute__((unused)))
 {
@@ -58,6 +67,11 @@ static FRAME void paddle(void)
 {
 	mark(0);
 	burn(1);
+}
+
+static FRAME void toil(void)
+{
+	burn(1000000);
 }
 
 static FRAME void note_decoy(void)
@@ -97,12 +111,89 @@ static void read_file(const char *path, void *buffer, size_t size)
 	close(fd);
 }
 
+static long read_number(const char *path)
+{
+	char text[32] = "";
+
+	read_file(path, text, sizeof(text) - 1);
+	return atol(text);
+}
+
+static void copy_file(const char *path, int to)
+{
+	int from = open_file(path, O_RDONLY);
+
+	check(sendfile(to, from, NULL, SLOT_SIZE) > 0, path);
+	close(from);
+}
+
+static long voluntary_switches(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw;
+}
+
+/* As check(), and adds to @sleeps. */
+#define check_counted(ok, what)			\
+	do {					\
+		sleeps -= voluntary_switches();	\
+		check(ok, what);		\
+		sleeps += voluntary_switches();	\
+	} while (0)
+
+static void map_and_close(int fd, int protection)
+{
+	check_counted(mmap(slot, SLOT_SIZE, protection, MAP_PRIVATE | MAP_FIXED, fd, 0) == slot,
+		      "mmap");
+	close(fd);
+}
+
 static void map_file(const char *path, int protection)
 {
-	int fd = open_file(path, O_RDONLY);
+	map_and_close(open_file(path, O_RDONLY), protection);
+}
 
-	check(mmap(slot, SLOT_SIZE, protection, MAP_PRIVATE | MAP_FIXED, fd, 0) == slot, path);
-	close(fd);
+static void *map_anonymous(void *address, size_t size, int flags)
+{
+	address = mmap(address, size, RW, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+	check(address != MAP_FAILED, "mmap");
+	return address;
+}
+
+static void start_threads(const char *count, void *(*run)(void *))
+{
+	pthread_t thread;
+
+	for (long n = atol(count); n; n--)
+		check(!pthread_create(&thread, NULL, run, NULL), "pthread_create");
+}
+
+static void *idle(void *unused)
+{
+	for (;;)
+		pause();
+	return unused;
+}
+
+static void *map_data(void *unused)
+{
+	for (;;)
+		munmap(map_anonymous(NULL, 16 * PAGE, MAP_POPULATE), 16 * PAGE);
+	return unused;
+}
+
+static void flip(void *page, long rounds)
+{
+	while (rounds--)
+		check(!mprotect(page, PAGE, RW) && !mprotect(page, PAGE, RX), "mprotect");
+}
+
+static void *flip_own_page(void *rounds)
+{
+	flip(map_anonymous(NULL, PAGE, MAP_POPULATE), (long)rounds);
+	return NULL;
 }
 
 static char *slot_at(const char *number)
@@ -131,6 +222,13 @@ STEP(shallow)
 {
 	enter(paddle);
 	burn(1);
+}
+
+/* Works below the library, for that many times two million instructions. */
+STEP(work)
+{
+	for (int i = atoi(words[0]); i; i--)
+		enter(toil);
 }
 
 STEP(dlopen)
@@ -165,7 +263,48 @@ STEP(mmap_data)
 
 STEP(mprotect)
 {
-	check(!mprotect(slot, SLOT_SIZE, RX), "mprotect");
+	check_counted(!mprotect(slot, SLOT_SIZE, RX), "mprotect");
+}
+
+/* Maps a new memfd that has the bytes of a file. */
+STEP(memfd)
+{
+	int fd = memfd_create("code", MFD_CLOEXEC);
+
+	copy_file(words[0], fd);
+	map_and_close(fd, RX);
+}
+
+/* Makes the slot's first page writable and then executable, that many times. */
+STEP(flip)
+{
+	sleeps -= voluntary_switches();
+	flip(slot, atol(words[0]));
+	sleeps += voluntary_switches();
+}
+
+/* The same in four threads at once, each with an anonymous page of its own. */
+STEP(flip_in_threads)
+{
+	pthread_t threads[4];
+
+	for (int i = 0; i < 4; i++)
+		check(!pthread_create(&threads[i], NULL, flip_own_page, (void *)atol(words[0])),
+		      "pthread_create");
+	for (int i = 0; i < 4; i++)
+		pthread_join(threads[i], NULL);
+}
+
+/* Starts that many threads, which do nothing. */
+STEP(idlers)
+{
+	start_threads(words[0], idle);
+}
+
+/* Starts that many threads, which keep the mmap lock busy by mapping data. */
+STEP(mappers)
+{
+	start_threads(words[0], map_data);
 }
 
 /* Moves the mapping to another slot, and chooses that. */
@@ -183,8 +322,7 @@ STEP(munmap)
 /* Puts the bytes of a file in anonymous memory, as a JIT compiler would its code. */
 STEP(generate)
 {
-	check(mmap(slot, SLOT_SIZE, PROT_READ | PROT_WRITE,
-		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == slot, "mmap");
+	map_anonymous(slot, SLOT_SIZE, MAP_FIXED);
 	read_file(words[0], slot, SLOT_SIZE);
 	step_mprotect(words);
 }
@@ -194,12 +332,88 @@ STEP(store)
 {
 	int fd = open_file(words[1], O_RDWR);
 	size_t size = lseek(fd, 0, SEEK_END);
-	void *target = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *target = mmap(NULL, size, RW, MAP_SHARED, fd, 0);
 
 	check(target != MAP_FAILED, words[1]);
 	read_file(words[0], target, size);
 	munmap(target, size);
 	close(fd);
+}
+
+/* Overwrites the second file with the first, in place. */
+STEP(rewrite)
+{
+	int fd = open_file(words[1], O_WRONLY);
+
+	copy_file(words[0], fd);
+	close(fd);
+}
+
+/* Makes a btrfs subvolume in a directory, under a name. */
+STEP(subvolume)
+{
+	struct btrfs_ioctl_vol_args arguments = {};
+	int fd = open_file(words[0], O_RDONLY);
+
+	strncpy(arguments.name, words[1], BTRFS_PATH_NAME_MAX);
+	check(!ioctl(fd, BTRFS_IOC_SUBVOL_CREATE, &arguments), words[1]);
+	close(fd);
+}
+
+/* Forks a child that ends at once. Its sleeps count as ours. */
+STEP(spawn)
+{
+	pid_t child;
+	int status;
+
+	check_counted((child = fork()) >= 0, "fork");
+	if (!child)
+		_exit(voluntary_switches());
+	check(waitpid(child, &status, 0) == child, "waitpid");
+	sleeps += WEXITSTATUS(status);
+}
+
+/* That many children map a file at the same moment. They live as long as we do. */
+STEP(crowd)
+{
+	int gate[2];
+	char byte;
+
+	check(!pipe(gate), "pipe");
+	for (int i = atoi(words[0]); i; i--) {
+		pid_t child = fork();
+
+		check(child >= 0, "fork");
+		if (child)
+			continue;
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		close(gate[1]);
+		check(!read(gate[0], &byte, 1), "read");
+		map_file(words[1], RX);
+		raise(SIGSTOP);
+		_exit(0);
+	}
+	close(gate[1]);
+	for (int i = atoi(words[0]), status; i; i--)
+		check(waitpid(-1, &status, WUNTRACED) > 0 && WIFSTOPPED(status), "a child");
+	close(gate[0]);
+}
+
+/*
+ * Touches that many MB more than are free, so that the kernel has to reclaim.
+ * It may discard them too, and so never runs out of memory.
+ */
+STEP(press)
+{
+	struct sysinfo memory;
+
+	sysinfo(&memory);
+	for (long mb = (memory.freeram >> 20) + atol(words[0]); mb; mb--) {
+		check(!madvise(map_anonymous(NULL, 1 << 20, MAP_POPULATE), 1 << 20, MADV_FREE),
+		      "madvise");
+		/* insmod and rmmod wait until every task has slept, or been seen in user mode. */
+		usleep(1);
+	}
 }
 
 /* The child takes the remaining steps. */
@@ -241,6 +455,27 @@ STEP(setuid)
 	check(!setuid(atoi(words[0])), "setuid");
 }
 
+/* Takes a priority of SCHED_FIFO. Threads and children that start later do not inherit it. */
+STEP(realtime)
+{
+	struct sched_param parameter = { .sched_priority = atoi(words[0]) };
+
+	check(!sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &parameter), "SCHED_FIFO");
+}
+
+/* Brings in all that is mapped so far, so that no later call sleeps in a page fault. */
+STEP(mlockall)
+{
+	check(!mlockall(MCL_CURRENT), "mlockall");
+}
+
+/* Prints @sleeps, and counts from 0 again. */
+STEP(sleeps)
+{
+	dprintf(STDOUT_FILENO, "%ld\n", sleeps);
+	sleeps = 0;
+}
+
 STEP(shell)
 {
 	if (system(words[0]))
@@ -259,9 +494,7 @@ STEP(show)
 /* Waits until a file holds 0. */
 STEP(await_zero)
 {
-	char digit = 0;
-
-	for (read_file(words[0], &digit, 1); digit != '0'; read_file(words[0], &digit, 1))
+	while (read_number(words[0]))
 		usleep(20000);
 }
 
@@ -277,7 +510,7 @@ STEP(pause)
 	sigwaitinfo(&set, NULL);
 }
 
-/* Opens four events on a process, as perf does one for each CPU. Prints the seconds taken. */
+/* Opens four events on a process, as perf does one for each CPU. */
 STEP(attach)
 {
 	struct perf_event_attr attr = {
@@ -287,12 +520,10 @@ STEP(attach)
 		.sample_period = 1,
 		.sample_type = PERF_SAMPLE_CALLCHAIN,
 	};
-	time_t start = time(NULL);
 
 	for (int i = 0; i < 4; i++)
 		check(syscall(SYS_perf_event_open, &attr, atoi(words[0]), -1, -1, 0) >= 0,
 		      "perf_event_open");
-	dprintf(STDOUT_FILENO, "%ld\n", time(NULL) - start);
 }
 
 #define ENTRY(name, arguments) { #name, step_##name, arguments }
@@ -306,7 +537,10 @@ static const struct step {
 	ENTRY(slot, 1), ENTRY(mmap, 1), ENTRY(mmap_data, 1), ENTRY(mprotect, 0), ENTRY(mremap, 1),
 	ENTRY(munmap, 0), ENTRY(generate, 1), ENTRY(store, 2), ENTRY(fork, 0), ENTRY(exec, 1),
 	ENTRY(workers, 1), ENTRY(setuid, 1), ENTRY(shell, 1), ENTRY(show, 1), ENTRY(await_zero, 1),
-	ENTRY(pause, 0), ENTRY(attach, 1), {}
+	ENTRY(pause, 0), ENTRY(attach, 1), ENTRY(work, 1), ENTRY(memfd, 1), ENTRY(flip, 1),
+	ENTRY(flip_in_threads, 1), ENTRY(idlers, 1), ENTRY(mappers, 1), ENTRY(rewrite, 2),
+	ENTRY(subvolume, 2), ENTRY(spawn, 0), ENTRY(crowd, 2), ENTRY(press, 1), ENTRY(realtime, 1),
+	ENTRY(mlockall, 0), ENTRY(sleeps, 0), {}
 };
 
 int main(int argc, char **argv)
