@@ -12,8 +12,8 @@ lbr_callstack-y := \
 		prologue.o records.o signal_frame.o simple_rule.o stack_scan.o stale.o trial.o \
 		user_stack.o x86_insn.o) \
 	$(addprefix callstack/tables/, address_space.o background.o exec_maps.o \
-		lifecycle.o loader.o mm_hooks.o quota.o read_table.o rule_cache.o table.o \
-		vma_scan.o) \
+		lifecycle.o loader.o mm_hooks.o prefetch.o quota.o read_table.o reclaim.o \
+		rule_cache.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o cut.o demand.o \
 		event_info.o events.o fast_walk.o moment.o sample.o splice.o user_memory.o) \
@@ -34,9 +34,8 @@ subdir-ccflags-y := -I$(src)/include -I$(src)/callstack \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \
 	$(call have,STRUCT_SYSCORE,^struct syscore \{,$(headers)/linux/syscore_ops.h) \
 	$(call have,CPUID_API,void cpuid\b,$(srctree)/arch/x86/include/asm/cpuid/api.h) \
-	$(call have,INODE_GET_MTIME,inode_get_mtime,$(headers)/linux/fs.h) \
-	$(call have,INODE_MTIME_HIDDEN,__i_mtime;,$(headers)/linux/fs.h) \
-	$(call have,I_MTIME_SEC,i_mtime_sec;,$(headers)/linux/fs.h)
+	$(call have,SHRINKER_ALLOC,shrinker_alloc,$(headers)/linux/shrinker.h) \
+	$(call have,INODE_GET_MTIME,inode_get_mtime,$(headers)/linux/fs.h)
 
 ccflags-y := -D'pr_fmt(fmt)=KBUILD_MODNAME ": " fmt'
 # A tracer with callchains on these very functions would only trace itself.

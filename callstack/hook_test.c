@@ -5,6 +5,8 @@
  * here have no buffer, so their samples are made and then dropped.
  */
 
+#include <linux/mman.h>
+#include <linux/net.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
 
@@ -38,6 +40,26 @@ int lbrcs_call_callchain_sites(void)
 		schedule_timeout_uninterruptible(1);
 	perf_event_release_kernel(event);
 	return n < MAX_SLEEPS ? 0 : -ETIMEDOUT;
+}
+
+const char *const lbrcs_mapping_sites[] = { "perf_event_mmap", "security_inode_free", NULL };
+
+/* Makes a mapping in the task that loads the module, and frees an inode. Returns 0 or an error. */
+int lbrcs_call_mapping_sites(void)
+{
+	const unsigned long address = vm_mmap(NULL, 0, PAGE_SIZE, PROT_NONE,
+					      MAP_PRIVATE | MAP_ANONYMOUS, 0);
+	struct socket *socket;
+
+	if (IS_ERR_VALUE(address))
+		return address;
+	vm_munmap(address, PAGE_SIZE);
+	/* A file's inode would be freed only after the system call, and a socket's is at once. */
+	socket = sock_alloc();
+	if (!socket)
+		return -ENOMEM;
+	sock_release(socket);
+	return 0;
 }
 
 const char *const lbrcs_lbr_sites[] = {

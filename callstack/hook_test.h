@@ -9,6 +9,9 @@
 extern const char *const lbrcs_callchain_sites[];
 int lbrcs_call_callchain_sites(void);
 
+extern const char *const lbrcs_mapping_sites[];
+int lbrcs_call_mapping_sites(void);
+
 extern const char *const lbrcs_lbr_sites[];
 bool lbrcs_call_lbr_sites(void);
 

@@ -16,10 +16,12 @@
  *   lbrcs_demand_exit() and lbrcs_cpus_exit() wait for all of it, and for the
  *   tracepoints, and then remove the notifiers.
  *   Task work holds a reference until it starts. If it then waits for a table,
- *   turning the switch off releases it.
- * - Through the threads that read files. Turning the switch off kills them, and
- *   lbrcs_tables_exit() waits for them. One that no signal ends takes a reference.
- * - Through RCU callbacks, for which lbrcs_tables_exit() and lbrcs_tasks_exit() wait.
+ *   turning the switch off ends the wait.
+ * - Through the threads that read files. Turning the switch off interrupts their
+ *   reads, and lbrcs_tables_exit() waits for them. A read that no signal may end
+ *   holds a reference.
+ * - Through the shrinker and the OOM notifier, whose removal waits for their calls.
+ * - Through RCU callbacks, for which lbrcs_tasks_exit() waits.
  *
  * Events that stay open keep nothing of the module's.
  */
@@ -38,6 +40,8 @@
 #include "perf/splice.h"
 #include "sysfs.h"
 #include "tables/lifecycle.h"
+#include "tables/mm_hooks.h"
+#include "tables/table.h"
 #include "util/ftrace_hooks.h"
 
 /* Whether the LBR was free for its self-test. Used only while the module loads. */
@@ -66,6 +70,7 @@ static struct hook_table {
 	{ lbrcs_pebs_hooks, lbrcs_pebs_has_both_ips },
 	{ lbrcs_cpu_hooks, has_lbr },
 	{ lbrcs_balance_hooks, has_lbr },
+	{ lbrcs_mm_hooks },
 	{ lbrcs_splice_hooks },
 	{ lbrcs_branch_stack_hooks },
 	{ lbrcs_event_hooks },
@@ -125,6 +130,8 @@ static void stop_hooks(void)
 	unsigned int n = ARRAY_SIZE(hook_tables);
 
 	lbrcs_demand_switch(false);
+	/* A table must not outlast the hook that tells when its inode is freed. */
+	lbrcs_tables_flush();
 	while (n--)
 		remove_table(&hook_tables[n]);
 }
@@ -166,14 +173,14 @@ static const char *find_silent(const char *const *sites)
 static int test_hooks(void)
 {
 	unsigned int n = ARRAY_SIZE(hook_tables);
-	int err = lbrcs_call_callchain_sites();
+	int err = lbrcs_call_callchain_sites() ?: lbrcs_call_mapping_sites();
 	const char *silent;
 
 	if (err) {
-		pr_err("self-test: cannot sample a callchain: error %d\n", err);
+		pr_err("self-test: cannot sample a callchain or map a page: error %d\n", err);
 		return err;
 	}
-	silent = find_silent(lbrcs_callchain_sites);
+	silent = find_silent(lbrcs_callchain_sites) ?: find_silent(lbrcs_mapping_sites);
 	if (silent) {
 		pr_err("self-test: the hook on %s() does not fire in this build of the kernel\n",
 		       silent);

@@ -12,6 +12,7 @@
 #include "sysfs.h"
 #include "tables/background.h"
 #include "tables/quota.h"
+#include "tables/table.h"
 #include "util/stats.h"
 
 static ssize_t lbr_callstack_show(struct device *dev, struct device_attribute *attr, char *buf)
@@ -80,7 +81,7 @@ static DEVICE_ATTR_RO(tasks);
 
 static ssize_t tables_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
-	return sysfs_emit(buf, "%u\n", lbrcs_tables_count());
+	return sysfs_emit(buf, "%u\n", lbrcs_tables_count(LBRCS_TABLE_READY));
 }
 static DEVICE_ATTR_RO(tables);
 
@@ -92,7 +93,10 @@ static DEVICE_ATTR_RO(tables_bytes);
 
 static ssize_t tables_pending_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
-	return sysfs_emit(buf, "%u\n", lbrcs_background_pending());
+	/* In this order, as a scan ends only after it has asked for its tables. */
+	const unsigned int processes = lbrcs_background_pending();
+
+	return sysfs_emit(buf, "%u\n", processes + lbrcs_tables_count(LBRCS_TABLE_READING));
 }
 static DEVICE_ATTR_RO(tables_pending);
 

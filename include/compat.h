@@ -18,8 +18,9 @@
 #include <linux/ftrace.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
+#include <linux/shrinker.h>
+#include <linux/slab.h>
 #include <linux/syscore_ops.h>
-#include <linux/uaccess.h>
 #include <linux/uprobes.h>
 #include <asm/msr.h>
 #include <asm/prctl.h>
@@ -36,8 +37,8 @@
 #if !defined(CONFIG_CPU_SUP_INTEL) || !defined(CONFIG_PERF_EVENTS)
 #error "lbr_callstack needs CONFIG_CPU_SUP_INTEL and CONFIG_PERF_EVENTS"
 #endif
-#if !defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) || !defined(CONFIG_SECURITY)
-#error "lbr_callstack needs CONFIG_DYNAMIC_FTRACE_WITH_ARGS and CONFIG_SECURITY"
+#if !defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) || !defined(CONFIG_SECURITY) || !defined(CONFIG_NET)
+#error "lbr_callstack needs CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_SECURITY and CONFIG_NET"
 #endif
 #ifdef CONFIG_PREEMPT_RT
 #error "lbr_callstack allocates in tracepoints, which CONFIG_PREEMPT_RT forbids"
@@ -142,35 +143,47 @@ static inline bool compat_has_shadow_stack(void)
 #endif
 }
 
-/* An inode's times have accessors, and have been split into two fields. Can go with 6.1. */
+/* An inode's times have accessors. Can go with 6.1. */
 #ifndef HAVE_INODE_GET_MTIME
 #define inode_get_ctime(inode)	((inode)->i_ctime)
 #define inode_get_mtime(inode)	((inode)->i_mtime)
 #endif
 
-/* Whether an inode, which may have been freed, has @mtime. Page faults must be disabled. */
-static __always_inline bool compat_has_mtime(const struct inode *inode,
-					     const struct timespec64 *mtime)
-{
-#ifdef HAVE_I_MTIME_SEC
-	const time64_t *sec_at = &inode->i_mtime_sec;
-	const u32 *nsec_at = &inode->i_mtime_nsec;
-#elif defined(HAVE_INODE_MTIME_HIDDEN)
-	const time64_t *sec_at = &inode->__i_mtime.tv_sec;
-	const long *nsec_at = &inode->__i_mtime.tv_nsec;
-#else
-	const time64_t *sec_at = &inode->i_mtime.tv_sec;
-	const long *nsec_at = &inode->i_mtime.tv_nsec;
-#endif
-	time64_t sec;
-	u32 nsec;
+typedef unsigned long compat_shrink_fn(struct shrinker *shrinker, struct shrink_control *control);
 
-	__get_kernel_nofault(&sec, sec_at, time64_t, fault);
-	__get_kernel_nofault(&nsec, nsec_at, u32, fault);
-	return sec == mtime->tv_sec && nsec == mtime->tv_nsec;
-fault:
-	return false;
+/* A registered shrinker, or NULL. Newer kernels allocate it themselves. Can go with 6.1. */
+static inline struct shrinker *compat_shrinker_create(compat_shrink_fn *count,
+						      compat_shrink_fn *scan, const char *name)
+{
+#ifdef HAVE_SHRINKER_ALLOC
+	struct shrinker *shrinker = shrinker_alloc(0, "%s", name);
+#else
+	struct shrinker *shrinker = kzalloc(sizeof(*shrinker), GFP_KERNEL);
+#endif
+
+	if (!shrinker)
+		return NULL;
+	shrinker->count_objects = count;
+	shrinker->scan_objects = scan;
+	shrinker->seeks = DEFAULT_SEEKS;
+#ifdef HAVE_SHRINKER_ALLOC
+	shrinker_register(shrinker);
+#else
+	if (register_shrinker(shrinker, "%s", name)) {
+		kfree(shrinker);
+		return NULL;
+	}
+#endif
+	return shrinker;
 }
+
+#ifndef HAVE_SHRINKER_ALLOC
+static inline void shrinker_free(struct shrinker *shrinker)
+{
+	unregister_shrinker(shrinker);
+	kfree(shrinker);
+}
+#endif
 
 /* System core operations gained a data argument. Can go with 6.12. */
 #ifdef HAVE_STRUCT_SYSCORE

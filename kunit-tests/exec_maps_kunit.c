@@ -30,11 +30,10 @@ void lbrcs_quota_uncharge(unsigned int account, size_t bytes)
 	charged -= bytes;
 }
 
-/* @tags has the bias of each page's mapping, or 0. Those with an odd one have a table. */
+/* @tags has the bias of each page's mapping, or 0. */
 static void expect_pages(struct kunit *test, const struct lbrcs_exec_maps *maps, const u16 *tags)
 {
 	const struct lbrcs_mapping *mapping, *listed = NULL;
-	bool all_have_tables = true;
 	unsigned int page, nr = 0;
 
 	for (page = 0; page < PAGES; page++) {
@@ -42,27 +41,24 @@ static void expect_pages(struct kunit *test, const struct lbrcs_exec_maps *maps,
 		KUNIT_ASSERT_EQ(test, mapping ? mapping->bias : 0, tags[page]);
 		if (!mapping || mapping == listed)
 			continue;
-		listed = lbrcs_maps_next(maps, listed, 0, ULONG_MAX);
+		listed = lbrcs_maps_first(maps, listed ? listed->end : 0, ULONG_MAX);
 		KUNIT_ASSERT_PTR_EQ(test, listed, mapping);
-		all_have_tables &= tags[page] % 2;
 		nr++;
 	}
-	KUNIT_EXPECT_NULL(test, lbrcs_maps_next(maps, listed, 0, ULONG_MAX));
+	KUNIT_EXPECT_NULL(test, lbrcs_maps_first(maps, listed ? listed->end : 0, ULONG_MAX));
 	KUNIT_EXPECT_EQ(test, maps ? maps->nr_mappings : 0, nr);
-	KUNIT_EXPECT_EQ(test, !maps || maps->all_have_tables, all_have_tables);
 }
 
 static void changes_match_an_array_and_spare_the_old_list(struct kunit *test)
 {
 	struct lbrcs_mapping *mappings = kunit_kcalloc(test, PAGES, sizeof(*mappings), GFP_KERNEL);
-	struct lbrcs_table *table = kunit_kzalloc(test, sizeof(*table), GFP_KERNEL);
 	u16 *tags = kunit_kcalloc(test, PAGES, sizeof(*tags), GFP_KERNEL);
 	struct lbrcs_exec_maps *maps = NULL, *new;
 	unsigned int n, most_chunks = 0, refused = 0;
 	struct rnd_state random;
 	u16 tag = 0;
 
-	KUNIT_ASSERT_TRUE(test, mappings && table && tags);
+	KUNIT_ASSERT_TRUE(test, mappings && tags);
 	prandom_seed_state(&random, 1);
 	for (n = 0; n < CHANGES; n++) {
 		const unsigned int first = prandom_u32_state(&random) % PAGES;
@@ -77,12 +73,11 @@ static void changes_match_an_array_and_spare_the_old_list(struct kunit *test)
 			mapping->start = ADDRESS(page);
 			page = min(page + 1 + prandom_u32_state(&random) % 3, end);
 			mapping->end = ADDRESS(page);
-			mapping->bias = 2 * ++tag - !!(n % 97);
-			mapping->table = mapping->bias % 2 ? table : NULL;
+			mapping->bias = ++tag;
 			page += prandom_u32_state(&random) % 2;
 		}
 		grants = n % 7 ? UINT_MAX : prandom_u32_state(&random) % 3;
-		new = lbrcs_maps_change(maps, &change, 0, GFP_KERNEL);
+		new = lbrcs_maps_change(maps, &change, 0);
 		if (!IS_ERR(new)) {
 			expect_pages(test, maps, tags);
 			memset(tags + first, 0, (end - first) * sizeof(*tags));
@@ -104,7 +99,6 @@ static void changes_match_an_array_and_spare_the_old_list(struct kunit *test)
 	KUNIT_EXPECT_GT(test, most_chunks, 4);
 	KUNIT_EXPECT_GT(test, refused, 0);
 	KUNIT_EXPECT_EQ(test, charged, 0);
-	KUNIT_EXPECT_EQ(test, atomic_read(&table->users), 0);
 }
 
 static struct kunit_case exec_maps_cases[] = {

@@ -99,10 +99,10 @@ def with_silent_hook(machine, site):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("site", ["perf_callchain_user", *(
+@pytest.mark.parametrize("site", ["perf_callchain_user", "security_inode_free", *(
     pytest.param(site, marks=pytest.mark.matrix) for site in (
         "get_perf_callchain", "security_perf_event_alloc", "security_perf_event_free",
-        "perf_swevent_init"))])
+        "perf_swevent_init", "perf_event_mmap"))])
 def test_a_silent_hook_is_refused(machine, site):
     assert machine.run(f"insmod {with_silent_hook(machine, site)}", check=False).status
     [line] = own_lines(machine)

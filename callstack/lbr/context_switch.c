@@ -210,9 +210,12 @@ static void review(struct irq_work *work)
 /* A chain of the current task, @armed, has needed more than rules. Any context, preemption off. */
 void lbrcs_cpu_keep_all(struct lbrcs_task *armed)
 {
+	const bool is_news = !READ_ONCE(armed->needs_all);
+
 	WRITE_ONCE(armed->needs_all, true);
 	WRITE_ONCE(armed->switches, 0);
-	if (READ_ONCE(armed->keeps_few))
+	/* Only once: the interrupt may be traced, and its sample would raise the next. */
+	if (is_news && READ_ONCE(armed->keeps_few))
 		irq_work_queue(this_cpu_ptr(&lbrcs_cpu.review_work));
 }
 

@@ -55,8 +55,7 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 	parent_armed = lbrcs_task_find(parent);
 	if (armed && parent_armed)
 		armed->needs_all = READ_ONCE(parent_armed->needs_all);
-	if (wanted)
-		lbrcs_tables_fork(child);
+	lbrcs_tables_fork(child, wanted);
 	rcu_read_unlock();
 }
 

@@ -64,14 +64,16 @@ void lbrcs_cut_mark(struct lbrcs_chain *chain, struct perf_callchain_entry_ctx *
 	}
 }
 
-void lbrcs_cut_count(struct lbrcs_lookup *lookup, const struct lbrcs_chain *chain)
+void lbrcs_cut_count(struct lbrcs_view *view, const struct lbrcs_chain *chain)
 {
-	static const char unknown[LBRCS_NAME_SIZE] = "[unknown]";
+	static const char unknown[LBRCS_NAME_SIZE] = "[unknown]", anon[LBRCS_NAME_SIZE] = "[anon]";
 	const u64 address = chain->ips[chain->nr - 1] - (chain->nr > 1);
-	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
+	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(&view->lookup, address);
 	const char *name = mapping ? mapping->name : unknown;
 	struct cut_file *set, *file, *rarest;
 
+	if (!mapping && lbrcs_code_at(&view->sample, address) == LBRCS_CODE_GENERATED)
+		name = anon;
 	set = this_cpu_ptr(cut_files)->sets[jhash(name, 12, 0) % SETS];
 	for (file = set, rarest = set; file < set + WAYS; file++) {
 		if (!memcmp(file->name, name, LBRCS_NAME_SIZE)) {
@@ -106,7 +108,8 @@ ssize_t lbrcs_cut_files_show(char *page)
 	struct cut_file *files;
 	int cpu, length = 0;
 
-	files = kvmalloc_array(num_possible_cpus(), sizeof(*cut_files), GFP_KERNEL);
+	files = kvmalloc_array(num_possible_cpus(), sizeof(*cut_files),
+			       GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
 	if (!files)
 		return -ENOMEM;
 	for_each_possible_cpu(cpu) {

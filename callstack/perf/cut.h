@@ -5,7 +5,7 @@
 
 #include <linux/perf_event.h>
 
-#include "tables/rule_cache.h"
+#include "user_memory.h"
 
 /* Process context; may sleep. */
 int lbrcs_cut_init(void);
@@ -13,7 +13,7 @@ void lbrcs_cut_exit(void);
 ssize_t lbrcs_cut_files_show(char *page);
 
 /* Any context, with preemption off. @chain has not reached its root. */
-void lbrcs_cut_count(struct lbrcs_lookup *lookup, const struct lbrcs_chain *chain);
+void lbrcs_cut_count(struct lbrcs_view *view, const struct lbrcs_chain *chain);
 void lbrcs_cut_mark(struct lbrcs_chain *chain, struct perf_callchain_entry_ctx *ctx);
 
 #endif /* LBRCS_CUT_H */

@@ -16,6 +16,7 @@
 #include "demand.h"
 #include "lbr/task_lifecycle.h"
 #include "tables/lifecycle.h"
+#include "tables/prefetch.h"
 #include "tables/table.h"
 #include "util/task_work.h"
 
@@ -40,7 +41,10 @@ static unsigned long unknown_asked;
 /* That is within idle_seconds. Set by samples, cleared under demand_lock. */
 static bool unknown_lately;
 
-/* Serialises the switch, and the calls that start and stop tracking and tables. */
+/*
+ * Serialises the switch, and the calls that start and stop tracking and tables.
+ * Its holder may be starved by a real-time task, so a system call waits for it killably.
+ */
 static DEFINE_MUTEX(demand_lock);
 bool lbrcs_enabled __read_mostly;
 
@@ -126,9 +130,24 @@ static void update_scope(void)
 		mod_delayed_work(system_unbound_wq, &probes_work, PROBES_DELAY);
 }
 
+static void review_soon(void)
+{
+	queue_delayed_work(system_unbound_wq, &review_work, REVIEW_DELAY);
+}
+
+/* Returns false if the task has been killed. A review then does its work. */
+static bool lock_or_defer(void)
+{
+	if (!mutex_lock_killable(&demand_lock))
+		return true;
+	review_soon();
+	return false;
+}
+
 static void update(void *unused)
 {
-	mutex_lock(&demand_lock);
+	if (!lock_or_defer())
+		return;
 	update_scope();
 	mutex_unlock(&demand_lock);
 }
@@ -154,11 +173,6 @@ static void review_from_irq(struct irq_work *work)
 }
 
 static DEFINE_IRQ_WORK(review_kick, review_from_irq);
-
-static void review_soon(void)
-{
-	queue_delayed_work(system_unbound_wq, &review_work, REVIEW_DELAY);
-}
 
 /* Takes effect before it returns. Context: Process context. */
 void lbrcs_demand_switch(bool on)
@@ -211,13 +225,14 @@ bool lbrcs_demand_reads_tables(void)
 /* An event on @task, or on a CPU, has been counted. Context: Process context; may sleep. */
 void lbrcs_demand_opened(struct task_struct *task)
 {
-	mutex_lock(&demand_lock);
+	if (!lock_or_defer())
+		return;
 	update_scope();
 	if (task)
 		lbrcs_tracking_arm(task);
 	mutex_unlock(&demand_lock);
 	if (task)
-		lbrcs_tables_attach(task);
+		lbrcs_prefetch_task(task);
 }
 
 /* A user is no longer counted. Context: Any but NMI and the scheduler. */

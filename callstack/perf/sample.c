@@ -13,7 +13,6 @@
 #include "fast_walk.h"
 #include "lbr/context_switch.h"
 #include "sample.h"
-#include "tables/vma_scan.h"
 #include "unwind/walk.h"
 #include "uprobes.h"
 #include "util/stats.h"
@@ -73,11 +72,6 @@ static u64 read_reg(struct lbrcs_sample *sample, enum lbrcs_reg reg)
 	return sample->is32 ? (u32)value : value;
 }
 
-static enum lbrcs_code find_code(struct lbrcs_sample *sample, u64 address)
-{
-	return lbrcs_lookup_code(&lbrcs_view_of(sample)->lookup, address);
-}
-
 static struct lbrcs_frame_rule *find_rule(struct lbrcs_sample *sample, u64 address)
 {
 	return lbrcs_lookup_rule(&lbrcs_view_of(sample)->lookup, sample, address);
@@ -98,7 +92,7 @@ static void connect(struct scratch *scratch)
 	sample->read_code = lbrcs_read_code;
 	sample->target = read_target;
 	sample->reg = read_reg;
-	sample->code_at = find_code;
+	sample->code_at = lbrcs_code_at;
 	sample->rule = find_rule;
 }
 
@@ -236,6 +230,8 @@ static __always_inline struct scratch *get_scratch(struct pt_regs *regs, enum lb
 	view->sample.budget = LBRCS_BUDGET;
 	view->may_read = phase == LBRCS_IN_USER;
 	view->page = 1;
+	view->anon_code[0] = 1;
+	view->anon_code[1] = 1;
 	view->missing = 1;
 	return scratch;
 }
@@ -346,7 +342,7 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 	else
 		built = build_slow(scratch, request, regs, chain);
 	if (unlikely(built && chain->end != LBRCS_END_ROOT && !request->quiet))
-		lbrcs_cut_count(&scratch->view.lookup, chain);
+		lbrcs_cut_count(&scratch->view, chain);
 	request->cost = budget - scratch->view.sample.budget;
 	put_scratch(scratch);
 	return built;

@@ -4,8 +4,8 @@
  *
  * Any word on a stack may point into a device's registers, where a read has an
  * effect, and a search may run off the end of a fiber's stack. So code is read
- * only in the mappings that are known to be executable, and a stack only where
- * the page tables show ordinary memory.
+ * only in a file's listed mappings and where the page tables show executable memory,
+ * and a stack only where they show ordinary memory.
  */
 
 #include <linux/mm.h>
@@ -45,19 +45,71 @@ static unsigned long page_flags_at(unsigned long address)
 	return pte_flags(READ_ONCE(*pte_offset_kernel(&pmd, address)));
 }
 
-/* Whether a write-back page of RAM is at @address, and has none of the @forbidden flags. */
-static bool is_ordinary(struct lbrcs_view *view, u64 address, unsigned long forbidden)
+static unsigned long page_flags(struct lbrcs_view *view, u64 address)
 {
 	unsigned long irqs, flags;
 
 	view->sample.budget -= COST_PAGE_CHECK;
 	if (address >= TASK_SIZE_MAX)
-		return false;
+		return 0;
 	local_irq_save(irqs);
 	flags = page_flags_at(address);
 	local_irq_restore(irqs);
+	return flags;
+}
+
+/* Whether @flags are those of a write-back page of RAM, and have none of the @forbidden. */
+static bool is_ram(unsigned long flags, unsigned long forbidden)
+{
 	return flags & _PAGE_PRESENT &&
 	       !(flags & (_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL | forbidden));
+}
+
+static bool is_ordinary(struct lbrcs_view *view, u64 address, unsigned long forbidden)
+{
+	return is_ram(page_flags(view, address), forbidden);
+}
+
+static bool is_known_anon_code(const struct lbrcs_view *view, u64 address)
+{
+	return (address & PAGE_MASK) == view->anon_code[0] ||
+	       (address & PAGE_MASK) == view->anon_code[1];
+}
+
+/* For an address that is in no listed mapping. Anonymous code is never listed. */
+static enum lbrcs_code unlisted_code(struct lbrcs_view *view, u64 address)
+{
+	const struct lbrcs_space *space = view->lookup.space;
+	unsigned long flags;
+
+	if (!view->lookup.maps || !lbrcs_space_is_scanned(space))
+		return LBRCS_CODE_UNKNOWN;
+	if (!lbrcs_space_may_be_anon_code(space, address))
+		return LBRCS_CODE_NONE;
+	if (is_known_anon_code(view, address))
+		return LBRCS_CODE_GENERATED;
+	flags = page_flags(view, address);
+	/* A page that is in swap, or hidden by NUMA balancing, does not show its protection. */
+	if (!(flags & _PAGE_PRESENT))
+		return flags ? LBRCS_CODE_GENERATED : LBRCS_CODE_NONE;
+	if (!is_ram(flags, _PAGE_NX))
+		return LBRCS_CODE_NONE;
+	view->anon_code[1] = view->anon_code[0];
+	view->anon_code[0] = address & PAGE_MASK;
+	return LBRCS_CODE_GENERATED;
+}
+
+enum lbrcs_code lbrcs_code_at(struct lbrcs_sample *sample, u64 address)
+{
+	struct lbrcs_view *view = lbrcs_view_of(sample);
+	const struct lbrcs_mapping *mapping;
+
+	if (is_known_anon_code(view, address))
+		return LBRCS_CODE_GENERATED;
+	mapping = lbrcs_lookup_mapping(&view->lookup, address);
+	if (!mapping)
+		return unlisted_code(view, address);
+	return mapping->kind == LBRCS_MAP_GENERATED ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
 }
 
 static noinline unsigned int copy_bytes(struct lbrcs_view *view, void *to, u64 from,
@@ -126,9 +178,10 @@ unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, un
 			view->missing = from & PAGE_MASK;
 		return got;
 	}
-	/* Until the mappings have been listed, the page tables tell what is executable. */
-	if (!mapping && lbrcs_lookup_lists_all(&view->lookup))
+	if (!mapping && unlisted_code(view, from) == LBRCS_CODE_NONE)
 		return 0;
+	if (is_known_anon_code(view, from) && offset_in_page(from) + size <= PAGE_SIZE)
+		return copy(view, to, from, size);
 	sample->budget -= COST_UNLISTED;
 	return copy_ordinary(view, to, from, size, _PAGE_NX);
 }

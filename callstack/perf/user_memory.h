@@ -11,13 +11,14 @@
  * @lookup: the source of mappings and rules
  * @may_read: the page tables in use are known to be the task's
  * @page: the last page that was found to be ordinary memory, or 1
+ * @anon_code: the last two pages that were found to be anonymous code, or 1
  * @missing: the last page of code that was found not to be mapped, or 1
  */
 struct lbrcs_view {
 	struct lbrcs_sample sample;
 	struct lbrcs_lookup lookup;
 	bool may_read;
-	u64 page, missing;
+	u64 page, anon_code[2], missing;
 };
 
 static inline struct lbrcs_view *lbrcs_view_of(struct lbrcs_sample *sample)
@@ -25,7 +26,8 @@ static inline struct lbrcs_view *lbrcs_view_of(struct lbrcs_sample *sample)
 	return container_of(sample, struct lbrcs_view, sample);
 }
 
-/* As &lbrcs_sample.read and .read_code. Any context, with preemption and page faults off. */
+/* As those of &struct lbrcs_sample. Any context, with preemption and page faults off. */
+enum lbrcs_code lbrcs_code_at(struct lbrcs_sample *sample, u64 address);
 unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size);
 unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size);
 

@@ -11,10 +11,11 @@
 
 #include "address_space.h"
 #include "quota.h"
+#include "table.h"
 
 #define SPACE_BYTES	roundup_pow_of_two(sizeof(struct lbrcs_space))
 
-/* Protects all of the below. Taken in process context only, inside task_lock(). */
+/* Protects all of the below. Taken in process context only, also inside task_lock(). */
 static DEFINE_SPINLOCK(spaces_lock);
 DEFINE_HASHTABLE(lbrcs_spaces, 12);
 static LIST_HEAD(queue);
@@ -28,42 +29,39 @@ static struct lbrcs_exec_maps *maps_locked(const struct lbrcs_space *space)
 	return rcu_dereference_protected(space->maps, lockdep_is_held(&spaces_lock));
 }
 
+/* Adds a space for @mm, which has a user. It starts as a copy of @parent, if there is one. */
 static struct lbrcs_space *insert(struct mm_struct *mm, unsigned int account,
 				  const struct lbrcs_space *parent)
 {
 	struct lbrcs_space *space;
 
-	if (!lbrcs_tables_charge(account, SPACE_BYTES, false))
+	if (!admitting || !lbrcs_tables_charge(account, SPACE_BYTES, false))
 		return NULL;
-	space = kmalloc(sizeof(*space), GFP_NOWAIT | __GFP_NOWARN);
+	space = kzalloc(sizeof(*space), GFP_NOWAIT | __GFP_NOWARN);
 	if (!space) {
 		lbrcs_quota_uncharge(account, SPACE_BYTES);
 		return NULL;
 	}
-	*space = (struct lbrcs_space){
-		.mm = mm,
-		.id = ++last_id,
-		.account = account,
-		.creator = account,
-		.review = review,
-		.scanned = parent && READ_ONCE(parent->scanned),
-		.retry_at = jiffies,
-	};
+	mmgrab(mm);
+	space->mm = mm;
+	space->id = ++last_id;
+	space->account = account;
+	space->review = review;
+	space->retry_at = jiffies;
 	INIT_LIST_HEAD(&space->queue);
-	if (parent)
+	if (parent) {
 		RCU_INIT_POINTER(space->maps, lbrcs_maps_get(maps_locked(parent)));
+		space->scanned_to = parent->scanned_to;
+		space->anon_start = parent->anon_start;
+		space->anon_end = parent->anon_end;
+		space->has_bare_code = READ_ONCE(parent->has_bare_code);
+	}
 	hash_add_rcu(lbrcs_spaces, &space->node, (unsigned long)mm);
 	return space;
 }
 
-/**
- * lbrcs_space_add() - find or add the space of a task, and keep it in this review
- * @task: an armed task
- * @parent: the address space that @task's has just been copied from, or NULL
- *
- * Return: the space, or NULL if @task has no user memory or is refused.
- */
-struct lbrcs_space *lbrcs_space_add(struct task_struct *task, const struct mm_struct *parent)
+/* Finds or adds the space of an armed @task, and keeps it in this review. May return NULL. */
+struct lbrcs_space *lbrcs_space_add(struct task_struct *task)
 {
 	struct lbrcs_space *space = NULL;
 
@@ -71,16 +69,23 @@ struct lbrcs_space *lbrcs_space_add(struct task_struct *task, const struct mm_st
 	task_lock(task);
 	spin_lock(&spaces_lock);
 	if (task->mm && admitting) {
-		space = lbrcs_space_find(task->mm);
+		space = lbrcs_space_find(task->mm) ?:
+			insert(task->mm, lbrcs_account_of(__task_cred(task)), NULL);
 		if (space)
 			space->review = review;
-		else
-			space = insert(task->mm, lbrcs_account_of(__task_cred(task)),
-				       parent ? lbrcs_space_find(parent) : NULL);
 	}
 	spin_unlock(&spaces_lock);
 	task_unlock(task);
 	return space;
+}
+
+/* The current task is copying @parent to the new @mm, and holds the mmap lock of @parent. */
+void lbrcs_space_copy(const struct lbrcs_space *parent, struct mm_struct *mm)
+{
+	spin_lock(&spaces_lock);
+	if (!hlist_unhashed(&parent->node))
+		insert(mm, lbrcs_account_of(current_cred()), parent);
+	spin_unlock(&spaces_lock);
 }
 
 static void unqueue(struct lbrcs_space *space)
@@ -123,67 +128,64 @@ unsigned int lbrcs_spaces_queued(void)
 	return READ_ONCE(nr_queued);
 }
 
-/* Returns -EAGAIN if the list has been replaced while the new one was being made. */
-static int try_change(const struct mm_struct *mm, const struct lbrcs_maps_change *change, gfp_t gfp)
+static void replace_maps(struct lbrcs_space *space, struct lbrcs_exec_maps *maps)
 {
-	struct lbrcs_exec_maps *old = NULL, *new, *unused;
-	struct lbrcs_space *space;
-	unsigned int account = 0;
-	int err;
-
-	spin_lock(&spaces_lock);
-	space = lbrcs_space_find(mm);
-	if (space) {
-		old = lbrcs_maps_get(maps_locked(space));
-		account = READ_ONCE(space->account);
-	}
-	spin_unlock(&spaces_lock);
-	if (!space)
-		return -ESRCH;
-
-	new = lbrcs_maps_change(old, change, account, gfp);
-	err = PTR_ERR_OR_ZERO(new);
-	/* No list is better than an outdated one. */
-	if (err)
-		new = NULL;
-
-	spin_lock(&spaces_lock);
-	space = lbrcs_space_find(mm);
-	if (space && maps_locked(space) == old) {
-		unused = rcu_replace_pointer(space->maps, new, lockdep_is_held(&spaces_lock));
-		if (err)
-			WRITE_ONCE(space->scanned, false);
-	} else {
-		unused = new;
-		err = -EAGAIN;
-	}
-	spin_unlock(&spaces_lock);
-	lbrcs_maps_put(unused);
-	lbrcs_maps_put(old);
-	return err;
+	lbrcs_maps_put(rcu_replace_pointer(space->maps, maps, lockdep_is_held(&spaces_lock)));
 }
 
-/*
- * Applies @change to the space of @mm. If that fails, the space is left with no
- * mappings. The caller holds the mmap lock, so only other readers can interfere.
- */
-int lbrcs_space_change(const struct mm_struct *mm, const struct lbrcs_maps_change *change,
-		       gfp_t gfp)
+static void forget(struct lbrcs_space *space)
 {
-	int err;
+	WRITE_ONCE(space->scanned_to, 0);
+	replace_maps(space, NULL);
+}
 
-	do {
-		err = try_change(mm, change, gfp);
-	} while (err == -EAGAIN);
-	return err;
+/* For a list that may be outdated, which is worse than none. The space needs a scan then. */
+void lbrcs_space_forget(struct lbrcs_space *space)
+{
+	spin_lock(&spaces_lock);
+	forget(space);
+	spin_unlock(&spaces_lock);
+}
+
+/* Applies @change, or forgets the list and returns an error. The caller holds the mmap lock. */
+int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change *change)
+{
+	struct lbrcs_exec_maps *maps = ERR_PTR(-ESRCH);
+
+	spin_lock(&spaces_lock);
+	if (hash_hashed(&space->node))
+		maps = lbrcs_maps_change(maps_locked(space), change, space->account);
+	if (IS_ERR(maps)) {
+		forget(space);
+		WRITE_ONCE(space->retry_at, jiffies + (maps == ERR_PTR(-ENOMEM) ? 1 : HZ));
+	} else {
+		replace_maps(space, maps);
+		if (change->start <= space->scanned_to)
+			WRITE_ONCE(space->scanned_to, max(space->scanned_to, change->end));
+	}
+	spin_unlock(&spaces_lock);
+	return PTR_ERR_OR_ZERO(maps);
+}
+
+void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end)
+{
+	if (lbrcs_space_may_be_anon_code(space, start) &&
+	    lbrcs_space_may_be_anon_code(space, end - 1))
+		return;
+	spin_lock(&spaces_lock);
+	WRITE_ONCE(space->anon_start, space->anon_end ? min(space->anon_start, start) : start);
+	WRITE_ONCE(space->anon_end, max(space->anon_end, end));
+	WRITE_ONCE(space->has_bare_code, true);
+	spin_unlock(&spaces_lock);
 }
 
 static void erase(struct lbrcs_space *space)
 {
 	hash_del_rcu(&space->node);
 	unqueue(space);
-	lbrcs_maps_put(maps_locked(space));
-	lbrcs_quota_uncharge(space->creator, SPACE_BYTES);
+	forget(space);
+	mmdrop(space->mm);
+	lbrcs_quota_uncharge(space->account, SPACE_BYTES);
 	kfree_rcu(space, rcu);
 }
 
@@ -191,6 +193,8 @@ void lbrcs_space_remove(const struct mm_struct *mm)
 {
 	struct lbrcs_space *space;
 
+	if (!lbrcs_space_find(mm))
+		return;
 	spin_lock(&spaces_lock);
 	space = lbrcs_space_find(mm);
 	if (space)

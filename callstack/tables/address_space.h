@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The address spaces of the armed tasks, each with its list of executable mappings. */
+/* The address spaces of the armed tasks, each with its list of files' code. */
 #ifndef LBRCS_ADDRESS_SPACE_H
 #define LBRCS_ADDRESS_SPACE_H
 
@@ -11,43 +11,44 @@
 /**
  * struct lbrcs_space - the address space of an armed task
  * @node: its place in the hash table
- * @mm: the key; constant. The space is removed when the last user of @mm goes.
- * @maps: its executable mappings
+ * @mm: the key, held by mmgrab(); constant
+ * @maps: its files' code. What has been unmapped stays in the list until something
+ *	else is mapped there: no code can run at such an address.
+ * @scanned_to: below this address, @maps lacks nothing. %ULONG_MAX once it is whole.
  * @id: no other space ever has the same; constant
- * @queue: its place among the spaces that wait for a scan in the background
- * @account: who pays for @maps and its tables: the user who last changed it
- * @creator: who has paid for the space itself; constant
- * @review: the last review in which an armed task used it
- * @scanned: @maps has every executable VMA, though some tables may be pending
+ * @anon_start: all anonymous code lies from this address on
+ * @anon_end: and below this one, which is 0 if there has been none
+ * @has_bare_code: some of its code is known to have no table
+ * @wanted: an address whose table a sample has found missing, or 0
  * @retry_at: before this time, in jiffies, a sample does not ask for a scan
- * @retry_delay: doubles with each scan that a sample has asked for
- * @attach_deadline: until when perf_event_open() waits for it, or 0 if none has
+ * @queue: its place among the spaces that wait for a scan in the background
+ * @account: who pays for the space and its lists; constant
+ * @review: the last review in which an armed task used it
  * @rcu: to free it
  *
- * @node, @maps, @queue and @review are written under the lock in address_space.c.
- * The other variable fields are hints that any task may write: a lost update
- * costs a scan or delays one. Samples only read a space, under RCU.
+ * @has_bare_code, @wanted and @retry_at are hints that anybody may write: a lost
+ * update costs a scan or delays one. The others are written under the lock in
+ * address_space.c, and read under RCU.
  */
 struct lbrcs_space {
 	struct hlist_node node;
 	struct mm_struct *mm;
 	struct lbrcs_exec_maps __rcu *maps;
+	unsigned long scanned_to;
 	u64 id;
+	unsigned long anon_start, anon_end;
+	bool has_bare_code;
+	unsigned long wanted, retry_at;
 	struct list_head queue;
 	unsigned int account;
-	unsigned int creator;
 	unsigned int review;
-	bool scanned;
-	unsigned long retry_at;
-	unsigned long retry_delay;
-	unsigned long attach_deadline;
 	struct rcu_head rcu;
 };
 
 /* Written under the lock in address_space.c, and read under RCU. */
 extern DECLARE_HASHTABLE(lbrcs_spaces, 12);
 
-/* Any context, under RCU or with preemption off. */
+/* These: any context, under RCU or with preemption off. */
 static inline struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm)
 {
 	struct lbrcs_space *space;
@@ -59,25 +60,37 @@ static inline struct lbrcs_space *lbrcs_space_find(const struct mm_struct *mm)
 	return NULL;
 }
 
+static inline bool lbrcs_space_is_scanned(const struct lbrcs_space *space)
+{
+	return READ_ONCE(space->scanned_to) == ULONG_MAX;
+}
+
+static inline bool lbrcs_space_may_be_anon_code(const struct lbrcs_space *space,
+						unsigned long address)
+{
+	return address < READ_ONCE(space->anon_end) && address >= READ_ONCE(space->anon_start);
+}
+
 static inline bool lbrcs_all_code_has_tables(const struct mm_struct *mm)
 {
 	const struct lbrcs_space *space = lbrcs_space_find(mm);
-	const struct lbrcs_exec_maps *maps = space ? rcu_dereference_raw_check(space->maps) : NULL;
 
-	return maps && maps->all_have_tables;
+	return space && lbrcs_space_is_scanned(space) && !READ_ONCE(space->has_bare_code);
 }
 
 unsigned int lbrcs_spaces_queued(void);
 
 /* Process context, under RCU; these do not sleep. */
-struct lbrcs_space *lbrcs_space_add(struct task_struct *task, const struct mm_struct *parent);
-void lbrcs_space_enqueue(struct lbrcs_space *space, bool first);
-
-/* Process context; these sleep only if @gfp allows it. */
-struct mm_struct *lbrcs_space_dequeue(void);
-int lbrcs_space_change(const struct mm_struct *mm, const struct lbrcs_maps_change *change,
-		       gfp_t gfp);
+struct lbrcs_space *lbrcs_space_add(struct task_struct *task);
+void lbrcs_space_copy(const struct lbrcs_space *parent, struct mm_struct *mm);
 void lbrcs_space_remove(const struct mm_struct *mm);
+void lbrcs_space_enqueue(struct lbrcs_space *space, bool first);
+int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change *change);
+void lbrcs_space_forget(struct lbrcs_space *space);
+void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end);
+
+/* Process context; does not sleep. */
+struct mm_struct *lbrcs_space_dequeue(void);
 
 /* Process context; may sleep. The caller lets one run at a time. */
 void lbrcs_spaces_admit(bool admit);

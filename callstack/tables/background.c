@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Loads the tables of processes that were running already, one that was just sampled first. */
+/* One work item serves all processes, one that was just sampled first. It waits for nothing. */
 
 #include <linux/irq_work.h>
 #include <linux/percpu.h>
@@ -7,11 +7,7 @@
 #include <linux/workqueue.h>
 
 #include "background.h"
-#include "loader.h"
-
-/* A load that takes longer goes on beside the next one. */
-#define PATIENCE	(HZ / 4)
-#define MAX_RETRY_DELAY	(64 * HZ)
+#include "vma_scan.h"
 
 /* High priority, or the very load that is being profiled would starve it. Set once. */
 static struct workqueue_struct *background_wq;
@@ -24,31 +20,39 @@ static DEFINE_PER_CPU(const struct mm_struct *, sampled_mm);
 static void promote_sampled(void)
 {
 	struct lbrcs_space *space;
-	const struct mm_struct *mm;
-	unsigned long delay;
 	int cpu;
 
 	for_each_possible_cpu(cpu) {
 		if (!READ_ONCE(per_cpu(sampled_mm, cpu)))
 			continue;
-		mm = xchg(per_cpu_ptr(&sampled_mm, cpu), NULL);
 		rcu_read_lock();
-		space = lbrcs_space_find(mm);
-		if (space && !lbrcs_is_loading(mm)) {
-			delay = READ_ONCE(space->retry_delay);
-			delay = clamp_val(2 * delay, HZ / 8, MAX_RETRY_DELAY);
-			WRITE_ONCE(space->retry_delay, delay);
-			WRITE_ONCE(space->retry_at, jiffies + delay);
+		space = lbrcs_space_find(xchg(per_cpu_ptr(&sampled_mm, cpu), NULL));
+		if (space)
 			lbrcs_space_enqueue(space, true);
-		} else if (space) {
-			WRITE_ONCE(space->retry_at, jiffies + PATIENCE);
-		}
 		rcu_read_unlock();
 	}
 }
 
-/* Context: A worker. */
-static void load_queued(struct work_struct *work)
+/* If a scan fails, the next sample asks again. */
+static void serve(struct mm_struct *mm)
+{
+	unsigned long start = ULONG_MAX, wanted = 0;
+	struct lbrcs_space *space;
+
+	rcu_read_lock();
+	space = lbrcs_space_find(mm);
+	if (space) {
+		start = READ_ONCE(space->scanned_to);
+		wanted = xchg(&space->wanted, 0) & PAGE_MASK;
+	}
+	rcu_read_unlock();
+	if (wanted)
+		lbrcs_vma_scan(mm, wanted, wanted + PAGE_SIZE, LBRCS_SCAN_URGENT);
+	lbrcs_vma_scan(mm, start, ULONG_MAX, LBRCS_SCAN_LOAD);
+}
+
+/* Context: A workqueue. */
+static void serve_queue(struct work_struct *work)
 {
 	struct mm_struct *mm;
 
@@ -58,19 +62,19 @@ static void load_queued(struct work_struct *work)
 		mm = lbrcs_space_dequeue();
 		if (!mm)
 			break;
-		lbrcs_load(mm, 0, ULONG_MAX, PATIENCE);
+		serve(mm);
 		mmdrop(mm);
 		cond_resched();
 	}
 	WRITE_ONCE(busy, false);
 }
 
-static DECLARE_WORK(load_work, load_queued);
+static DECLARE_WORK(scan_work, serve_queue);
 
 /* Context: Hard IRQ. */
 static void wake_worker(struct irq_work *work)
 {
-	queue_work(background_wq, &load_work);
+	queue_work(background_wq, &scan_work);
 }
 
 static DEFINE_IRQ_WORK(wakeup, wake_worker);
@@ -79,22 +83,33 @@ static DEFINE_IRQ_WORK(wakeup, wake_worker);
 void lbrcs_background_add(struct lbrcs_space *space)
 {
 	lbrcs_space_enqueue(space, false);
-	queue_work(background_wq, &load_work);
+	queue_work(background_wq, &scan_work);
 }
 
-/* A sample has found a mapping or a table of @space missing. Context: Any, with preemption off. */
-void lbrcs_background_sampled(const struct lbrcs_space *space)
+/**
+ * lbrcs_background_sampled() - a sample has found a list or a table missing
+ * @space: the current address space
+ * @address: an address in the mapping that lacks its table, or 0
+ *
+ * The interrupt that this raises may itself be traced, and so take another sample.
+ * That one raises none: this CPU cannot ask again until the worker has run.
+ *
+ * Context: Any, with preemption off.
+ */
+void lbrcs_background_sampled(struct lbrcs_space *space, unsigned long address)
 {
-	if (time_before(jiffies, READ_ONCE(space->retry_at)))
+	if (time_before(jiffies, READ_ONCE(space->retry_at)) || this_cpu_read(sampled_mm))
 		return;
+	WRITE_ONCE(space->retry_at, jiffies + 1);
+	WRITE_ONCE(space->wanted, address);
 	this_cpu_write(sampled_mm, space->mm);
 	irq_work_queue(&wakeup);
 }
 
-/* How many processes wait for a load or are in one. Context: Process context. */
+/* How many processes wait for a scan or are in one. Context: Process context. */
 unsigned int lbrcs_background_pending(void)
 {
-	return lbrcs_spaces_queued() + max_t(unsigned int, READ_ONCE(busy), lbrcs_loads_count());
+	return lbrcs_spaces_queued() + READ_ONCE(busy);
 }
 
 /* Context: Process context. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Loads the tables of processes that were running already, one that was just sampled first. */
+/* Scans processes that were running already, and fetches the tables that samples miss. */
 #ifndef LBRCS_BACKGROUND_H
 #define LBRCS_BACKGROUND_H
 
@@ -8,7 +8,7 @@
 int lbrcs_background_init(void);
 void lbrcs_background_exit(void);
 void lbrcs_background_add(struct lbrcs_space *space);
-void lbrcs_background_sampled(const struct lbrcs_space *space);
+void lbrcs_background_sampled(struct lbrcs_space *space, unsigned long address);
 unsigned int lbrcs_background_pending(void);
 
 #endif /* LBRCS_BACKGROUND_H */

@@ -5,34 +5,29 @@
 
 #include "exec_maps.h"
 #include "quota.h"
+#include "table.h"
 #include "util/stats.h"
 
 #define CHUNK_MAPPINGS \
 	((PAGE_SIZE - sizeof(struct lbrcs_map_chunk)) / sizeof(struct lbrcs_mapping))
 
-static atomic64_t last_generation, last_id;
+static atomic64_t last_generation;
 
 /* The index of the first mapping of @chunk that ends after @address, or its size. */
 static unsigned int first_after(const struct lbrcs_map_chunk *chunk, unsigned long address)
 {
-	unsigned int n = 0;
-
-	while (n < chunk->nr && chunk->mappings[n].end <= address)
-		n++;
-	return n;
+	return lbrcs_chunk_search(chunk, address) - chunk->mappings;
 }
 
-/* The first mapping that overlaps [@start, @end), or the one that follows @after; or NULL. */
-const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
-					    const struct lbrcs_mapping *after,
-					    unsigned long start, unsigned long end)
+/* The first mapping that ends after @start and starts before @end, or NULL. */
+const struct lbrcs_mapping *lbrcs_maps_first(const struct lbrcs_exec_maps *maps,
+					     unsigned long start, unsigned long end)
 {
 	struct lbrcs_map_chunk *const *chunk;
 	unsigned int n;
 
 	if (!maps)
 		return NULL;
-	start = after ? after->end : start;
 	chunk = lbrcs_maps_chunk(maps, start);
 	n = first_after(*chunk, start);
 	if (n == (*chunk)->nr) {
@@ -56,28 +51,23 @@ static size_t list_bytes(unsigned int nr)
 }
 
 /* Memory that @account has paid for, or an error pointer. */
-static void *allocate(size_t bytes, unsigned int account, gfp_t gfp)
+static void *allocate(size_t bytes, unsigned int account)
 {
 	void *memory;
 
 	if (!lbrcs_tables_charge(account, bytes, false))
 		return ERR_PTR(-ENOSPC);
-	memory = gfpflags_allow_blocking(gfp) ? kvmalloc(bytes, gfp) : kmalloc(bytes, gfp);
+	memory = kmalloc(bytes, GFP_NOWAIT | __GFP_NOWARN);
 	if (memory)
 		return memory;
 	lbrcs_quota_uncharge(account, bytes);
 	return ERR_PTR(-ENOMEM);
 }
 
-/* The tables are freed by RCU too, so a sample that has found the chunk can still read them. */
 static void free_chunk(struct lbrcs_map_chunk *chunk)
 {
-	unsigned int n;
-
-	for (n = 0; n < chunk->nr; n++)
-		lbrcs_table_put(chunk->mappings[n].table);
 	lbrcs_quota_uncharge(chunk->account, chunk_bytes(chunk->nr));
-	kvfree_rcu(chunk, rcu);
+	kfree_rcu(chunk, rcu);
 }
 
 struct lbrcs_exec_maps *lbrcs_maps_get(struct lbrcs_exec_maps *maps)
@@ -97,7 +87,7 @@ static void free_list(struct lbrcs_exec_maps *maps, unsigned int room)
 			free_chunk(maps->chunks[n]);
 	}
 	lbrcs_quota_uncharge(maps->account, list_bytes(room));
-	kvfree_rcu(maps, rcu);
+	kfree_rcu(maps, rcu);
 }
 
 void lbrcs_maps_put(struct lbrcs_exec_maps *maps)
@@ -106,24 +96,18 @@ void lbrcs_maps_put(struct lbrcs_exec_maps *maps)
 		free_list(maps, maps->nr);
 }
 
-static bool is_same(const struct lbrcs_mapping *a, const struct lbrcs_mapping *b)
-{
-	return a->start == b->start && a->end == b->end && a->bias == b->bias &&
-	       a->table == b->table && a->inode == b->inode && a->generated == b->generated &&
-	       a->pending == b->pending;
-}
-
 static bool changes_nothing(const struct lbrcs_exec_maps *maps,
 			    const struct lbrcs_maps_change *change)
 {
-	const struct lbrcs_mapping *mapping = NULL;
-	unsigned int n = 0;
+	const struct lbrcs_mapping *mapping = lbrcs_maps_first(maps, change->start, change->end);
+	unsigned int n;
 
-	while ((mapping = lbrcs_maps_next(maps, mapping, change->start, change->end))) {
-		if (n == change->nr || !is_same(mapping, &change->mappings[n++]))
+	for (n = 0; n < change->nr; n++) {
+		if (!mapping || memcmp(mapping, &change->mappings[n], sizeof(*mapping)))
 			return false;
+		mapping = lbrcs_maps_first(maps, mapping->end, change->end);
 	}
-	return n == change->nr;
+	return !mapping;
 }
 
 /**
@@ -149,18 +133,10 @@ static void copy_mapping(struct lbrcs_mapping *to, const struct run *run, unsign
 		to->end = min(to->end, change->start);
 	} else if (n - run->nr_below < change->nr) {
 		*to = change->mappings[n - run->nr_below];
-		to->id = atomic64_inc_return(&last_id);
 	} else {
 		*to = run->above[n - run->nr_below - change->nr];
 		to->start = max(to->start, change->end);
 	}
-	lbrcs_table_get(to->table);
-}
-
-static void append_chunk(struct lbrcs_exec_maps *maps, struct lbrcs_map_chunk *chunk)
-{
-	maps->chunks[maps->nr++] = chunk;
-	maps->all_have_tables &= chunk->all_have_tables;
 }
 
 static void share_chunks(struct lbrcs_exec_maps *maps, const struct lbrcs_exec_maps *old,
@@ -168,31 +144,27 @@ static void share_chunks(struct lbrcs_exec_maps *maps, const struct lbrcs_exec_m
 {
 	for (; first < end; first++) {
 		refcount_inc(&old->chunks[first]->users);
-		append_chunk(maps, old->chunks[first]);
+		maps->chunks[maps->nr++] = old->chunks[first];
 	}
 }
 
 /* Spreads @run evenly over @nr_chunks new chunks. */
-static int add_chunks(struct lbrcs_exec_maps *maps, const struct run *run, unsigned int nr_chunks,
-		      gfp_t gfp)
+static int add_chunks(struct lbrcs_exec_maps *maps, const struct run *run, unsigned int nr_chunks)
 {
 	struct lbrcs_map_chunk *chunk;
 	unsigned int done, nr, n;
 
 	for (done = 0; nr_chunks; nr_chunks--, done += nr) {
 		nr = (run->nr - done) / nr_chunks;
-		chunk = allocate(chunk_bytes(nr), maps->account, gfp);
+		chunk = allocate(chunk_bytes(nr), maps->account);
 		if (IS_ERR(chunk))
 			return PTR_ERR(chunk);
 		refcount_set(&chunk->users, 1);
 		chunk->account = maps->account;
-		chunk->all_have_tables = true;
 		chunk->nr = nr;
-		for (n = 0; n < nr; n++) {
+		for (n = 0; n < nr; n++)
 			copy_mapping(&chunk->mappings[n], run, done + n);
-			chunk->all_have_tables &= !!chunk->mappings[n].table;
-		}
-		append_chunk(maps, chunk);
+		maps->chunks[maps->nr++] = chunk;
 	}
 	return 0;
 }
@@ -232,7 +204,7 @@ static unsigned int nr_outside(const struct lbrcs_exec_maps *old, unsigned int f
 /* A reference to a list like @old but for @change, or an error pointer. */
 struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
 					  const struct lbrcs_maps_change *change,
-					  unsigned int account, gfp_t gfp)
+					  unsigned int account)
 {
 	struct run run = { .change = change, .nr = change->nr };
 	const unsigned int old_nr = old ? old->nr : 0;
@@ -251,18 +223,17 @@ struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
 	}
 	nr_new = DIV_ROUND_UP(run.nr, CHUNK_MAPPINGS);
 	room = first + nr_new + old_nr - end;
-	maps = room ? allocate(list_bytes(room), account, gfp) : NULL;
+	maps = room ? allocate(list_bytes(room), account) : NULL;
 	if (IS_ERR_OR_NULL(maps))
 		return maps;
 
 	refcount_set(&maps->users, 1);
 	maps->account = account;
 	maps->generation = atomic64_inc_return(&last_generation);
-	maps->all_have_tables = true;
 	maps->nr_mappings = nr_mappings;
 	maps->nr = 0;
 	share_chunks(maps, old, 0, first);
-	err = add_chunks(maps, &run, nr_new, gfp);
+	err = add_chunks(maps, &run, nr_new);
 	if (err) {
 		free_list(maps, room);
 		return ERR_PTR(err);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The executable mappings of an address space, as an NMI can search them. A
+ * Where an address space has files' code, in a form that an NMI can search. A
  * list never changes, so a parent and its forked children share one. It is made
  * of chunks, so that a new list can share most of them with the old one.
  */
@@ -8,33 +8,34 @@
 #define LBRCS_EXEC_MAPS_H
 
 #include <linux/refcount.h>
-
-#include "table.h"
+#include <linux/types.h>
 
 #define LBRCS_MAX_MAPPINGS	16384
 #define LBRCS_NAME_SIZE		30
 
+enum lbrcs_mapping_kind {
+	/* A file's code. An address less the bias is an offset in the file. */
+	LBRCS_MAP_FILE,
+	/* The program's own, moved. The bias is where its first executable segment starts. */
+	LBRCS_MAP_MOVED,
+	/* In a file that can change at any time, and so gets no table. */
+	LBRCS_MAP_GENERATED,
+};
+
 /**
- * struct lbrcs_mapping - one executable VMA
+ * struct lbrcs_mapping - one executable VMA. It has no padding, and is compared as bytes.
  * @start: its first address
  * @end: the address after its last
- * @bias: an address in it, less the ELF virtual address of the same byte
- * @table: a reference to its table, which has CFI; or NULL
- * @inode: the file that it maps, if @table is that file's. It is not pinned,
- *	so it may be read only in a way that cannot fault.
- * @id: no other mapping ever has the same, except a part of this one
- * @generated: it holds no file's code, as far as the VMA shows
- * @pending: its table has yet to be read
+ * @bias: see &enum lbrcs_mapping_kind
+ * @key: that of its file's table
+ * @kind: an &enum lbrcs_mapping_kind
  * @name: the start of its file's name, for users to read
  */
 struct lbrcs_mapping {
 	unsigned long start, end;
 	unsigned long bias;
-	struct lbrcs_table *table;
-	const struct inode *inode;
-	u64 id;
-	bool generated;
-	bool pending;
+	const void *key;
+	u16 kind;
 	char name[LBRCS_NAME_SIZE];
 };
 
@@ -43,7 +44,6 @@ struct lbrcs_mapping {
  * @users: the lists that have it
  * @account: who has paid for it
  * @rcu: to free it
- * @all_have_tables: no mapping is without one
  * @nr: the number of @mappings; not 0
  * @mappings: in order of address
  *
@@ -53,7 +53,6 @@ struct lbrcs_map_chunk {
 	refcount_t users;
 	unsigned int account;
 	struct rcu_head rcu;
-	bool all_have_tables;
 	unsigned int nr;
 	struct lbrcs_mapping mappings[];
 };
@@ -64,7 +63,6 @@ struct lbrcs_map_chunk {
  * @account: who has paid for it
  * @generation: no other list ever has the same, and none has 0
  * @rcu: to free it
- * @all_have_tables: no mapping is without one
  * @nr_mappings: how many it has
  * @nr: the number of @chunks; not 0
  * @chunks: in order of address
@@ -76,22 +74,16 @@ struct lbrcs_exec_maps {
 	unsigned int account;
 	u64 generation;
 	struct rcu_head rcu;
-	bool all_have_tables;
 	unsigned int nr_mappings, nr;
 	struct lbrcs_map_chunk *chunks[];
 };
 
-/* A change to a list: [@start, @end) has just these @nr @mappings, whose IDs do not count. */
+/* A change to a list: [@start, @end) has just these @nr @mappings. */
 struct lbrcs_maps_change {
 	unsigned long start, end;
 	struct lbrcs_mapping *mappings;
 	unsigned int nr;
 };
-
-/* Any context. */
-const struct lbrcs_mapping *lbrcs_maps_next(const struct lbrcs_exec_maps *maps,
-					    const struct lbrcs_mapping *after,
-					    unsigned long start, unsigned long end);
 
 /* The place of the last chunk that starts at or below @address, or of the first. */
 static __always_inline struct lbrcs_map_chunk *const *
@@ -107,18 +99,14 @@ lbrcs_maps_chunk(const struct lbrcs_exec_maps *maps, unsigned long address)
 	return chunk;
 }
 
-/* The mapping that holds @address, or NULL. */
+/* The first mapping of @chunk that ends after @address, or the end of @chunk. */
 static __always_inline const struct lbrcs_mapping *
-lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)
+lbrcs_chunk_search(const struct lbrcs_map_chunk *chunk, unsigned long address)
 {
-	const struct lbrcs_map_chunk *chunk;
-	const struct lbrcs_mapping *low;
+	const struct lbrcs_mapping *low = chunk->mappings;
 	unsigned int nr;
 
-	if (!maps)
-		return NULL;
-	chunk = *lbrcs_maps_chunk(maps, address);
-	for (low = chunk->mappings, nr = chunk->nr; nr; nr /= 2) {
+	for (nr = chunk->nr; nr; nr /= 2) {
 		const struct lbrcs_mapping *middle = low + nr / 2;
 
 		if (address >= middle->end) {
@@ -128,14 +116,32 @@ lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)
 			return middle;
 		}
 	}
-	return NULL;
+	return low;
 }
 
-/* Process context; these sleep only if @gfp allows it. */
+/* The mapping that holds @address, or NULL. Any context. */
+static __always_inline const struct lbrcs_mapping *
+lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)
+{
+	const struct lbrcs_map_chunk *chunk;
+	const struct lbrcs_mapping *found;
+
+	if (!maps)
+		return NULL;
+	chunk = *lbrcs_maps_chunk(maps, address);
+	found = lbrcs_chunk_search(chunk, address);
+	return found < chunk->mappings + chunk->nr && address >= found->start ? found : NULL;
+}
+
+/* Any context. */
+const struct lbrcs_mapping *lbrcs_maps_first(const struct lbrcs_exec_maps *maps,
+					     unsigned long start, unsigned long end);
+
+/* Process context; these do not sleep. */
 struct lbrcs_exec_maps *lbrcs_maps_get(struct lbrcs_exec_maps *maps);
 void lbrcs_maps_put(struct lbrcs_exec_maps *maps);
 struct lbrcs_exec_maps *lbrcs_maps_change(struct lbrcs_exec_maps *old,
 					  const struct lbrcs_maps_change *change,
-					  unsigned int account, gfp_t gfp);
+					  unsigned int account);
 
 #endif /* LBRCS_EXEC_MAPS_H */

@@ -12,12 +12,9 @@ int lbrcs_tables_start(bool read_files);
 void lbrcs_tables_stop(void);
 void lbrcs_tables_release(void);
 
-/* For armed tasks. Process context, under RCU; these do not sleep. */
+/* Process context, under RCU; these do not sleep. */
 void lbrcs_tables_watch(struct task_struct *task);
-void lbrcs_tables_fork(struct task_struct *child);
+void lbrcs_tables_fork(struct task_struct *child, bool armed);
 void lbrcs_tables_exec(void);
-
-/* Process context; may sleep. */
-void lbrcs_tables_attach(struct task_struct *task);
 
 #endif /* LBRCS_LIFECYCLE_H */

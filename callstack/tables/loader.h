@@ -1,21 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Gives a range of an address space its tables, reading those that are not loaded. */
+/* Has a file's table read: by the caller if that takes no waiting, else by a worker. */
 #ifndef LBRCS_LOADER_H
 #define LBRCS_LOADER_H
 
-#include <linux/jiffies.h>
-#include <linux/mm_types.h>
+#include "table.h"
 
-/* When the read of one file is given up. */
-#define LBRCS_READ_TIMEOUT	(30 * HZ)
+/* Process context; may sleep, but waits for no I/O and for no other task. */
+void lbrcs_load(const struct lbrcs_origin *origin, bool urgent);
+void lbrcs_loads_cancel(void);
 
 /* Process context; may sleep. */
-void lbrcs_load(struct mm_struct *mm, unsigned long start, unsigned long end, long patience);
-void lbrcs_loads_cancel(void);
-void lbrcs_loads_drain(void);
-
-/* Process context; these do not sleep. */
-bool lbrcs_is_loading(const struct mm_struct *mm);
-unsigned int lbrcs_loads_count(void);
+int lbrcs_loader_init(void);
+void lbrcs_loader_exit(void);
 
 #endif /* LBRCS_LOADER_H */

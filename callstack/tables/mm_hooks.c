@@ -1,158 +1,134 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Follows the executable mappings of address spaces. A hook must not sleep, so
- * it only drops the rules of a range, while the mmap lock still keeps new code
- * there from running. The task lists the range again, and waits for its tables,
- * before it returns to user mode.
+ * These hooks stay in place for as long as the module is loaded. ftrace waits for
+ * every CPU's worker when it removes one, which a real-time task can hold up for
+ * ever, and placing it again for the next perf_event_open() would wait as long.
+ * While nobody wants stacks, each hook only finds a hash bucket empty.
  *
- * All hooks run in process context, and all but the last two under the mmap lock.
+ * Unmapping needs no hook: see &lbrcs_space.maps. All run in process context, and
+ * must not sleep.
  */
 
 #include <linux/compat.h>
 #include <linux/mm.h>
 #include <linux/sched/task_stack.h>
+#include <asm/syscall.h>
 
 #include "background.h"
-#include "loader.h"
 #include "mm_hooks.h"
-#include "quota.h"
-#include "util/ftrace_hooks.h"
+#include "prefetch.h"
+#include "table.h"
 #include "util/task_work.h"
+#include "vma_scan.h"
 
-/* Context: The task, on its way to user mode or to its end. */
-static void load_range(unsigned long start, unsigned long end)
+/* mmap() and mprotect(). The mmap lock still keeps the new code from running. */
+static LBRCS_HANDLER(on_mapping)
 {
-	if (current->mm)
-		lbrcs_load(current->mm, start, end, LBRCS_READ_TIMEOUT);
+	struct vm_area_struct *vma = lbrcs_ptr_arg(fregs, 0);
+	struct lbrcs_space *space;
+	struct file *unread;
+
+	/* Only a mapping of a file that is open for writing has VM_SHARED. */
+	if (vma->vm_flags & VM_SHARED && vma->vm_flags & VM_MAYWRITE && vma->vm_file)
+		lbrcs_table_drop(file_inode(vma->vm_file));
+	rcu_read_lock();
+	space = lbrcs_space_find(vma->vm_mm);
+	unread = space ? lbrcs_vma_changed(space, vma) : NULL;
+	rcu_read_unlock();
+	if (unread && vma->vm_mm == current->mm)
+		lbrcs_prefetch_file(unread);
 }
 
-/**
- * lbrcs_load_before_user() - have a range ready before a task runs user code again
- * @task: the current task, or its child that has not run yet
- * @space: the space that the range is in
- * @start: the first address of the range, or 0 for all
- * @end: the address after its last, or %ULONG_MAX for all
- *
- * Context: Process context, under RCU.
- */
-void lbrcs_load_before_user(struct task_struct *task, struct lbrcs_space *space,
-			    unsigned long start, unsigned long end)
+static void start_over(struct lbrcs_space *space)
 {
-	if (task->mm == space->mm) {
-		WRITE_ONCE(space->account, lbrcs_account_of(current_cred()));
-		if (lbrcs_before_user(task, load_range, start, end))
-			return;
-	}
+	lbrcs_space_forget(space);
 	lbrcs_background_add(space);
 }
 
-/* What [@start, @end) holds is changing. With @executable, it will be code or has been. */
-static void range_changes(struct mm_struct *mm, unsigned long start, unsigned long end,
-			  bool executable)
+/* Context: The task, on its way to user mode or to its end. */
+static void after_mremap(void *unused)
 {
-	const struct lbrcs_maps_change removal = { .start = start, .end = end };
-	const struct lbrcs_mapping *mapping = NULL;
+	struct pt_regs *regs = current_pt_regs();
 	const struct lbrcs_exec_maps *maps;
+	unsigned long args[6], start, end;
 	struct lbrcs_space *space;
-	bool has_table = false;
+	bool may_be_code = false;
+
+	if (!current->mm || syscall_get_error(current, regs))
+		return;
+	syscall_get_arguments(current, regs, args);
+	start = regs->ax;
+	if (in_ia32_syscall()) {
+		args[0] = (u32)args[0];
+		args[2] = (u32)args[2];
+	}
+	end = start + PAGE_ALIGN(args[2]);
+
+	/* realloc() comes here too, and is spared the scan. */
+	rcu_read_lock();
+	space = lbrcs_space_find(current->mm);
+	if (space) {
+		maps = rcu_dereference(space->maps);
+		may_be_code = !lbrcs_space_is_scanned(space) || lbrcs_maps_first(maps, start, end) ||
+			      lbrcs_maps_find(maps, args[0]) ||
+			      lbrcs_space_may_be_anon_code(space, args[0]);
+	}
+	rcu_read_unlock();
+	if (!may_be_code || lbrcs_vma_scan(current->mm, start, end, LBRCS_SCAN_LIST) != -EAGAIN)
+		return;
 
 	rcu_read_lock();
-	space = lbrcs_space_find(mm);
-	maps = space ? rcu_dereference(space->maps) : NULL;
-	while ((mapping = lbrcs_maps_next(maps, mapping, start, end))) {
-		executable = true;
-		has_table |= !!mapping->table;
-	}
-	if (has_table && lbrcs_space_change(mm, &removal, GFP_NOWAIT | __GFP_NOWARN)) {
-		start = 0;
-		end = ULONG_MAX;
-	}
-	if (space && executable)
-		lbrcs_load_before_user(current, space, start, end);
+	space = lbrcs_space_find(current->mm);
+	if (space)
+		start_over(space);
 	rcu_read_unlock();
 }
 
-/* mmap() and mprotect(). */
-static LBRCS_HANDLER(on_mapping)
-{
-	const struct vm_area_struct *vma = lbrcs_ptr_arg(fregs, 0);
-
-	/* Only a mapping of a file that is open for writing has VM_SHARED. */
-	if (vma->vm_file && vma->vm_flags & VM_SHARED && vma->vm_flags & VM_MAYWRITE)
-		lbrcs_tables_outdate(file_inode(vma->vm_file));
-	range_changes(vma->vm_mm, vma->vm_start, vma->vm_end, vma->vm_flags & VM_EXEC);
-}
-
-/* An mremap() that moves the mapping. */
-static LBRCS_HANDLER(on_mapping_moved)
-{
-	const struct vm_area_struct **vma = lbrcs_ptr_arg(fregs, 0);
-	const unsigned long start = lbrcs_arg(fregs, 1);
-
-	range_changes((*vma)->vm_mm, start, start + lbrcs_arg(fregs, 2),
-		      (*vma)->vm_flags & VM_EXEC);
-}
-
-/* Every kind of unmapping, and the merging of VMAs. */
-static LBRCS_HANDLER(on_vma_free)
-{
-	const struct vm_area_struct *vma = lbrcs_ptr_arg(fregs, 0);
-
-	if (vma->vm_flags & VM_EXEC)
-		range_changes(vma->vm_mm, vma->vm_start, vma->vm_end, false);
-}
-
-/* A mapping that grows in place passes no other hook. */
+/* A mapping that moves or grows passes no other hook, and only the result tells where it is. */
 static LBRCS_HANDLER(on_mremap)
 {
-	const struct pt_regs *regs = current_pt_regs();
-	const unsigned long address = in_ia32_syscall() ? (u32)regs->bx : regs->di;
 	struct lbrcs_space *space;
 
 	rcu_read_lock();
 	space = lbrcs_space_find(current->mm);
-	if (space && lbrcs_maps_find(rcu_dereference(space->maps), address))
-		lbrcs_load_before_user(current, space, address, address + 1);
+	if (space && !lbrcs_before_user(after_mremap, NULL))
+		start_over(space);
+	rcu_read_unlock();
+}
+
+/* fork(), with the parent's mmap lock held, so that the list matches the VMAs that are copied. */
+static LBRCS_HANDLER(on_copy)
+{
+	const struct lbrcs_space *parent;
+
+	rcu_read_lock();
+	parent = lbrcs_space_find(lbrcs_ptr_arg(fregs, 0));
+	if (parent)
+		lbrcs_space_copy(parent, lbrcs_ptr_arg(fregs, 1));
 	rcu_read_unlock();
 }
 
 static LBRCS_HANDLER(on_last_user)
 {
-	const struct mm_struct *mm = lbrcs_ptr_arg(fregs, 0);
-
 	rcu_read_lock();
-	if (lbrcs_space_find(mm))
-		lbrcs_space_remove(mm);
+	lbrcs_space_remove(lbrcs_ptr_arg(fregs, 0));
 	rcu_read_unlock();
 }
 
-static struct lbrcs_hook hooks[] = {
-	LBRCS_HOOK(on_last_user, "exit_mmap"),
-	LBRCS_HOOK(on_vma_free, "vm_area_free"),
+static LBRCS_HANDLER(on_inode_free)
+{
+	lbrcs_table_drop(lbrcs_ptr_arg(fregs, 0));
+}
+
+/*
+ * Loading tests that the first two fire, and a system call cannot be inlined. Without
+ * the last two, a space lingers until the next review, and a child is scanned anew.
+ */
+struct lbrcs_hook lbrcs_mm_hooks[] = {
+	LBRCS_HOOK(on_inode_free, "security_inode_free"),
 	LBRCS_HOOK(on_mapping, "perf_event_mmap"),
-	LBRCS_HOOK(on_mapping_moved, "copy_vma"),
 	LBRCS_HOOK(on_mremap, "__*_sys_mremap"),
+	LBRCS_HOOK(on_last_user, "exit_mmap"),
+	LBRCS_HOOK(on_copy, LBRCS_SITE_IF(IS_ENABLED(CONFIG_UPROBES), "uprobe_dup_mmap")),
 	{}
 };
-
-/* Finds the sites, which takes far longer than to place the hooks. Context: Process context. */
-int lbrcs_mm_hooks_init(void)
-{
-	return lbrcs_hooks_find(hooks);
-}
-
-/* Context: Process context, once the hooks are removed. */
-void lbrcs_mm_hooks_exit(void)
-{
-	lbrcs_hooks_forget(hooks);
-}
-
-int lbrcs_mm_hooks_place(void)
-{
-	return lbrcs_hooks_place(hooks);
-}
-
-void lbrcs_mm_hooks_remove(void)
-{
-	lbrcs_hooks_remove(hooks);
-}

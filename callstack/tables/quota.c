@@ -2,6 +2,7 @@
 /* Holds the memory of tables and mapping lists to max_tables_kb, and each user to a share. */
 
 #include <linux/atomic.h>
+#include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/user_namespace.h>
 
@@ -10,12 +11,35 @@
 /* Users are hashed into accounts, so that charging allocates nothing. Root has the first. */
 #define USER_ACCOUNTS	1021
 
-static unsigned int max_tables_kb = 256 * 1024;
-module_param(max_tables_kb, uint, 0644);
-MODULE_PARM_DESC(max_tables_kb, "The most memory for unwind tables, in KiB (default: 262144)");
+/* Both are written under the module's lock for parameters, or while it loads. */
+static unsigned int max_tables_kb;
+static bool limit_given;
+
+static int set_limit(const char *text, const struct kernel_param *param)
+{
+	limit_given = true;
+	return param_set_uint(text, param);
+}
+
+static const struct kernel_param_ops limit_ops = { .set = set_limit, .get = param_get_uint };
+module_param_cb(max_tables_kb, &limit_ops, &max_tables_kb, 0644);
+__MODULE_PARM_TYPE(max_tables_kb, "uint");
+MODULE_PARM_DESC(max_tables_kb, "The most memory for unwind tables, in KiB (default: 1/32 of RAM)");
 
 static atomic_long_t used;
 static atomic_long_t used_by[1 + USER_ACCOUNTS];
+
+void lbrcs_quota_init(void)
+{
+	if (!limit_given)
+		max_tables_kb = min_t(unsigned long, totalram_pages() * (PAGE_SIZE / 1024) / 32,
+				      UINT_MAX);
+}
+
+unsigned long lbrcs_quota_limit(void)
+{
+	return READ_ONCE(max_tables_kb) * 1024UL;
+}
 
 /* All the IDs of a user namespace count as the user who made it. */
 unsigned int lbrcs_account_of(const struct cred *cred)
@@ -53,7 +77,7 @@ static bool add_up_to(atomic_long_t *counter, long bytes, long limit)
  */
 int lbrcs_quota_charge(unsigned int account, size_t bytes, bool for_table)
 {
-	long limit = READ_ONCE(max_tables_kb) * 1024L, share;
+	long limit = lbrcs_quota_limit(), share;
 
 	if (for_table)
 		limit -= limit / 16;

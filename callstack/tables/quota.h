@@ -6,6 +6,8 @@
 #include <linux/cred.h>
 
 /* Any context. */
+void lbrcs_quota_init(void);
+unsigned long lbrcs_quota_limit(void);
 unsigned int lbrcs_account_of(const struct cred *cred);
 int lbrcs_quota_charge(unsigned int account, size_t bytes, bool for_table);
 void lbrcs_quota_uncharge(unsigned int account, size_t bytes);

@@ -1,195 +1,199 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Reads a table from its file, and never from a process's memory, which that could rewrite. */
+/*
+ * Reads a table from its file, and never from a process's memory, which that could
+ * rewrite. Any task may copy a table of ordinary size from the page cache, as that
+ * waits for nobody. Only a worker calls the file system, or works for long.
+ */
 
-#include <linux/jhash.h>
+#include <linux/pagemap.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
-#include <linux/slab.h>
+#include <linux/uio.h>
 
 #include "read_table.h"
-#include "util/stats.h"
 
-/* The most code that is checksummed, and how much of it is read at a time. */
-#define MAX_SUMMED	SZ_1G
-#define SUM_BUFFER	SZ_16K
+/* A table of ordinary size, and about as much computation as it takes to copy one. */
+#define ORDINARY_BYTES	SZ_8M
+#define ORDINARY_YIELDS	64
 
-/* Belongs to one call of lbrcs_table_read(). */
+/**
+ * struct reader - the state of one call of lbrcs_table_read()
+ * @source: for the parser
+ * @table: the result
+ * @buffer: room for one read, or NULL if the reader is no worker
+ * @window: the bytes that were fetched last: in @page, in @buffer or in a vDSO
+ * @start: their offset in the file
+ * @size: how many there are
+ * @page: a reference to a page of the page cache, or NULL
+ * @yields: how often the parser has paused
+ * @needs_worker: the reader is none, and has met something that takes one
+ */
 struct reader {
 	struct lbrcs_elf_source source;
-	const struct lbrcs_origin *origin;
 	struct lbrcs_table *table;
+	void *buffer;
+	const void *window;
+	u64 start;
+	size_t size;
+	struct page *page;
+	unsigned int yields;
+	bool needs_worker;
 };
 
-/* Context: Process context. Does not sleep. */
-void lbrcs_origin_key(const struct lbrcs_origin *origin, struct lbrcs_table_key *key)
+static int leave_to_worker(struct reader *reader)
 {
-	if (origin->file)
-		lbrcs_table_key_of(file_inode(origin->file), key);
-	else
-		*key = (struct lbrcs_table_key){ .ino = (unsigned long)origin->vdso,
-						 .size = origin->vdso->size };
-	key->with_sums = origin->with_sums;
+	reader->needs_worker = true;
+	return -EWOULDBLOCK;
+}
+
+/* Between any two pieces of work. Returns an error if the read is to end. */
+static int take_breath(struct reader *reader)
+{
+	cond_resched();
+	if (!lbrcs_table_is_dropped(reader->table) && !fatal_signal_pending(current))
+		return 0;
+	/* Others may want the table of a task that is killed. */
+	return reader->buffer ? -EINTR : leave_to_worker(reader);
+}
+
+static void release_page(struct reader *reader)
+{
+	if (reader->page)
+		put_page(reader->page);
+	reader->page = NULL;
+}
+
+/*
+ * The process may map any byte of this file, and a page fault asks neither security
+ * modules nor fanotify. kernel_read() would ask both, as if a stranger were reading.
+ */
+static ssize_t read_file(struct file *file, void *buffer, u64 offset)
+{
+	struct kvec vector = { buffer, LBRCS_READ_SIZE };
+	const struct cred *own = override_creds(file->f_cred);
+	/* Without __GFP_FS, the file system's allocations cannot invoke the OOM killer. */
+	const unsigned int flags = memalloc_nofs_save();
+	struct iov_iter iter;
+	struct kiocb kiocb;
+	ssize_t got;
+
+	init_sync_kiocb(&kiocb, file);
+	kiocb.ki_flags &= ~IOCB_DIRECT;
+	kiocb.ki_pos = offset;
+	iov_iter_kvec(&iter, ITER_DEST, &vector, 1, vector.iov_len);
+	got = file->f_op->read_iter(&kiocb, &iter);
+	memalloc_nofs_restore(flags);
+	revert_creds(own);
+	return got;
+}
+
+/* Moves the window to @offset. */
+static int fetch(struct reader *reader, u64 offset)
+{
+	struct file *file = reader->table->origin.file;
+	int err = take_breath(reader);
+	ssize_t got;
+
+	if (err)
+		return err;
+	release_page(reader);
+	reader->size = 0;
+	reader->start = offset & PAGE_MASK;
+	reader->page = find_get_page(file->f_mapping, offset >> PAGE_SHIFT);
+	if (reader->page && PageUptodate(reader->page) && !PageHWPoison(reader->page)) {
+		reader->window = page_address(reader->page);
+		reader->size = PAGE_SIZE;
+		return 0;
+	}
+	release_page(reader);
+	if (!reader->buffer)
+		return leave_to_worker(reader);
+
+	got = read_file(file, reader->buffer, reader->start);
+	/* A file system's own error codes must not pass for the parser's. */
+	if (got <= (ssize_t)offset_in_page(offset))
+		return -EIO;
+	reader->window = reader->buffer;
+	reader->size = got;
+	return 0;
 }
 
 static int read_exactly(struct lbrcs_elf_source *source, void *to, u64 offset, size_t size)
 {
-	const struct lbrcs_origin *origin = container_of(source, struct reader, source)->origin;
-	loff_t position = offset;
-	ssize_t got;
+	struct reader *reader = container_of(source, struct reader, source);
+	size_t piece;
+	int err;
 
 	if (offset > source->size || size > source->size - offset)
 		return -ENOEXEC;
-	if (origin->vdso) {
-		memcpy(to, origin->vdso->data + offset, size);
-		return 0;
-	}
-	for (; size; to += got, size -= got) {
-		if (fatal_signal_pending(current))
-			return -EINTR;
-		got = kernel_read(origin->file, to, size, &position);
-		/* A file system's own error codes must not pass for the parser's. */
-		if (got <= 0)
-			return -EIO;
-	}
-	return 0;
-}
-
-static void *allocate(struct lbrcs_elf_source *source, size_t size)
-{
-	return lbrcs_table_alloc(container_of(source, struct reader, source)->table, size);
-}
-
-static void reschedule(struct lbrcs_elf_source *source)
-{
-	cond_resched();
-}
-
-/* How many bytes there are from @address to the next multiple of @unit, or to @end. */
-static size_t piece_at(u64 address, u64 end, size_t unit)
-{
-	return min_t(u64, unit - address % unit, end - address);
-}
-
-static int sum_segment(struct reader *reader, const struct lbrcs_segment *segment, u32 *sum,
-		       u8 *buffer)
-{
-	const u64 end = segment->address + segment->size;
-	u64 address = segment->address;
-	size_t size, done, piece;
-	int err;
-
-	for (; address != end; address += size) {
-		size = piece_at(address, end, SUM_BUFFER);
-		err = read_exactly(&reader->source, buffer,
-				   segment->offset + (address - segment->address), size);
+	for (; size; to += piece, offset += piece, size -= piece) {
+		err = offset - reader->start < reader->size ? 0 : fetch(reader, offset);
 		if (err)
 			return err;
-		for (done = 0; done < size; done += piece) {
-			piece = piece_at(address + done, end, LBRCS_SUM_SIZE);
-			*sum++ = jhash(buffer + done, piece, 0);
-		}
-		cond_resched();
+		piece = min_t(u64, size, reader->start + reader->size - offset);
+		memcpy(to, reader->window + (offset - reader->start), piece);
 	}
 	return 0;
 }
 
-static int sum_code(struct reader *reader)
+/* A worker reclaims a little for a table, and any other task not at all. */
+static void *allocate(struct lbrcs_elf_source *source, size_t size)
 {
-	struct lbrcs_table *table = reader->table;
-	const struct lbrcs_segment *first = table->elf.segments, *segment;
-	const struct lbrcs_segment *end = first + table->elf.nr_segments;
-	int err = 0;
-	u64 nr = 0;
-	u8 *buffer;
-	u32 *sum;
+	struct reader *reader = container_of(source, struct reader, source);
+	const gfp_t gfp = reader->buffer ? GFP_KERNEL | __GFP_NORETRY : GFP_NOWAIT;
+	void *memory = ERR_PTR(-ENOMEM);
 
-	for (segment = first; segment < end; segment++) {
-		nr += lbrcs_segment_sums(segment);
-		if (segment->executable && max(segment->size, nr * LBRCS_SUM_SIZE) > MAX_SUMMED)
-			return -ENOEXEC;
-	}
-	table->sums = lbrcs_table_alloc(table, nr * sizeof(*sum));
-	buffer = table->sums ? kmalloc(SUM_BUFFER, GFP_KERNEL | __GFP_NOWARN) : NULL;
-	if (!buffer)
-		return -ENOMEM;
-	for (segment = first, sum = table->sums; segment < end && !err; segment++) {
-		if (segment->executable)
-			err = sum_segment(reader, segment, sum, buffer);
-		sum += lbrcs_segment_sums(segment);
-	}
-	kfree(buffer);
-	return err;
+	if (reader->buffer || reader->table->bytes + size <= ORDINARY_BYTES)
+		memory = lbrcs_table_alloc(reader->table, size, gfp | __GFP_NOWARN);
+	if (!reader->buffer && memory == ERR_PTR(-ENOMEM))
+		leave_to_worker(reader);
+	return IS_ERR(memory) ? NULL : memory;
 }
 
-static int parse(struct reader *reader)
+static int pause(struct lbrcs_elf_source *source)
 {
-	int err = lbrcs_elf_read(&reader->source, &reader->table->elf);
+	struct reader *reader = container_of(source, struct reader, source);
 
-	return !err && reader->origin->with_sums ? sum_code(reader) : err;
-}
-
-static int parse_file(struct reader *reader, struct file *file)
-{
-	const struct lbrcs_table_key *before = &reader->table->key;
-	struct timespec64 now = current_time(file_inode(file));
-	struct lbrcs_table_key after;
-	const struct cred *own;
-	int err;
-
-	/* Until the clock has ticked, another write would leave the file's times as they are. */
-	if (timespec64_compare(&before->ctime, &now) >= 0)
-		schedule_timeout_killable(2);
-
-	own = override_creds(file->f_cred);
-	err = parse(reader);
-	revert_creds(own);
-
-	lbrcs_origin_key(reader->origin, &after);
-	if (memcmp(before, &after, sizeof(after)) || mapping_writably_mapped(file->f_mapping))
-		return -ESTALE;
-	return err;
+	if (++reader->yields == ORDINARY_YIELDS) {
+		if (!reader->buffer)
+			return leave_to_worker(reader);
+		/* A worker is favoured for the sake of I/O, and not to compute for seconds. */
+		set_user_nice(current, 0);
+	}
+	return take_breath(reader);
 }
 
 /**
- * lbrcs_table_read() - make the table of a file
- * @origin: the file
- * @account: who pays for the memory
+ * lbrcs_table_read() - fill in a table
+ * @table: from lbrcs_table_begin(). After an error it is as it was.
+ * @buffer: %LBRCS_READ_SIZE bytes if the caller is a worker, else NULL
  *
- * A file that is damaged or has no CFI gets an empty table, so that it is read
- * only once.
- *
- * Context: Process context. Sleeps for as long as the file system does.
- * Return: a new table, or NULL after an error that may pass.
+ * Context: Process context. A worker sleeps for as long as the file system does.
+ * Return: as lbrcs_elf_read(); -ESTALE if the file has changed meanwhile; -EINTR
+ * if the read was given up; or -EWOULDBLOCK if it takes a worker.
  */
-struct lbrcs_table *lbrcs_table_read(const struct lbrcs_origin *origin, unsigned int account)
+int lbrcs_table_read(struct lbrcs_table *table, void *buffer)
 {
+	const struct lbrcs_origin *origin = &table->origin;
 	struct reader reader = {
-		.source = { .read = read_exactly, .alloc = allocate, .yield = reschedule },
-		.origin = origin,
+		.source = { table->size, read_exactly, allocate, pause },
+		.table = table,
+		.buffer = buffer,
 	};
-	struct lbrcs_table_key key;
 	int err;
 
-	lbrcs_origin_key(origin, &key);
-	reader.source.size = key.size;
-	reader.table = lbrcs_table_new(&key, account);
-	if (!reader.table)
-		return NULL;
-
-	err = origin->file ? parse_file(&reader, origin->file) : parse(&reader);
-	switch (err) {
-	case 0:
-		return reader.table;
-	case -ENOEXEC:
-		lbrcs_count(LBRCS_STAT_TABLES_DAMAGED, 1);
-		fallthrough;
-	case -ENODATA:
-		lbrcs_table_clear(reader.table);
-		return reader.table;
-	case -EIO:
-	case -EINTR:
-		lbrcs_count(LBRCS_STAT_TABLES_UNREADABLE, 1);
-		break;
+	if (origin->vdso) {
+		reader.window = origin->vdso->data;
+		reader.size = table->size;
 	}
-	lbrcs_table_discard(reader.table);
-	return NULL;
+	err = lbrcs_elf_read(&reader.source, &table->elf);
+	release_page(&reader);
+	if (reader.needs_worker)
+		err = -EWOULDBLOCK;
+	else if (origin->file && (!lbrcs_table_has_version(table) ||
+				  mapping_writably_mapped(origin->file->f_mapping)))
+		err = -ESTALE;
+	if (err)
+		lbrcs_table_clear(table);
+	return err;
 }

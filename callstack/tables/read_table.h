@@ -3,18 +3,13 @@
 #ifndef LBRCS_READ_TABLE_H
 #define LBRCS_READ_TABLE_H
 
-#include <asm/vdso.h>
+#include <linux/sizes.h>
 
 #include "table.h"
 
-/* Where a table comes from: either a regular file that is open for reading, or a vDSO. */
-struct lbrcs_origin {
-	struct file *file;
-	const struct vdso_image *vdso;
-	bool with_sums;
-};
+/* The most that a file system is asked for at a time. */
+#define LBRCS_READ_SIZE	SZ_64K
 
-void lbrcs_origin_key(const struct lbrcs_origin *origin, struct lbrcs_table_key *key);
-struct lbrcs_table *lbrcs_table_read(const struct lbrcs_origin *origin, unsigned int account);
+int lbrcs_table_read(struct lbrcs_table *table, void *buffer);
 
 #endif /* LBRCS_READ_TABLE_H */

@@ -7,16 +7,15 @@
  * Frame sizes are learnt from a process's own stack, and are never shared.
  */
 
-#include <linux/jhash.h>
+#include <linux/sched/mm.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
 #include "rule_cache.h"
 #include "util/stats.h"
 
-/* In instructions: to enter a rule into the cache, and to sum one byte of code. */
+/* In instructions: to enter a rule into the cache. */
 #define COST_MISS	400
-#define COST_SUM_BYTE	4
 /* A look-up leaves this much of the budget for crossing the frame by the LBR, if it fails. */
 #define KEPT_FOR_LBR	26000
 /* But it may always take what suffices for most functions. */
@@ -24,67 +23,58 @@
 
 DEFINE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
+/* Gives each CPU a cache, unless it has one. */
 int lbrcs_rule_caches_alloc(void)
 {
-	int cpu;
+	/* Without __GFP_FS, not even vmalloc()'s page tables can invoke the OOM killer. */
+	const unsigned int flags = memalloc_nofs_save();
+	struct lbrcs_rule_cache *cache;
+	int cpu, err = 0;
 
 	for_each_possible_cpu(cpu) {
-		per_cpu(lbrcs_rule_cache, cpu) = vzalloc_node(sizeof(struct lbrcs_rule_cache),
-							      cpu_to_node(cpu));
-		if (!per_cpu(lbrcs_rule_cache, cpu)) {
-			lbrcs_rule_caches_free();
-			return -ENOMEM;
-		}
+		cache = per_cpu(lbrcs_rule_cache, cpu) ?:
+			kvzalloc_node(sizeof(*cache), GFP_KERNEL | __GFP_NOWARN, cpu_to_node(cpu));
+		WRITE_ONCE(per_cpu(lbrcs_rule_cache, cpu), cache);
+		if (!cache)
+			err = -ENOMEM;
 	}
-	return 0;
+	memalloc_nofs_restore(flags);
+	if (err)
+		lbrcs_rule_caches_free();
+	return err;
 }
 
 void lbrcs_rule_caches_free(void)
 {
+	struct lbrcs_rule_cache *cache;
 	int cpu;
 
-	/* For samples that found a space before the last one was removed. */
-	synchronize_rcu();
 	for_each_possible_cpu(cpu) {
-		vfree(per_cpu(lbrcs_rule_cache, cpu));
-		per_cpu(lbrcs_rule_cache, cpu) = NULL;
+		cache = xchg(per_cpu_ptr(&lbrcs_rule_cache, cpu), NULL);
+		if (cache)
+			kvfree_rcu(cache, rcu);
 	}
 }
 
-/* As &lbrcs_sample.code_at. */
-enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address)
+/* Turns *@address, in @mapping, into an ELF virtual address. Returns false if it has none. */
+static bool to_elf_address(const struct lbrcs_elf *elf, const struct lbrcs_mapping *mapping,
+			   u64 *address)
 {
-	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
-
-	if (!mapping)
-		return lbrcs_lookup_lists_all(lookup) ? LBRCS_CODE_NONE : LBRCS_CODE_UNKNOWN;
-	return mapping->generated && !mapping->table ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
-}
-
-/* Whether the code around @address in moved text is the file's. */
-static noinline bool matches_sum(const struct lbrcs_mapping *mapping, struct lbrcs_sample *sample,
-				 u64 address)
-{
-	const struct lbrcs_elf *elf = &mapping->table->elf;
-	const u32 *sums = mapping->table->sums;
+	const u64 offset = *address - mapping->bias;
 	const struct lbrcs_segment *segment;
-	u8 code[LBRCS_SUM_SIZE];
-	u64 start, size;
 
-	sample->budget -= LBRCS_COST_READ + sizeof(code) * COST_SUM_BYTE;
-	address -= mapping->bias;
+	/* Segments may share a page of the file, but no byte. */
 	for (segment = elf->segments; segment < elf->segments + elf->nr_segments; segment++) {
-		if (!segment->executable || address - segment->address >= segment->size) {
-			sums += lbrcs_segment_sums(segment);
+		if (!segment->executable)
 			continue;
+		if (mapping->kind == LBRCS_MAP_MOVED) {
+			*address = segment->address + offset;
+			return true;
 		}
-		sums += (segment->address % sizeof(code) + (address - segment->address)) /
-			sizeof(code);
-		start = address - min(address % sizeof(code), address - segment->address);
-		size = min(sizeof(code) - start % sizeof(code),
-			   segment->size - (start - segment->address));
-		return sample->read_code(sample, code, start + mapping->bias, size) == size &&
-		       jhash(code, size, 0) == *sums;
+		if (offset - segment->offset < segment->size) {
+			*address = segment->address + (offset - segment->offset);
+			return true;
+		}
 	}
 	return false;
 }
@@ -107,20 +97,18 @@ static bool is_worth_retrying(const struct lbrcs_frame_rule *rule,
 static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u64 address,
 		    struct lbrcs_frame_rule *rule)
 {
-	const struct lbrcs_mapping *mapping = lookup->keyed;
+	const struct lbrcs_elf *elf = &lookup->table->elf;
 	const int max_work = affordable_work(sample);
 	const struct lbrcs_frame_size *size;
-	u64 function;
+	u64 in_file = address, function;
 	int work;
 
-	if (max_work <= 0 || (mapping->table->sums && !matches_sum(mapping, sample, address)))
+	if (max_work <= 0 || !to_elf_address(elf, lookup->keyed, &in_file))
 		return false;
-	work = lbrcs_cfi_find(&mapping->table->elf.cfi, address - mapping->bias, max_work,
-			      &rule->row, &function);
+	work = lbrcs_cfi_find(&elf->cfi, in_file, max_work, &rule->row, &function);
 	sample->budget -= COST_MISS + work;
 	if (function)
-		rule->into_function = min_t(u64, address - mapping->bias - function,
-					    LBRCS_NO_FUNCTION);
+		rule->into_function = min_t(u64, in_file - function, LBRCS_NO_FUNCTION);
 	if (rule->row.kind == LBRCS_ROW_NONE) {
 		if (work >= max_work && max_work < LBRCS_CFI_MAX_WORK)
 			rule->tried = max_work;

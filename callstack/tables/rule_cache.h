@@ -8,6 +8,7 @@
 
 #include "address_space.h"
 #include "background.h"
+#include "table.h"
 #include "unwind/chain.h"
 
 #define LBRCS_RULE_BITS		10
@@ -17,7 +18,7 @@
 /* In instructions: one step of a binary search of the mappings. */
 #define LBRCS_COST_BISECT	10
 
-/* The rule at an ELF virtual @address of the table that @key stands for. */
+/* The rule at @address, less its mapping's bias, in the table that @key stands for. */
 struct lbrcs_rule_slot {
 	u64 address;
 	u64 key;
@@ -37,7 +38,8 @@ struct lbrcs_size_slot {
  * @has_contradictions says that one of @sizes may be of a contradicted rule.
  */
 struct lbrcs_rule_cache {
-	struct lbrcs_rule_slot rules[1 << LBRCS_RULE_BITS][LBRCS_CACHE_WAYS];
+	struct rcu_head rcu;
+	struct lbrcs_rule_slot rules[1 << LBRCS_RULE_BITS][LBRCS_CACHE_WAYS] ____cacheline_aligned;
 	struct lbrcs_size_slot sizes[1 << LBRCS_SIZE_BITS][LBRCS_CACHE_WAYS];
 	unsigned int next_victim;
 	bool has_contradictions;
@@ -45,7 +47,7 @@ struct lbrcs_rule_cache {
 	bool changing;
 };
 
-/* Written while there is no space. Read by samples that have one. */
+/* Written while there is no space, and freed by RCU. Read by samples that have a space. */
 DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
 
 /**
@@ -57,20 +59,24 @@ DECLARE_PER_CPU(struct lbrcs_rule_cache *, lbrcs_rule_cache);
  * @recent: the last two that were found in the list of @generation, or NULL
  * @generation: see @recent. They are kept for the next sample, which may have the same list.
  * @keyed: the last mapping whose table was found to hold, or NULL
- * @key: what stands for that table in @cache
- * @incomplete: a mapping or a table was missing
+ * @table: that table
+ * @key: what stands for it in @cache
+ * @wanted: an address whose table is to be read, or 0
+ * @incomplete: the list of mappings or a table is yet to come
  * @uncached: room for a rule that is not in @cache
  *
  * Belongs to one sample at a time, which keeps preemption off while it uses it.
  */
 struct lbrcs_lookup {
 	int *budget;
-	const struct lbrcs_space *space;
+	struct lbrcs_space *space;
 	const struct lbrcs_exec_maps *maps;
 	struct lbrcs_rule_cache *cache;
 	const struct lbrcs_mapping *recent[2], *keyed;
+	const struct lbrcs_table *table;
 	u64 generation;
 	u64 key;
+	u64 wanted;
 	bool incomplete;
 	struct lbrcs_frame_rule uncached;
 };
@@ -84,7 +90,7 @@ void lbrcs_rule_caches_free(void);
 /* For the current task. */
 static __always_inline void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
 {
-	const struct lbrcs_space *space = lbrcs_space_find(current->mm);
+	struct lbrcs_space *space = lbrcs_space_find(current->mm);
 	struct lbrcs_rule_cache *cache;
 	u64 generation;
 
@@ -97,7 +103,8 @@ static __always_inline void lbrcs_lookup_begin(struct lbrcs_lookup *lookup)
 		lookup->recent[1] = NULL;
 	}
 	lookup->keyed = NULL;
-	lookup->incomplete = space && !READ_ONCE(space->scanned);
+	lookup->wanted = 0;
+	lookup->incomplete = space && !lbrcs_space_is_scanned(space);
 	lookup->cache = NULL;
 
 	/* A sample that interrupts this one is over before this one goes on. */
@@ -114,8 +121,8 @@ static __always_inline void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
 	barrier();
 	if (lookup->cache)
 		WRITE_ONCE(lookup->cache->in_use, false);
-	if (unlikely(lookup->incomplete))
-		lbrcs_background_sampled(lookup->space);
+	if (unlikely(lookup->incomplete || lookup->wanted))
+		lbrcs_background_sampled(lookup->space, lookup->wanted);
 }
 
 static __always_inline bool lbrcs_mapping_holds(const struct lbrcs_mapping *mapping, u64 address)
@@ -143,32 +150,27 @@ lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 	return mapping;
 }
 
-/* Whether an address that is in no listed mapping is known not to be code. */
-static inline bool lbrcs_lookup_lists_all(const struct lbrcs_lookup *lookup)
+/* The table of @mapping, if it holds. One that is missing or outdated is asked for. */
+static __always_inline const struct lbrcs_table *
+lbrcs_mapping_table(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping, u64 address)
 {
-	return lookup->maps && !lookup->incomplete;
-}
+	struct lbrcs_table *table = lbrcs_table_find(mapping->key);
+	enum lbrcs_table_state state = LBRCS_TABLE_READING;
 
-/*
- * What stands for the table of @mapping in the cache, or 0 if it has none that holds.
- *
- * A library can be overwritten while it is mapped. A mapping leaves the list
- * before its inode is freed, except in a child that did not inherit it. No code
- * runs there, so whatever is read in its place does no harm.
- */
-static __always_inline u64 lbrcs_mapping_key(const struct lbrcs_mapping *mapping, bool is32)
-{
-	const struct lbrcs_table *table = mapping->table;
-
-	if (unlikely(!table || table->elf.cfi.is32 != is32))
-		return 0;
-	if (likely(mapping->inode))
-		return !READ_ONCE(table->outdated) &&
-		       compat_has_mtime(mapping->inode, &table->key.mtime) ? table->id : 0;
-	/* Whether moved text is the file's is known only of the process that moved it. */
-	if (table->sums)
-		return -mapping->id;
-	return table->id;
+	if (likely(table && !lbrcs_table_is_overwritten(table))) {
+		state = lbrcs_table_state(table);
+		/* Written seldom, so that the CPUs go on sharing the cache line. */
+		if (unlikely(time_after(jiffies + HZ, READ_ONCE(table->busy_until))))
+			WRITE_ONCE(table->busy_until, jiffies + 2 * HZ);
+		if (likely(state == LBRCS_TABLE_READY && !READ_ONCE(table->provisional)))
+			return table;
+		if (!READ_ONCE(table->provisional))
+			return NULL;
+	}
+	if (!lookup->wanted && (!table || time_after_eq(jiffies, READ_ONCE(table->retry_at))))
+		lookup->wanted = address;
+	lookup->incomplete |= state == LBRCS_TABLE_READING;
+	return state == LBRCS_TABLE_READY ? table : NULL;
 }
 
 /* The mapping of @address, if it has a table that holds. @lookup->key then stands for that. */
@@ -176,20 +178,20 @@ static __always_inline const struct lbrcs_mapping *lbrcs_lookup_table(struct lbr
 								      u64 address, bool is32)
 {
 	const struct lbrcs_mapping *mapping = lookup->keyed;
-	u64 key;
+	const struct lbrcs_table *table;
 
 	if (lbrcs_mapping_holds(mapping, address))
 		return mapping;
 	mapping = lbrcs_lookup_mapping(lookup, address);
-	if (unlikely(!mapping))
+	if (unlikely(!mapping || mapping->kind == LBRCS_MAP_GENERATED))
 		return NULL;
-	key = lbrcs_mapping_key(mapping, is32);
-	if (unlikely(!key)) {
-		lookup->incomplete |= mapping->pending || mapping->table;
+	table = lbrcs_mapping_table(lookup, mapping, address);
+	if (unlikely(!table || table->elf.cfi.is32 != is32))
 		return NULL;
-	}
 	lookup->keyed = mapping;
-	lookup->key = key;
+	lookup->table = table;
+	/* The two kinds count addresses differently, so their rules are kept apart. */
+	lookup->key = table->id + mapping->kind;
 	return mapping;
 }
 
@@ -219,7 +221,6 @@ static __always_inline bool lbrcs_rule_cached(struct lbrcs_rule_cache *cache, u6
 	       lbrcs_slot_holds(slot, 1, key, address);
 }
 
-enum lbrcs_code lbrcs_lookup_code(struct lbrcs_lookup *lookup, u64 address);
 struct lbrcs_frame_rule *lbrcs_lookup_rule(struct lbrcs_lookup *lookup,
 					   struct lbrcs_sample *sample, u64 address);
 struct lbrcs_frame_rule *lbrcs_lookup_promote(struct lbrcs_lookup *lookup,

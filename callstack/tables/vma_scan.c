@@ -1,42 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Finds the table of each executable VMA, and where the table's addresses lie in it. */
+/*
+ * Decides which file's code a VMA holds. That takes the VMAs alone, and no table,
+ * so it never sleeps and can be done in a hook.
+ */
 
+#include <linux/file.h>
 #include <linux/hugetlb.h>
 #include <linux/mm.h>
-#include <linux/slab.h>
+#include <linux/sched/mm.h>
 
-#include "address_space.h"
+#include "loader.h"
 #include "vma_scan.h"
 
-/* How many VMAs may lie between moved text and the next mapping of its file. */
-#define MAX_MOVED_PIECES	4
+/* How many mappings a scan lists, and how many VMAs it looks at, while it holds the mmap lock. */
+#define BATCH_MAPPINGS	8
+#define BATCH_VMAS	64
 
-static const struct lbrcs_segment *segments_end(const struct lbrcs_table *table)
+/* To read a device's memory may have an effect. */
+static bool is_memory(const struct vm_area_struct *vma)
 {
-	return table->elf.segments + table->elf.nr_segments;
+	return !(vma->vm_flags & (VM_IO | VM_PFNMAP));
 }
-
-bool lbrcs_tables_in_use __read_mostly;
-
-/**
- * struct scan - the state of one call of lbrcs_vma_scan()
- * @change: the mappings found so far
- * @missing: the first table that is not loaded; its file is not pinned
- * @nr_pending: how many mappings lack theirs
- */
-struct scan {
-	struct lbrcs_maps_change change;
-	struct lbrcs_origin missing;
-	unsigned int nr_pending;
-};
 
 /* The contents of a file that is mapped shared and writable can change at any time. */
 static bool maps_stable_file(struct vm_area_struct *vma)
 {
-	struct file *file = vma->vm_file;
+	struct file *file = vma ? vma->vm_file : NULL;
 
-	return file && S_ISREG(file_inode(file)->i_mode) && file->f_mode & FMODE_CAN_READ &&
-	       !(vma->vm_flags & (VM_IO | VM_PFNMAP)) && !is_vm_hugetlb_page(vma) &&
+	return file && S_ISREG(file_inode(file)->i_mode) && file->f_mode & FMODE_READ &&
+	       file->f_op->read_iter && is_memory(vma) && !is_vm_hugetlb_page(vma) &&
 	       !mapping_writably_mapped(file->f_mapping);
 }
 
@@ -49,236 +41,210 @@ static bool is_vdso(const struct vm_area_struct *vma)
 	       vma->vm_start == (__force unsigned long)context->vdso;
 }
 
-/* A reference to the table of @origin if it has CFI, or NULL. Notes one that is not loaded. */
-static struct lbrcs_table *find_table(struct scan *scan, struct lbrcs_origin origin,
-				      struct lbrcs_mapping *mapping)
+static unsigned long bias_of(const struct vm_area_struct *vma)
 {
-	struct lbrcs_table_key key;
-	struct lbrcs_table *table;
-
-	lbrcs_origin_key(&origin, &key);
-	table = lbrcs_table_find(&key);
-	if (table && lbrcs_table_has_cfi(table))
-		return table;
-	lbrcs_table_put(table);
-	mapping->pending = !table;
-	if (mapping->pending && !scan->nr_pending++)
-		scan->missing = origin;
-	return NULL;
-}
-
-static u64 file_offset(const struct vm_area_struct *vma)
-{
-	return (u64)vma->vm_pgoff << PAGE_SHIFT;
-}
-
-static bool maps_part_of(const struct vm_area_struct *vma, const struct lbrcs_segment *segment)
-{
-	return segment->offset < file_offset(vma) + (vma->vm_end - vma->vm_start) &&
-	       file_offset(vma) < segment->offset + segment->size;
-}
-
-/* The bias, if @vma is there for the sake of @segment. */
-static unsigned long bias_for(const struct vm_area_struct *vma, const struct lbrcs_segment *segment)
-{
-	return vma->vm_start - file_offset(vma) - (segment->address - segment->offset);
-}
-
-/* Whether the VMA at the address of @segment, given @bias, maps that part of the same file. */
-static bool is_in_place(const struct vm_area_struct *vma, const struct lbrcs_segment *segment,
-			unsigned long bias)
-{
-	const struct vm_area_struct *there = vma_lookup(vma->vm_mm, segment->address + bias);
-
-	return there && there->vm_file == vma->vm_file && bias_for(there, segment) == bias;
-}
-
-static unsigned int segments_in_place(const struct vm_area_struct *vma,
-				      const struct lbrcs_table *table, unsigned long bias)
-{
-	const struct lbrcs_segment *segment;
-	unsigned int nr = 0;
-
-	for (segment = table->elf.segments; segment < segments_end(table); segment++)
-		nr += is_in_place(vma, segment, bias);
-	return nr;
+	return vma->vm_start - (vma->vm_pgoff << PAGE_SHIFT);
 }
 
 /*
- * Sets the bias of a VMA that maps the file itself. lld and mold let segments
- * share a page of the file, so the VMA may hold parts of several. Then the
- * file's other VMAs decide.
+ * Servers copy their text onto huge pages, and put those in its place. So other
+ * memory is taken for a file's code if it lies where the kernel loaded the program's
+ * text, or fills a hole in a library's. Returns that file, or NULL.
  */
-static bool place_file(const struct vm_area_struct *vma, const struct lbrcs_table *table,
-		       unsigned long *bias)
+static struct file *find_moved(const struct vm_area_struct *vma, struct lbrcs_mapping *mapping)
 {
-	const struct lbrcs_segment *segment, *best = NULL;
+	struct mm_struct *mm = vma->vm_mm;
+	struct vm_area_struct *before, *after;
 
-	for (segment = table->elf.segments; segment < segments_end(table); segment++) {
-		if (!segment->executable || !maps_part_of(vma, segment))
-			continue;
-		if (!best || segments_in_place(vma, table, bias_for(vma, segment)) >
-			     segments_in_place(vma, table, *bias)) {
-			best = segment;
-			*bias = bias_for(vma, segment);
-		}
+	if (vma->vm_start < mm->end_code && mm->start_code < vma->vm_end) {
+		/* On overlayfs, mm->exe_file is not the file that the VMAs have. */
+		after = vma_lookup(mm, mm->start_data);
+		if (!maps_stable_file(after))
+			return NULL;
+		mapping->kind = LBRCS_MAP_MOVED;
+		mapping->bias = mm->start_code;
+		return after->vm_file;
 	}
-	return best;
+	before = vma_lookup(mm, vma->vm_start - 1);
+	after = maps_stable_file(before) ? vma_lookup(mm, vma->vm_end) : NULL;
+	if (!after || after->vm_file != before->vm_file || bias_of(after) != bias_of(before) ||
+	    !((before->vm_flags | after->vm_flags) & VM_EXEC))
+		return NULL;
+	mapping->bias = bias_of(before);
+	return before->vm_file;
 }
 
-/* Sets the bias, if the file that @later maps would have its code where @vma is. */
-static bool place_moved(const struct vm_area_struct *vma, const struct vm_area_struct *later,
-			const struct lbrcs_table *table, unsigned long *bias)
-{
-	const struct lbrcs_segment *segment, *code = NULL;
-
-	for (segment = table->elf.segments; segment < segments_end(table); segment++) {
-		if (segment->executable)
-			code = segment;
-		if (!code || !maps_part_of(later, segment) ||
-		    segment->executable != !!(later->vm_flags & VM_EXEC))
-			continue;
-		*bias = bias_for(later, segment);
-		if (code->address + *bias < vma->vm_end &&
-		    vma->vm_start < code->address + *bias + code->size)
-			return true;
-	}
-	return false;
-}
-
-/*
- * A program that moves its text onto huge pages leaves its data where it was.
- * Whether the text really is the file's is for the checksums to tell, when a
- * rule is looked up: it may not even have been copied yet.
- */
-static void describe_moved(struct scan *scan, struct vm_area_struct *vma,
-			   struct lbrcs_mapping *mapping)
-{
-	struct vm_area_struct *later = vma;
-	struct lbrcs_origin origin = {};
-	struct lbrcs_table *table;
-	unsigned long bias;
-	unsigned int n;
-
-	for (n = 0; n < MAX_MOVED_PIECES && !origin.file; n++) {
-		later = find_vma(vma->vm_mm, later->vm_end);
-		if (!later)
-			return;
-		if (maps_stable_file(later) && !(later->vm_flags & VM_MAYSHARE))
-			origin.file = later->vm_file;
-	}
-	table = origin.file ? find_table(scan, origin, mapping) : NULL;
-	if (table && place_moved(vma, later, table, &bias)) {
-		origin.with_sums = true;
-		mapping->table = find_table(scan, origin, mapping);
-		mapping->bias = bias;
-	}
-	lbrcs_table_put(table);
-}
-
-static void name_mapping(const struct vm_area_struct *vma, struct lbrcs_mapping *mapping)
+static void set_name(struct lbrcs_mapping *mapping, const struct file *file)
 {
 	struct name_snapshot snapshot;
 
-	if (!vma->vm_file) {
-		strscpy(mapping->name, is_vdso(vma) ? "[vdso]" : "[anon]", sizeof(mapping->name));
+	if (!file) {
+		strscpy(mapping->name, "[vdso]", sizeof(mapping->name));
 		return;
 	}
-	take_dentry_name_snapshot(&snapshot, vma->vm_file->f_path.dentry);
-	strscpy(mapping->name, snapshot.name.name, sizeof(mapping->name));
+	take_dentry_name_snapshot(&snapshot, file->f_path.dentry);
+	strscpy_pad(mapping->name, snapshot.name.name, sizeof(mapping->name));
 	release_dentry_name_snapshot(&snapshot);
 }
 
-static void describe(struct scan *scan, struct vm_area_struct *vma, struct lbrcs_mapping *mapping)
+/*
+ * Returns false if @vma is not to be listed. Otherwise sets @mapping, and @origin
+ * to where its table comes from, which is nowhere for generated code.
+ */
+static bool describe(struct lbrcs_space *space, struct vm_area_struct *vma,
+		     struct lbrcs_mapping *mapping, struct lbrcs_origin *origin)
 {
-	struct lbrcs_origin origin = {};
-	struct lbrcs_table *table;
-
-	if (is_vdso(vma))
-		origin.vdso = vma->vm_mm->context.vdso_image;
-	else if (maps_stable_file(vma))
-		origin.file = vma->vm_file;
-	*mapping = (struct lbrcs_mapping){
-		.start = vma->vm_start,
-		.end = vma->vm_end,
-		.generated = !origin.vdso && !origin.file,
-	};
-	name_mapping(vma, mapping);
-	if (!READ_ONCE(lbrcs_tables_in_use))
-		return;
-
-	table = mapping->generated ? NULL : find_table(scan, origin, mapping);
-	if (table && place_file(vma, table, &mapping->bias)) {
-		mapping->table = table;
-		mapping->inode = origin.file ? file_inode(origin.file) : NULL;
-		return;
+	*origin = (struct lbrcs_origin){};
+	if (!(vma->vm_flags & VM_EXEC) || !is_memory(vma))
+		return false;
+	*mapping = (struct lbrcs_mapping){ vma->vm_start, vma->vm_end, bias_of(vma) };
+	if (is_vdso(vma)) {
+		origin->vdso = vma->vm_mm->context.vdso_image;
+		mapping->bias = vma->vm_start;
+	} else {
+		origin->file = maps_stable_file(vma) ? vma->vm_file : find_moved(vma, mapping);
 	}
-	lbrcs_table_put(table);
-	if (!table && !mapping->pending)
-		describe_moved(scan, vma, mapping);
+	mapping->key = lbrcs_origin_key(origin);
+
+	if (!mapping->key && !vma->vm_file) {
+		lbrcs_space_add_anon_code(space, vma->vm_start, vma->vm_end);
+		return false;
+	}
+	/* Shared memory is listed, as the page tables lack its pages until they are touched. */
+	if (!mapping->key) {
+		mapping->kind = LBRCS_MAP_GENERATED;
+		mapping->key = file_inode(vma->vm_file);
+	}
+	if (mapping->kind == LBRCS_MAP_GENERATED || !READ_ONCE(lbrcs_tables_in_use))
+		WRITE_ONCE(space->has_bare_code, true);
+	set_name(mapping, origin->file ?: vma->vm_file);
+	return true;
 }
 
-static struct vm_area_struct *next_executable(struct vma_iterator *vmi, unsigned long end)
+/* Whether @listed has the file of @vma at the same place, and covers it. */
+static bool has_same_bytes(const struct lbrcs_mapping *listed, const struct vm_area_struct *vma)
 {
-	struct vm_area_struct *vma;
-
-	for_each_vma_range(*vmi, vma, end) {
-		/* To read a device's memory may have an effect. */
-		if (vma->vm_flags & VM_EXEC && !(vma->vm_flags & (VM_IO | VM_PFNMAP)))
-			return vma;
-	}
-	return NULL;
+	return listed->start <= vma->vm_start && vma->vm_end <= listed->end && vma->vm_file &&
+	       listed->key == file_inode(vma->vm_file) && listed->bias == bias_of(vma) &&
+	       is_memory(vma);
 }
 
 /**
- * lbrcs_vma_scan() - update the list of mappings for the VMAs that overlap a range
- * @mm: the address space
- * @start: the first address of the range
- * @end: the address after its last
- * @missing: if not NULL and a table is not loaded, set to the first such. The
- *	caller must then fput() its file, if it has one.
+ * lbrcs_vma_changed() - update a list for a VMA that is new, or has a new protection
+ * @space: the space of @vma
+ * @vma: the VMA
  *
- * Context: Process context, with the mmap lock held for reading. May sleep, but
- * reads no file.
- * Return: how many mappings lack their table, or a negative error.
+ * Context: Process context, under RCU and with the mmap lock held. Does not sleep.
+ * Return: the file of @vma if it is code whose table is yet to be read, else NULL.
  */
-int lbrcs_vma_scan(struct mm_struct *mm, unsigned long start, unsigned long end,
-		   struct lbrcs_origin *missing)
+struct file *lbrcs_vma_changed(struct lbrcs_space *space, struct vm_area_struct *vma)
 {
-	VMA_ITERATOR(vmi, mm, start);
-	const gfp_t gfp = GFP_KERNEL | __GFP_NOWARN;
-	struct scan scan = { .change = { .start = start, .end = end } };
-	struct lbrcs_maps_change *change = &scan.change;
+	struct lbrcs_mapping mapping;
+	struct lbrcs_maps_change change = { vma->vm_start, vma->vm_end, &mapping };
+	const struct lbrcs_mapping *listed;
+	enum lbrcs_table_state state;
+	struct lbrcs_origin origin;
+	bool unchanged;
+
+	change.nr = describe(space, vma, &mapping, &origin);
+	listed = lbrcs_maps_first(rcu_dereference(space->maps), change.start, change.end);
+	/* A file's code stays listed while it is writable, so that a JIT's flips cost nothing. */
+	unchanged = listed ? has_same_bytes(listed, vma) : !change.nr;
+	if (listed && change.nr)
+		unchanged &= listed->kind == mapping.kind && !strcmp(listed->name, mapping.name);
+	if (!unchanged)
+		lbrcs_space_change(space, &change);
+
+	if (!origin.file || origin.file != vma->vm_file || !READ_ONCE(lbrcs_tables_in_use))
+		return NULL;
+	state = lbrcs_table_touch(mapping.key);
+	if (state == LBRCS_TABLE_EMPTY)
+		WRITE_ONCE(space->has_bare_code, true);
+	return state == LBRCS_TABLE_READING ? origin.file : NULL;
+}
+
+/* Lists the first VMAs in the range of @change, and shortens that to what has been done. */
+static int scan_batch(struct lbrcs_space *space, struct lbrcs_maps_change *change,
+		      struct lbrcs_origin *origins, bool pin_files)
+{
+	VMA_ITERATOR(vmi, space->mm, change->start);
+	const unsigned long end = change->end;
 	struct vm_area_struct *vma;
-	unsigned int room = 0;
-	int err;
+	unsigned int seen = 0;
 
-	mmap_assert_locked(mm);
-	/* One too many, so that the list is refused. */
-	while (room <= LBRCS_MAX_MAPPINGS && next_executable(&vmi, end))
-		room++;
-	change->mappings = kvmalloc_array(room, sizeof(*change->mappings), gfp);
-	if (!change->mappings)
-		return -ENOMEM;
-
-	vma_iter_init(&vmi, mm, start);
-	while (change->nr < room && (vma = next_executable(&vmi, end))) {
-		describe(&scan, vma, &change->mappings[change->nr++]);
+	for_each_vma_range(vmi, vma, end) {
+		if (change->nr == BATCH_MAPPINGS || seen++ == BATCH_VMAS) {
+			change->end = vma->vm_start;
+			break;
+		}
+		if (!describe(space, vma, &change->mappings[change->nr], &origins[change->nr]))
+			continue;
+		if (pin_files && origins[change->nr].file)
+			get_file(origins[change->nr].file);
 		change->start = min(change->start, vma->vm_start);
 		change->end = max(change->end, vma->vm_end);
+		change->nr++;
+	}
+	return lbrcs_space_change(space, change);
+}
+
+/*
+ * The mmap lock is never waited for, as a hung page fault can hold it up for ever.
+ * It is held with preemption off, or a real-time task could be left waiting for it
+ * while a less urgent one keeps the scan off the CPU.
+ */
+static int try_batch(struct mm_struct *mm, struct lbrcs_maps_change *change,
+		     struct lbrcs_origin *origins, bool pin_files)
+{
+	struct lbrcs_space *space;
+	int err = -ESRCH;
+
+	rcu_read_lock();
+	preempt_disable();
+	space = lbrcs_space_find(mm);
+	if (space && mmget_not_zero(mm)) {
+		err = -EAGAIN;
+		if (mmap_read_trylock(mm)) {
+			err = scan_batch(space, change, origins, pin_files);
+			mmap_read_unlock(mm);
+		}
+		mmput_async(mm);
+	}
+	preempt_enable();
+	rcu_read_unlock();
+	return err;
+}
+
+/**
+ * lbrcs_vma_scan() - update a list for the VMAs that overlap a range
+ * @mm: an address space that the caller keeps from being freed
+ * @start: the first address of the range
+ * @end: the address after its last, or %ULONG_MAX
+ * @how: what to do about tables
+ *
+ * Context: Process context. May sleep, but waits for no I/O and for no other task.
+ * Return: 0; -EAGAIN if the mmap lock was busy; or another error, if the space has no list.
+ */
+int lbrcs_vma_scan(struct mm_struct *mm, unsigned long start, unsigned long end,
+		   enum lbrcs_scan how)
+{
+	struct lbrcs_mapping mappings[BATCH_MAPPINGS];
+	struct lbrcs_origin origins[BATCH_MAPPINGS];
+	unsigned int n;
+	int err = 0;
+
+	while (start < end && !err) {
+		struct lbrcs_maps_change change = { start, end, mappings };
+
+		err = try_batch(mm, &change, origins, how != LBRCS_SCAN_LIST);
+		for (n = 0; n < change.nr && how != LBRCS_SCAN_LIST; n++) {
+			if (mappings[n].kind != LBRCS_MAP_GENERATED)
+				lbrcs_load(&origins[n], how == LBRCS_SCAN_URGENT);
+			if (origins[n].file)
+				fput(origins[n].file);
+		}
+		start = change.end;
 		cond_resched();
 	}
-	err = lbrcs_space_change(mm, change, gfp);
-	while (change->nr--)
-		lbrcs_table_put(change->mappings[change->nr].table);
-	kvfree(change->mappings);
-	if (err)
-		return err;
-
-	if (missing && scan.nr_pending) {
-		*missing = scan.missing;
-		if (missing->file)
-			get_file(missing->file);
-	}
-	return scan.nr_pending;
+	return err;
 }

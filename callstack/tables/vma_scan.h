@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Brings a space's list of mappings up to date with its VMAs and with the tables loaded. */
+/* Brings a space's list of mappings up to date with its VMAs. */
 #ifndef LBRCS_VMA_SCAN_H
 #define LBRCS_VMA_SCAN_H
 
-#include <linux/mm_types.h>
+#include "address_space.h"
 
-#include "read_table.h"
+/* What a scan does about the tables of the files that it lists. */
+enum lbrcs_scan {
+	LBRCS_SCAN_LIST,	/* nothing, so it does not sleep */
+	LBRCS_SCAN_LOAD,
+	LBRCS_SCAN_URGENT,	/* see lbrcs_load() */
+};
 
-/* Whether mappings get tables. Written by lifecycle.c while there is no space; read anywhere. */
-extern bool lbrcs_tables_in_use;
-
+struct file *lbrcs_vma_changed(struct lbrcs_space *space, struct vm_area_struct *vma);
 int lbrcs_vma_scan(struct mm_struct *mm, unsigned long start, unsigned long end,
-		   struct lbrcs_origin *missing);
+		   enum lbrcs_scan how);
 
 #endif /* LBRCS_VMA_SCAN_H */

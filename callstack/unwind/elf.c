@@ -16,6 +16,9 @@
 #define EH_FRAME_HDR_MAX_SIZE	24
 /* The only encoding of the search table that linkers write: &struct lbrcs_cfi_entry. */
 #define SEARCH_TABLE_ENCODING	(DW_EH_PE_DATAREL | DW_EH_PE_SDATA4)
+/* CFI never has so many zeroes in a row. A large section is probed for them at this interval. */
+#define HOLE_WORDS		64
+#define PROBE_INTERVAL		(1 << 20)
 
 /* Sets @rest to the bytes from @address to the end of its segment. */
 static int locate(const struct lbrcs_elf_file *file, u64 address, struct lbrcs_extent *rest)
@@ -30,16 +33,41 @@ static int locate(const struct lbrcs_elf_file *file, u64 address, struct lbrcs_e
 	return 0;
 }
 
-static int duplicate(struct lbrcs_elf_file *file, const struct lbrcs_extent *extent, void **copy)
+/* Ends @extent at a hole, or a sparse file of a few pages could claim a large table. */
+static int cut_at_hole(struct lbrcs_elf_file *file, struct lbrcs_extent *extent)
 {
+	u64 words[HOLE_WORDS], at, bits;
+	unsigned int n;
+	int err;
+
+	for (at = PROBE_INTERVAL; at + sizeof(words) < extent->size; at += PROBE_INTERVAL) {
+		err = lbrcs_elf_copy(file, words, extent->offset + at, sizeof(words));
+		if (err)
+			return err;
+		for (n = 0, bits = 0; n < HOLE_WORDS; n++)
+			bits |= words[n];
+		if (!bits)
+			extent->size = at + sizeof(words);
+	}
+	return 0;
+}
+
+/* Copies @extent, which may get shorter. */
+static int duplicate(struct lbrcs_elf_file *file, struct lbrcs_extent *extent, void **copy)
+{
+	int err;
+
 	if (extent->size > LBRCS_MAX_CFI_BYTES ||
 	    !lbrcs_elf_holds(file, extent->offset, extent->size))
 		return -ENOEXEC;
+	err = cut_at_hole(file, extent);
+	if (err)
+		return err;
 	*copy = file->source->alloc(file->source, extent->size);
 	return *copy ? lbrcs_elf_copy(file, *copy, extent->offset, extent->size) : -ENOMEM;
 }
 
-static int copy_section(struct lbrcs_elf_file *file, const struct lbrcs_extent *extent,
+static int copy_section(struct lbrcs_elf_file *file, struct lbrcs_extent *extent,
 			struct lbrcs_cfi_section *section)
 {
 	void *data;
@@ -54,7 +82,7 @@ static int copy_section(struct lbrcs_elf_file *file, const struct lbrcs_extent *
 	return 0;
 }
 
-static int copy_and_index(struct lbrcs_elf_file *file, const struct lbrcs_extent *extent,
+static int copy_and_index(struct lbrcs_elf_file *file, struct lbrcs_extent *extent,
 			  struct lbrcs_cfi_section *section)
 {
 	if (!extent->size)
@@ -123,7 +151,7 @@ static const struct lbrcs_cfi_entry *last_fde(const struct lbrcs_cfi_section *se
 
 /* No program header gives the size of .eh_frame, so it is taken to end with its last FDE. */
 static int copy_with_table(struct lbrcs_elf_file *file, struct lbrcs_extent *frames,
-			   const struct lbrcs_extent *table)
+			   struct lbrcs_extent *table)
 {
 	struct lbrcs_cfi_section *section = &file->elf->cfi.eh_frame;
 	const struct lbrcs_cfi_entry *last;

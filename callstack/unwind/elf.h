@@ -19,7 +19,7 @@
  *
  * Context: Any in which @source's functions may be called.
  * Return: 0; -ENODATA if the file is not x86 ELF or has no CFI; -ENOEXEC if it
- * is damaged or past a limit; -ENOMEM; or the error of a read.
+ * is damaged or past a limit; -ENOMEM; or the error of a read or a yield.
  */
 int lbrcs_elf_read(struct lbrcs_elf_source *source, struct lbrcs_elf *elf);
 

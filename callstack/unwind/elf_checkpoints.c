@@ -11,6 +11,7 @@
 #include "elf_checkpoints.h"
 
 #define BYTES_EACH	256
+#define STEPS_EACH	32
 
 /* How many the FDE that is number @entry may have. It reads nothing but the FDE's length. */
 static __always_inline u32 allowance(const struct lbrcs_cfi_section *section, u32 entry)
@@ -27,24 +28,27 @@ static __always_inline u32 allowance(const struct lbrcs_cfi_section *section, u3
 	return min_t(u32, length, section->size - offset) / BYTES_EACH;
 }
 
-/* Writes those of one FDE from @first on, up to @max of them. Returns how many. */
-static u32 add_fde(struct lbrcs_elf_file *file, const struct lbrcs_cfi_section *section, u32 entry,
-		   struct lbrcs_cfi_checkpoint *first, u32 max)
+/* Appends those of one FDE to @all, up to @max of them. Returns 0 or the error of a yield. */
+static int add_fde(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section, u32 entry,
+		   struct lbrcs_cfi_checkpoint *all, u32 max)
 {
+	struct lbrcs_cfi_checkpoint *first = all + section->nr_checkpoints;
 	const struct lbrcs_cfi *cfi = &file->elf->cfi;
+	int err = lbrcs_elf_work(file, STEPS_EACH);
 	struct lbrcs_fde fde;
 	u32 n;
 
 	if (!lbrcs_cfi_fde(cfi, section, section->fde_base + section->index[entry].fde, &fde))
-		return 0;
-	for (n = 0; n < max; n++) {
-		file->source->yield(file->source);
+		return err;
+	for (n = 0; n < max && !err; n++) {
 		if (!lbrcs_cfi_next_checkpoint(section, &fde, cfi->is32, n ? &first[n - 1] : NULL,
 					       &first[n]))
 			break;
 		first[n].entry = entry;
+		err = lbrcs_elf_work(file, STEPS_EACH);
 	}
-	return n;
+	section->nr_checkpoints += n;
+	return err;
 }
 
 /**
@@ -52,13 +56,14 @@ static u32 add_fde(struct lbrcs_elf_file *file, const struct lbrcs_cfi_section *
  * @file: the file
  * @section: one of its two sections, with its data and its index
  *
- * Return: 0 or -ENOMEM.
+ * Return: 0, -ENOMEM or the error of a yield.
  */
 int lbrcs_elf_checkpoints(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section)
 {
 	struct lbrcs_cfi_checkpoint *all;
 	u32 entry, max;
 	u64 left = 0;
+	int err = 0;
 
 	if (section->size < LBRCS_LONG_FDE)
 		return 0;
@@ -73,12 +78,11 @@ int lbrcs_elf_checkpoints(struct lbrcs_elf_file *file, struct lbrcs_cfi_section 
 		return -ENOMEM;
 
 	section->checkpoints = all;
-	for (entry = 0; left; entry++) {
+	for (entry = 0; left && !err; entry++) {
 		max = min_t(u64, allowance(section, entry), left);
 		if (max)
-			section->nr_checkpoints +=
-				add_fde(file, section, entry, all + section->nr_checkpoints, max);
+			err = add_fde(file, section, entry, all, max);
 		left -= max;
 	}
-	return 0;
+	return err;
 }

@@ -23,6 +23,7 @@ struct lbrcs_extent {
  * @eh_frame_hdr: from the program headers; its offset is not set
  * @eh_frame: from the section headers
  * @debug_frame: likewise
+ * @steps: the work since the last yield
  */
 struct lbrcs_elf_file {
 	struct lbrcs_elf_source *source;
@@ -34,11 +35,24 @@ struct lbrcs_elf_file {
 	struct lbrcs_extent eh_frame_hdr;
 	struct lbrcs_extent eh_frame;
 	struct lbrcs_extent debug_frame;
+	unsigned int steps;
 };
 
 static inline bool lbrcs_elf_holds(const struct lbrcs_elf_file *file, u64 offset, u64 size)
 {
 	return offset <= file->source->size && size <= file->source->size - offset;
+}
+
+#define LBRCS_STEPS_PER_YIELD	4096
+
+/* Counts work, in @steps of about 200 instructions. Returns an error if the work is to end. */
+static inline int lbrcs_elf_work(struct lbrcs_elf_file *file, unsigned int steps)
+{
+	file->steps += steps;
+	if (file->steps < LBRCS_STEPS_PER_YIELD)
+		return 0;
+	file->steps = 0;
+	return file->source->yield(file->source);
 }
 
 int lbrcs_elf_copy(struct lbrcs_elf_file *file, void *to, u64 offset, size_t size);

@@ -1,47 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
 /* One pass over the section counts its FDEs, and a second lists them. */
 #include <linux/errno.h>
-#include <linux/sort.h>
 
 #include "cfi_entry.h"
 #include "elf_index.h"
 
-/* Entries or comparisons between two calls of &lbrcs_elf_source.yield. */
-#define YIELD_INTERVAL	4096
-
-struct progress {
-	struct lbrcs_elf_source *source;
-	unsigned int steps;
-};
-
-static void count_step(struct progress *progress)
+/* Puts @entry into the heap of the first @nr of @index, at @place or below. */
+static void sift_down(struct lbrcs_cfi_entry *index, u32 nr, u32 place,
+		      struct lbrcs_cfi_entry entry)
 {
-	if (!(++progress->steps % YIELD_INTERVAL))
-		progress->source->yield(progress->source);
+	u32 child;
+
+	for (; (child = 2 * place + 1) < nr; place = child) {
+		child += child + 1 < nr && index[child + 1].start > index[child].start;
+		if (index[child].start <= entry.start)
+			break;
+		index[place] = index[child];
+	}
+	index[place] = entry;
 }
 
-/* sort_r() itself never yields, and a large section keeps it busy for seconds. */
-static int compare_starts(const void *a, const void *b, const void *progress)
+/* A heapsort. The kernel's sort() would take seconds for a large index, and cannot be stopped. */
+static int sort_index(struct lbrcs_elf_file *file, struct lbrcs_cfi_entry *index, u32 nr)
 {
-	const struct lbrcs_cfi_entry *left = a, *right = b;
+	struct lbrcs_cfi_entry last;
+	int err = 0;
+	u32 n;
 
-	count_step((struct progress *)progress);
-	return (left->start > right->start) - (left->start < right->start);
+	for (n = nr / 2; n-- && !err; err = lbrcs_elf_work(file, 1))
+		sift_down(index, nr, n, index[n]);
+	for (n = nr; n-- > 1 && !err; err = lbrcs_elf_work(file, 1)) {
+		last = index[n];
+		index[n] = index[0];
+		sift_down(index, n, 0, last);
+	}
+	return err;
 }
 
-/* Returns the number of FDEs, or -ENOEXEC. */
-static int count_fdes(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
-		      struct progress *progress)
+/* Returns the number of FDEs, -ENOEXEC or the error of a yield. */
+static int count_fdes(struct lbrcs_elf_file *file, const struct lbrcs_cfi_section *section)
 {
 	enum lbrcs_entry_kind kind;
+	int nr = 0, err;
 	u32 offset = 0;
-	int nr = 0;
 
-	while ((kind = lbrcs_cfi_next(cfi, section, &offset)) != LBRCS_ENTRY_END) {
+	while ((kind = lbrcs_cfi_next(&file->elf->cfi, section, &offset)) != LBRCS_ENTRY_END) {
 		nr += kind == LBRCS_ENTRY_FDE;
 		if (kind == LBRCS_ENTRY_DAMAGED || nr > LBRCS_MAX_FDES)
 			return -ENOEXEC;
-		count_step(progress);
+		err = lbrcs_elf_work(file, 1);
+		if (err)
+			return err;
 	}
 	return nr;
 }
@@ -57,19 +66,19 @@ static bool describes_code(const struct lbrcs_elf *elf, const struct lbrcs_fde *
  * @file: the file, whose segments have been read
  * @section: one of its two sections, with its data but no index
  *
- * Return: 0, -ENODATA if no FDE describes any code, -ENOEXEC or -ENOMEM.
+ * Return: 0, -ENODATA if no FDE describes any code, -ENOEXEC, -ENOMEM or the
+ * error of a yield.
  */
 int lbrcs_elf_index(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section)
 {
-	struct progress progress = { .source = file->source };
 	const struct lbrcs_elf *elf = file->elf;
 	struct lbrcs_cfi_entry *index;
 	struct lbrcs_fde fde;
 	bool sorted = true;
 	u32 next = 0, nr = 0;
-	int left;
+	int left, err;
 
-	left = count_fdes(&elf->cfi, section, &progress);
+	left = count_fdes(file, section);
 	if (left <= 0)
 		return left ?: -ENODATA;
 	index = file->source->alloc(file->source, left * sizeof(*index));
@@ -80,7 +89,9 @@ int lbrcs_elf_index(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *secti
 	while (left) {
 		u32 offset = next;
 
-		count_step(&progress);
+		err = lbrcs_elf_work(file, 1);
+		if (err)
+			return err;
 		if (lbrcs_cfi_next(&elf->cfi, section, &next) == LBRCS_ENTRY_CIE)
 			continue;
 		left--;
@@ -95,10 +106,9 @@ int lbrcs_elf_index(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *secti
 			sorted = false;
 		nr++;
 	}
-	if (!sorted)
-		sort_r(index, nr, sizeof(*index), compare_starts, NULL, &progress);
-
+	if (!nr)
+		return -ENODATA;
 	section->index = index;
 	section->nr = nr;
-	return nr ? 0 : -ENODATA;
+	return sorted ? 0 : sort_index(file, index, nr);
 }

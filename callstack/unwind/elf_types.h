@@ -26,13 +26,14 @@ struct lbrcs_segment {
  * @read: copies exactly @size bytes, and returns 0 or a negative error
  * @alloc: returns memory aligned to 8 bytes, or NULL. The caller of
  *	lbrcs_elf_read() frees it. Called at most %LBRCS_ELF_MAX_ALLOCS times.
- * @yield: called between pieces of a long computation
+ * @yield: called between pieces of a long computation, each of about a million
+ *	instructions at most. It returns 0, or a negative error that ends the work.
  */
 struct lbrcs_elf_source {
 	u64 size;
 	int (*read)(struct lbrcs_elf_source *source, void *to, u64 offset, size_t size);
 	void *(*alloc)(struct lbrcs_elf_source *source, size_t size);
-	void (*yield)(struct lbrcs_elf_source *source);
+	int (*yield)(struct lbrcs_elf_source *source);
 };
 
 #define LBRCS_ELF_MAX_ALLOCS	6

@@ -6,74 +6,64 @@
  */
 
 #include <linux/module.h>
+#include <linux/sched.h>
 #include <linux/slab.h>
 #include <linux/wait.h>
 
 #include "task_work.h"
 
-/* Has one of the two functions. Belongs to its creator until it is queued, then to its runner. */
+/* Belongs to its creator until it is queued, and then to its runner. */
 struct job {
 	struct callback_head work;
-	void (*for_data)(void *data);
+	void (*func)(void *data);
 	void *data;
-	void (*for_range)(unsigned long start, unsigned long end);
-	unsigned long start, end;
+	bool pins_module;
 };
 
 static atomic_t pending;
 static DECLARE_WAIT_QUEUE_HEAD(drained);
 
-static struct job *new_job(void)
+static void run(struct callback_head *work)
 {
-	struct job *job = kzalloc(sizeof(*job), GFP_ATOMIC | __GFP_NOWARN);
+	struct job *job = container_of(work, struct job, work);
 
-	if (job)
-		atomic_inc(&pending);
-	return job;
-}
-
-static void free_job(struct job *job)
-{
+	if (!job->pins_module)
+		module_put(THIS_MODULE);
+	job->func(job->data);
+	if (job->pins_module)
+		module_put(THIS_MODULE);
 	kfree(job);
 	if (atomic_dec_and_test(&pending))
 		wake_up(&drained);
 }
 
-static void run(struct callback_head *work)
-{
-	struct job *job = container_of(work, struct job, work);
-
-	if (job->for_data) {
-		job->for_data(job->data);
-		module_put(THIS_MODULE);
-	} else {
-		/* Switching off ends its wait for a table, so rmmod need not be refused. */
-		module_put(THIS_MODULE);
-		job->for_range(job->start, job->end);
-	}
-	free_job(job);
-}
-
 /*
- * Mainline does not export task_work_add(). @task is the current task or one
- * that has not run yet, so it needs no kick, and its list is open unless it has
- * begun to exit.
+ * Mainline does not export task_work_add(). The current task needs no kick, and its
+ * list is open unless it has begun to exit.
  *
  * A tracer can hold the task up for ever, so rmmod is refused meanwhile and does not hang.
  */
-static bool queue(struct task_struct *task, struct job *job)
+static bool queue(void (*func)(void *data), void *data, bool pins_module)
 {
-	struct callback_head *work = &job->work;
+	struct callback_head *work;
+	struct job *job;
 
-	if (!in_task() || task->flags & (PF_KTHREAD | PF_EXITING) || !try_module_get(THIS_MODULE)) {
-		free_job(job);
+	if (!in_task() || current->flags & (PF_KTHREAD | PF_EXITING))
+		return false;
+	job = kmalloc(sizeof(*job), GFP_ATOMIC | __GFP_NOWARN);
+	if (!job || !try_module_get(THIS_MODULE)) {
+		kfree(job);
 		return false;
 	}
+	*job = (struct job){ .func = func, .data = data, .pins_module = pins_module };
+	atomic_inc(&pending);
+
+	work = &job->work;
 	work->func = run;
-	work->next = READ_ONCE(task->task_works);
-	while (!try_cmpxchg(&task->task_works, &work->next, work))
+	work->next = READ_ONCE(current->task_works);
+	while (!try_cmpxchg(&current->task_works, &work->next, work))
 		;
-	set_tsk_thread_flag(task, TIF_NOTIFY_RESUME);
+	set_thread_flag(TIF_NOTIFY_RESUME);
 	return true;
 }
 
@@ -87,37 +77,16 @@ static bool queue(struct task_struct *task, struct job *job)
  */
 bool lbrcs_after_call(void (*func)(void *data), void *data)
 {
-	struct job *job = new_job();
-
-	if (!job)
-		return false;
-	job->for_data = func;
-	job->data = data;
-	return queue(current, job);
+	return queue(func, data, true);
 }
 
-/**
- * lbrcs_before_user() - have a task call a function before it runs user code again
- * @task: the current task, or its child that has not run yet
- * @func: the function. The task may have begun to exit by then.
- * @start: its first argument
- * @end: its second
- *
- * Context: Process context. Does not sleep.
- * Return: false for want of memory, or if @task will run no user code.
+/*
+ * The same for a @func that ends soon once the switch is off. rmmod waits for it, where
+ * it would otherwise be refused whenever some process was mapping a library.
  */
-bool lbrcs_before_user(struct task_struct *task,
-		       void (*func)(unsigned long start, unsigned long end),
-		       unsigned long start, unsigned long end)
+bool lbrcs_before_user(void (*func)(void *data), void *data)
 {
-	struct job *job = new_job();
-
-	if (!job)
-		return false;
-	job->for_range = func;
-	job->start = start;
-	job->end = end;
-	return queue(task, job);
+	return queue(func, data, false);
 }
 
 /* Waits until no job is left. Context: Process context, once no hook can add one. */

@@ -3,12 +3,10 @@
 #ifndef LBRCS_TASK_WORK_H
 #define LBRCS_TASK_WORK_H
 
-#include <linux/sched.h>
+#include <linux/types.h>
 
 bool lbrcs_after_call(void (*func)(void *data), void *data);
-bool lbrcs_before_user(struct task_struct *task,
-		       void (*func)(unsigned long start, unsigned long end),
-		       unsigned long start, unsigned long end);
+bool lbrcs_before_user(void (*func)(void *data), void *data);
 void lbrcs_task_work_drain(void);
 
 #endif /* LBRCS_TASK_WORK_H */

@@ -43,9 +43,10 @@ static void *image_alloc(struct lbrcs_elf_source *source, size_t size)
 	return *block;
 }
 
-static void image_yield(struct lbrcs_elf_source *source)
+static int image_yield(struct lbrcs_elf_source *source)
 {
 	((struct elf_image *)source)->yields++;
+	return 0;
 }
 
 static inline struct elf_image image_of(const void *bytes, size_t size)
