@@ -29,6 +29,24 @@ static struct lbrcs_exec_maps *maps_locked(const struct lbrcs_space *space)
 	return rcu_dereference_protected(space->maps, lockdep_is_held(&spaces_lock));
 }
 
+/* Takes the lock and returns the space of @mm. If there is none, the lock is not held. */
+static struct lbrcs_space *lock_space(const struct mm_struct *mm)
+{
+	struct lbrcs_space *space;
+
+	rcu_read_lock();
+	space = lbrcs_space_find(mm);
+	if (space) {
+		spin_lock(&spaces_lock);
+		if (!hash_hashed(&space->node)) {
+			spin_unlock(&spaces_lock);
+			space = NULL;
+		}
+	}
+	rcu_read_unlock();
+	return space;
+}
+
 /* Adds a space for @mm, which has a user. It starts as a copy of @parent, if there is one. */
 static struct lbrcs_space *insert(struct mm_struct *mm, unsigned int account,
 				  const struct lbrcs_space *parent)
@@ -79,12 +97,14 @@ struct lbrcs_space *lbrcs_space_add(struct task_struct *task)
 	return space;
 }
 
-/* The current task is copying @parent to the new @mm, and holds the mmap lock of @parent. */
-void lbrcs_space_copy(const struct lbrcs_space *parent, struct mm_struct *mm)
+/* The current task is making a @copy of @mm, whose mmap lock it holds. */
+void lbrcs_space_copy(const struct mm_struct *mm, struct mm_struct *copy)
 {
-	spin_lock(&spaces_lock);
-	if (!hlist_unhashed(&parent->node))
-		insert(mm, lbrcs_account_of(current_cred()), parent);
+	const struct lbrcs_space *parent = lock_space(mm);
+
+	if (!parent)
+		return;
+	insert(copy, lbrcs_account_of(current_cred()), parent);
 	spin_unlock(&spaces_lock);
 }
 
@@ -94,11 +114,14 @@ static void unqueue(struct lbrcs_space *space)
 	list_del_init(&space->queue);
 }
 
-/* Puts @space in line for a scan in the background. */
-void lbrcs_space_enqueue(struct lbrcs_space *space, bool first)
+/* Puts @mm in line for a scan in the background. */
+void lbrcs_space_enqueue(const struct mm_struct *mm, bool first)
 {
-	spin_lock(&spaces_lock);
-	if (hash_hashed(&space->node) && (first || list_empty(&space->queue))) {
+	struct lbrcs_space *space = lock_space(mm);
+
+	if (!space)
+		return;
+	if (first || list_empty(&space->queue)) {
 		unqueue(space);
 		list_add(&space->queue, first ? &queue : queue.prev);
 		WRITE_ONCE(nr_queued, nr_queued + 1);
@@ -140,9 +163,12 @@ static void forget(struct lbrcs_space *space)
 }
 
 /* For a list that may be outdated, which is worse than none. The space needs a scan then. */
-void lbrcs_space_forget(struct lbrcs_space *space)
+void lbrcs_space_forget(const struct mm_struct *mm)
 {
-	spin_lock(&spaces_lock);
+	struct lbrcs_space *space = lock_space(mm);
+
+	if (!space)
+		return;
 	forget(space);
 	spin_unlock(&spaces_lock);
 }
@@ -191,14 +217,11 @@ static void erase(struct lbrcs_space *space)
 
 void lbrcs_space_remove(const struct mm_struct *mm)
 {
-	struct lbrcs_space *space;
+	struct lbrcs_space *space = lock_space(mm);
 
-	if (!lbrcs_space_find(mm))
+	if (!space)
 		return;
-	spin_lock(&spaces_lock);
-	space = lbrcs_space_find(mm);
-	if (space)
-		erase(space);
+	erase(space);
 	spin_unlock(&spaces_lock);
 }
 

@@ -82,14 +82,14 @@ unsigned int lbrcs_spaces_queued(void);
 
 /* Process context, under RCU; these do not sleep. */
 struct lbrcs_space *lbrcs_space_add(struct task_struct *task);
-void lbrcs_space_copy(const struct lbrcs_space *parent, struct mm_struct *mm);
-void lbrcs_space_remove(const struct mm_struct *mm);
-void lbrcs_space_enqueue(struct lbrcs_space *space, bool first);
 int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change *change);
-void lbrcs_space_forget(struct lbrcs_space *space);
 void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end);
 
-/* Process context; does not sleep. */
+/* Process context; these do not sleep. They do nothing for an @mm that has no space. */
+void lbrcs_space_copy(const struct mm_struct *mm, struct mm_struct *copy);
+void lbrcs_space_remove(const struct mm_struct *mm);
+void lbrcs_space_forget(const struct mm_struct *mm);
+void lbrcs_space_enqueue(const struct mm_struct *mm, bool first);
 struct mm_struct *lbrcs_space_dequeue(void);
 
 /* Process context; may sleep. The caller lets one run at a time. */

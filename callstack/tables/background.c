@@ -19,17 +19,11 @@ static DEFINE_PER_CPU(const struct mm_struct *, sampled_mm);
 
 static void promote_sampled(void)
 {
-	struct lbrcs_space *space;
 	int cpu;
 
 	for_each_possible_cpu(cpu) {
-		if (!READ_ONCE(per_cpu(sampled_mm, cpu)))
-			continue;
-		rcu_read_lock();
-		space = lbrcs_space_find(xchg(per_cpu_ptr(&sampled_mm, cpu), NULL));
-		if (space)
-			lbrcs_space_enqueue(space, true);
-		rcu_read_unlock();
+		if (READ_ONCE(per_cpu(sampled_mm, cpu)))
+			lbrcs_space_enqueue(xchg(per_cpu_ptr(&sampled_mm, cpu), NULL), true);
 	}
 }
 
@@ -79,10 +73,10 @@ static void wake_worker(struct irq_work *work)
 
 static DEFINE_IRQ_WORK(wakeup, wake_worker);
 
-/* Has @space scanned. Context: Process context, under RCU. */
-void lbrcs_background_add(struct lbrcs_space *space)
+/* Has the rest of @mm scanned. Context: Process context; does not sleep. */
+void lbrcs_background_add(const struct mm_struct *mm)
 {
-	lbrcs_space_enqueue(space, false);
+	lbrcs_space_enqueue(mm, false);
 	queue_work(background_wq, &scan_work);
 }
 

@@ -7,7 +7,7 @@
 
 int lbrcs_background_init(void);
 void lbrcs_background_exit(void);
-void lbrcs_background_add(struct lbrcs_space *space);
+void lbrcs_background_add(const struct mm_struct *mm);
 void lbrcs_background_sampled(struct lbrcs_space *space, unsigned long address);
 unsigned int lbrcs_background_pending(void);
 

@@ -74,7 +74,7 @@ void lbrcs_tables_watch(struct task_struct *task)
 	struct lbrcs_space *space = lbrcs_space_add(task);
 
 	if (space && !lbrcs_space_is_scanned(space))
-		lbrcs_background_add(space);
+		lbrcs_background_add(space->mm);
 }
 
 /* In the parent of a @child that has not run yet. A new address space has the parent's list. */
@@ -92,5 +92,5 @@ void lbrcs_tables_exec(void)
 	struct lbrcs_space *space = lbrcs_space_add(current);
 
 	if (space && !lbrcs_prefetch_own())
-		lbrcs_background_add(space);
+		lbrcs_background_add(space->mm);
 }

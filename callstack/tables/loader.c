@@ -79,12 +79,12 @@ static bool take_table(struct worker *worker)
 	flush_signals(current);
 	spin_lock(&queue_lock);
 	list_for_each_entry(table, &queue, list) {
-		if (may_start(table)) {
+		/* A module that is being unloaded begins no read from FUSE. */
+		if (may_start(table) && (!is_on_fuse(table) || try_module_get(THIS_MODULE))) {
 			dequeue(table);
 			worker->table = table;
 			worker->killed = false;
-			/* If this fails, the module is being unloaded and drops the table. */
-			worker->pins_module = is_on_fuse(table) && try_module_get(THIS_MODULE);
+			worker->pins_module = is_on_fuse(table);
 			break;
 		}
 	}

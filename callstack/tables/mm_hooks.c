@@ -39,80 +39,60 @@ static LBRCS_HANDLER(on_mapping)
 		lbrcs_prefetch_file(unread);
 }
 
-static void start_over(struct lbrcs_space *space)
+static void start_over(const struct mm_struct *mm)
 {
-	lbrcs_space_forget(space);
-	lbrcs_background_add(space);
+	lbrcs_space_forget(mm);
+	lbrcs_background_add(mm);
 }
 
-/* Context: The task, on its way to user mode or to its end. */
+/* Whether code may have come from @old to [@start, @end), or have been replaced there. */
+static bool may_concern_code(unsigned long old, unsigned long start, unsigned long end)
+{
+	const struct lbrcs_space *space;
+	bool concerns;
+
+	rcu_read_lock();
+	space = lbrcs_space_find(current->mm);
+	concerns = space && (!lbrcs_space_is_scanned(space) ||
+			     lbrcs_space_may_be_anon_code(space, old) ||
+			     lbrcs_maps_find(rcu_dereference(space->maps), old) ||
+			     lbrcs_maps_first(rcu_dereference(space->maps), start, end));
+	rcu_read_unlock();
+	return concerns;
+}
+
+/* realloc() comes here too, and is spared the scan. Context: Task work. */
 static void after_mremap(void *unused)
 {
+	const unsigned long mask = in_ia32_syscall() ? U32_MAX : ULONG_MAX;
 	struct pt_regs *regs = current_pt_regs();
-	const struct lbrcs_exec_maps *maps;
-	unsigned long args[6], start, end;
-	struct lbrcs_space *space;
-	bool may_be_code = false;
+	unsigned long args[6], start = regs->ax, end;
 
-	if (!current->mm || syscall_get_error(current, regs))
-		return;
 	syscall_get_arguments(current, regs, args);
-	start = regs->ax;
-	if (in_ia32_syscall()) {
-		args[0] = (u32)args[0];
-		args[2] = (u32)args[2];
-	}
-	end = start + PAGE_ALIGN(args[2]);
-
-	/* realloc() comes here too, and is spared the scan. */
-	rcu_read_lock();
-	space = lbrcs_space_find(current->mm);
-	if (space) {
-		maps = rcu_dereference(space->maps);
-		may_be_code = !lbrcs_space_is_scanned(space) || lbrcs_maps_first(maps, start, end) ||
-			      lbrcs_maps_find(maps, args[0]) ||
-			      lbrcs_space_may_be_anon_code(space, args[0]);
-	}
-	rcu_read_unlock();
-	if (!may_be_code || lbrcs_vma_scan(current->mm, start, end, LBRCS_SCAN_LIST) != -EAGAIN)
-		return;
-
-	rcu_read_lock();
-	space = lbrcs_space_find(current->mm);
-	if (space)
-		start_over(space);
-	rcu_read_unlock();
+	end = start + PAGE_ALIGN(args[2] & mask);
+	if (!syscall_get_error(current, regs) && may_concern_code(args[0] & mask, start, end) &&
+	    lbrcs_vma_scan(current->mm, start, end, LBRCS_SCAN_LIST) == -EAGAIN)
+		start_over(current->mm);
 }
 
 /* A mapping that moves or grows passes no other hook, and only the result tells where it is. */
 static LBRCS_HANDLER(on_mremap)
 {
-	struct lbrcs_space *space;
-
 	rcu_read_lock();
-	space = lbrcs_space_find(current->mm);
-	if (space && !lbrcs_before_user(after_mremap, NULL))
-		start_over(space);
+	if (lbrcs_space_find(current->mm) && !lbrcs_before_user(after_mremap, NULL))
+		start_over(current->mm);
 	rcu_read_unlock();
 }
 
 /* fork(), with the parent's mmap lock held, so that the list matches the VMAs that are copied. */
 static LBRCS_HANDLER(on_copy)
 {
-	const struct lbrcs_space *parent;
-
-	rcu_read_lock();
-	parent = lbrcs_space_find(lbrcs_ptr_arg(fregs, 0));
-	if (parent)
-		lbrcs_space_copy(parent, lbrcs_ptr_arg(fregs, 1));
-	rcu_read_unlock();
+	lbrcs_space_copy(lbrcs_ptr_arg(fregs, 0), lbrcs_ptr_arg(fregs, 1));
 }
 
 static LBRCS_HANDLER(on_last_user)
 {
-	rcu_read_lock();
 	lbrcs_space_remove(lbrcs_ptr_arg(fregs, 0));
-	rcu_read_unlock();
 }
 
 static LBRCS_HANDLER(on_inode_free)

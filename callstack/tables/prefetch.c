@@ -25,8 +25,8 @@ static void wait_for(const struct mm_struct *mm, const void *key, ktime_t patien
 	lbrcs_table_wait(key, patience);
 	rcu_read_lock();
 	table = lbrcs_table_find(key);
-	space = table && lbrcs_table_state(table) == LBRCS_TABLE_EMPTY ? lbrcs_space_find(mm) : NULL;
-	if (space)
+	space = lbrcs_space_find(mm);
+	if (space && table && lbrcs_table_state(table) == LBRCS_TABLE_EMPTY)
 		WRITE_ONCE(space->has_bare_code, true);
 	rcu_read_unlock();
 }
@@ -72,16 +72,10 @@ static bool next_mapping(const struct mm_struct *mm, unsigned long address,
 static void fetch_all(struct mm_struct *mm, unsigned long scanned_to, ktime_t patience)
 {
 	struct lbrcs_mapping mapping = {};
-	struct lbrcs_space *space;
 	bool has_table;
 
-	if (lbrcs_vma_scan(mm, scanned_to, ULONG_MAX, LBRCS_SCAN_URGENT) == -EAGAIN) {
-		rcu_read_lock();
-		space = lbrcs_space_find(mm);
-		if (space)
-			lbrcs_background_add(space);
-		rcu_read_unlock();
-	}
+	if (lbrcs_vma_scan(mm, scanned_to, ULONG_MAX, LBRCS_SCAN_URGENT) == -EAGAIN)
+		lbrcs_background_add(mm);
 	while (READ_ONCE(lbrcs_tables_in_use) &&
 	       next_mapping(mm, mapping.end, &mapping, &has_table)) {
 		if (mapping.kind == LBRCS_MAP_GENERATED)

@@ -172,6 +172,8 @@ static bool may_evict(const struct lbrcs_table *table, enum lbrcs_eviction level
 {
 	if (level == LBRCS_EVICT_ANY || (table->inode && !mapping_mapped(table->inode->i_mapping)))
 		return true;
+	if (table->state == LBRCS_TABLE_FAILED)
+		return time_after_eq(jiffies, table->retry_at);
 	return level == LBRCS_EVICT_IDLE && time_after_eq(jiffies, READ_ONCE(table->busy_until));
 }
 
