@@ -78,8 +78,7 @@ static void examine_tables(const struct module_state *module, struct source *tab
 		return;
 	}
 	if (module->tables_pending)
-		SET(pending, ", loading for %llu process%s", module->tables_pending,
-		    module->tables_pending == 1 ? "" : "es");
+		SET(pending, ", %llu still loading", module->tables_pending);
 	tables->in_use = true;
 	SET(tables->detail, "%llu file%s, %llu of %llu KiB%s", module->tables,
 	    plural(module->tables), kibibytes(module->tables_bytes), module->max_tables_kb,
