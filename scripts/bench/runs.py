@@ -15,7 +15,8 @@ from .workloads import Mode, Plan, Result, Session, Workload
 _SWITCHED_OFF = {Mode.NO_TABLES: "tables", Mode.NO_LBR: "lbr"}
 _COLUMNS = {"accesses": "MSR accesses", "bytes": "REP bytes", "stacs": "STAC pairs",
             "worst": "Worst NMI", "samples": "Samples", "complete": "% complete",
-            "wrong": "% wrong", "callers": "Callers", "memory": "Table bytes"}
+            "wrong": "% wrong", "callers": "Callers", "memory": "Table bytes",
+            "growth": "Last tenth, % of first"}
 
 
 class Run(NamedTuple):

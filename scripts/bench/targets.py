@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .runs import Results, Run
-from .workloads import (SHAPES, Build, Cold, Crowd, Ladder, Lifetime, Load, Mode, Result, Samples,
-                        Switches, Workload)
+from .workloads import (LIBRARIES, SHAPES, Build, Cold, Crowd, Ladder, Lifetime, Load, Mappings,
+                        Mode, Result, Samples, Switches, Workload)
 
-GROUPS = ("warm", "cold", "switch", "lbr0", "tables0", "build", "load", "scale", "idle", "modes")
+GROUPS = ("warm", "cold", "switch", "lbr0", "tables0", "build", "load", "scale", "mappings",
+          "idle", "modes")
 DEPTHS = (5, 20, 100)
 MIDDLE_DEPTH = 20
 
@@ -75,6 +76,10 @@ def _extra(ours: Result, base: Result) -> float:
     return ours["cost"] - base["cost"]
 
 
+def _growth(ours: Result, base: Result) -> float:
+    return ours["growth"] / 100
+
+
 def _accesses(limit: float | None = None) -> Figure:
     return Figure("MSRs", _own("accesses"), 1, limit=limit)
 
@@ -103,6 +108,26 @@ def _tenfold(title: str, ladder: Ladder, few: Crowd) -> Row:
         Figure("x added cost", time, 1, limit=10),
         Figure("x memory", lambda *found: found[4]["memory"] / found[5]["memory"], 1, limit=10),
         Figure("x sample", lambda *found: _ratio(*found[4:]), 2, limit=1.02)])
+
+
+def _mapping_rows() -> Iterator[Row]:
+    def row(title: str, limit: float, workloads: Sequence[Workload], *others: Figure) -> Row:
+        return Row("mappings", title, _against(Mode.MODULE, Mode.STOCK, workloads),
+                   [Figure("x stock", _ratio, 2, limit=limit), *others])
+
+    kinds = "anonymous", "file"
+    for count in 100, 10_000:
+        yield row(f"RW-to-RX flip, {count:,} mappings", 1.15,
+                  [Mappings(action, 3000, among=count, kind=kind)
+                   for action in ("flip", "flip-in-arena") for kind in kinds])
+    yield row("Threaded fork, 10,000 mappings", 1.15,
+              [Mappings("fork", 2, among=10_000, kind=kind) for kind in kinds])
+    yield row("Fresh memfd as code", 1.5, [Mappings("memfd", 500, file) for file in LIBRARIES])
+    yield row("File rewritten 3,000 times", 2,
+              [*(Mappings("overwrite", 3000, file) for file in LIBRARIES),
+               Mappings("truncate", 3000)],
+              Figure("x first tenth", _growth, 2, limit=1.1))
+    yield row("Warm exec", 1.05, [Mappings("exec", 50, link) for link in ("static", "dynamic")])
 
 
 def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
@@ -139,6 +164,7 @@ def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
     yield _tenfold("processes", ladders[0], Crowd(processes=30))
     yield _tenfold("mappings", ladders[0], Crowd(mappings=100))
     yield _tenfold("file size", ladders[0], Crowd(functions=20_000))
+    yield from _mapping_rows()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

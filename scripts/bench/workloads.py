@@ -20,6 +20,9 @@ from testbed.process import run
 SHAPES = ("direct", "indirect", "recursion", "dead")
 COLD_SAMPLES = 2000
 
+# The smallest of Debian's shared libraries, a stub of 14 KB, and an ordinary small one.
+LIBRARIES = ("libdl.so.2", "libuuid.so.1")
+
 _NEVER = 2**31 - 1  # a period that no run reaches
 _TIMEOUT = 1800
 _MIN_DEPTH = 5  # as in bench_ladder.c
@@ -70,7 +73,7 @@ class Result:
         return self.figures.get(name, float("nan"))
 
 
-Reading = dict[str, Any]  # a line of bench_meter's or bench_ladder's
+Reading = dict[str, Any]  # a line from one of the programs bench_*
 
 
 class Session:
@@ -118,6 +121,13 @@ class Session:
                 command += f" && mv {self._scratch} {output}"
         lines = self.machine.run(command, _TIMEOUT).stdout.splitlines()
         return [json.loads(line) for line in lines], Recording(output)
+
+    def run_system_wide(self, command: str) -> Reading:
+        """Run `command` while all CPUs are sampled, in the kernel too, as by `perf record -a`."""
+        event = sampler.event("fp", period=self.plan.period, like_perf=1, exclude_kernel=0)
+        line = sampler.command_line(self.machine, Path("/dev/null"), command, event, all_cpus=True)
+        reading: Reading = json.loads(self.machine.run(f"taskset -c 0 {line}", _TIMEOUT).stdout)
+        return reading
 
     def repeat(self, command: str, period: int = _NEVER) -> tuple[Result, Recording]:
         """The cheapest of several runs in one recording, after one that fills the caches.
@@ -216,6 +226,9 @@ class Samples:
 
     def run(self, session: Session) -> Result:
         plan, ladder, stock = session.plan, self.ladder, session.mode == Mode.STOCK
+        if ladder.crowd != Crowd():
+            # Its memory is compared with another crowd's, and must not include earlier runs'.
+            session.drop_tables()
         [reading], recording = session.run(
             f"{ladder.program(session, stock)} {ladder.arguments(plan, plan.samples)}", plan.period)
         samples = recording.select(comm="measured")
@@ -321,7 +334,8 @@ class Load:
         text = elf.read(file).section(".text")
         command = f"{session.meter} map {file} {text.start & ~0xfff} {len(text)}"
         readings = []
-        # The first run fills the page cache.
+        session.machine.run(f"cat {file} >/dev/null")
+        # The first run fills the kernel's other caches.
         for _ in range(1 + session.plan.repeats):
             session.drop_tables()
             readings += session.run(command)[0]
@@ -346,3 +360,42 @@ class Lifetime:
         return session.repeat(
             f"copy=$(mktemp); cp {self.ladder.program(session)} $copy; chmod +x $copy; "
             f"{session.meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy")[0]
+
+
+@dataclass(frozen=True)
+class Mappings:
+    """One round of an action of bench_mappings.c, in kernel instructions on all CPUs."""
+
+    action: str
+    rounds: int
+    file: str = LIBRARIES[0]  # for "exec", how the program is linked: "static" or "dynamic"
+    among: int = 0
+    kind: str = "anonymous"  # of the mappings that it is among, or "file"
+
+    def __str__(self) -> str:
+        return f"{self.action}, " + (f"among {self.among:,} {self.kind} mappings" if self.among
+                                     else self.file)
+
+    def _file(self, machine: Machine) -> Path:
+        """In memory: a path through 9p is so dear to look up that it would hide the module."""
+        if self.action == "exec":
+            file = machine.program("bench_exec", *["-static"] * (self.file == "static"))
+        else:
+            file = Path("/usr/lib/x86_64-linux-gnu", self.file)
+        return scenes.local_copy(machine, file) / file.name
+
+    def run(self, session: Session) -> Result:
+        plan = session.plan
+        reading = session.run_system_wide(
+            f"{session.program('bench_mappings')} {plan.meter} {self.rounds} {self.action} "
+            f"{self._file(session.machine)} {self.among} {self.kind}")
+        cost = (reading["kernel"] - reading["nmi"] - reading["timer"] if plan.counts else
+                reading["cycles"])
+        result = Result({"cost": cost / self.rounds}, _profile(reading, self.rounds))
+        if "growth" in reading:
+            result.figures["growth"] = 100 * reading["growth"]
+        if "table" in reading and session.mode == Mode.MODULE:
+            result.figures["memory"] = reading["table"]
+            if reading["table"] <= 0:
+                raise TestbedError(f"{self}: mapping the file did not load its table")
+        return result

@@ -14,7 +14,6 @@
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/perf_event.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -25,6 +24,7 @@
 #include <unistd.h>
 
 #include "bench_meter.h"
+#include "bench_tables.h"
 #include "work.h"
 
 #define RUNGS		100
@@ -214,22 +214,6 @@ static int add_crowd(long processes, long mappings)
 	return ends[1];
 }
 
-/* Or 0 without the module. */
-static long module_memory(void)
-{
-	long bytes = 0;
-	glob_t found;
-	FILE *file;
-
-	if (glob("/sys/bus/event_source/devices/cpu*/lbr_callstack_stats/tables_bytes", 0, NULL,
-		 &found))
-		return 0;
-	file = fopen(found.gl_pathv[0], "r");
-	if (!file || fscanf(file, "%ld", &bytes) != 1)
-		err(1, "%s", found.gl_pathv[0]);
-	return bytes;
-}
-
 static int ascending(const void *a, const void *b)
 {
 	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
@@ -262,7 +246,7 @@ static void report_samples(long samples)
 
 	qsort(readings, slices, sizeof(*readings), ascending);
 	printf("{\"median\": %ld, \"tables_bytes\": %ld, ",
-	       readings[slices - 1 - samples / 2] - readings[slices / 2], module_memory());
+	       readings[slices - 1 - samples / 2] - readings[slices / 2], tables_bytes());
 	meter_print(&shared->meter);
 }
 
@@ -294,6 +278,8 @@ static __always_inline void measure_samples(const struct shape *shape, long rung
 	first = WARM_UP * period / SLICE;
 	total = first + samples * period / SLICE;
 	share(total + 2 * SLICES_A_VISIT, PROFILE_NMIS);
+	/* The table of a large file is read in the background. */
+	wait_for_tables(open_pending());
 	while (shared->done < first)
 		shape->sides[visit++ % 2][rung](rung);
 	prctl(PR_SET_NAME, "measured");

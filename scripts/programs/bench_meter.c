@@ -6,7 +6,8 @@
  *	bench_meter METER outside COMMAND...	the same, with a profile of the rest
  *	bench_meter METER map FILE OFFSET SIZE	map that part of a file as code
  *
- * bench_meter.h lists the meters. COMMAND's output is discarded.
+ * bench_meter.h lists the meters. COMMAND's output is discarded. Tables that
+ * are still being read at the end are waited for, and counted.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -16,8 +17,10 @@
 #include <unistd.h>
 
 #include "bench_meter.h"
+#include "bench_tables.h"
 
 static struct meter meter = { .scope = ALL_CPUS, .profile = PROFILE_OUTSIDE };
+static int pending;
 
 static void measure_command(char **command)
 {
@@ -33,6 +36,7 @@ static void measure_command(char **command)
 	}
 	if (pid < 0 || waitpid(pid, &status, 0) < 0)
 		err(1, "cannot run %s", command[0]);
+	wait_for_tables(pending);
 	meter_stop(&meter);
 	if (status)
 		errx(1, "%s failed", command[0]);
@@ -47,6 +51,7 @@ static void measure_mapping(const char *path, long offset, long size)
 	meter_start(&meter);
 	if (mmap(NULL, size, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, offset) == MAP_FAILED)
 		err(1, "cannot map %s", path);
+	wait_for_tables(pending);
 	meter_stop(&meter);
 }
 
@@ -60,6 +65,9 @@ int main(int argc, char **argv)
 	else if (!mapping && strcmp(action, "outside"))
 		errx(2, "usage: bench_meter METER nmis|outside COMMAND... | map FILE OFFSET SIZE");
 	set_up_meter(argv[1]);
+	pending = open_pending();
+	/* This program's own tables are no part of the cost. */
+	wait_for_tables(pending);
 	if (mapping)
 		measure_mapping(argv[3], atol(argv[4]), atol(argv[5]));
 	else
