@@ -200,9 +200,26 @@ def test_reads_are_small(machine):
     server.job.signal(SIGUSR1)
     task = script(machine, "mmap", server.file(FIRST_DIRECT))
     task.await_loads()
-    task.sample("large library")
+    machine.run(task.watched())
+    sizes = [size for _, size in server.reads()]
+    assert sum(sizes) > 4_000_000 and max(sizes) <= 64 * 1024
+
+
+@pytest.mark.on("6.12/skylake")
+@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.parametrize("cached", [True, False], ids=["cached", "uncached"])
+def test_a_virus_scanner_is_not_asked(machine, server, cached):
+    """It could take any time to allow a read, and without the module it sees none."""
+    server.job.signal(SIGUSR1)
+    if cached:
+        machine.run(f"cat {server.file(2)} >/dev/null")
+    scanner = machine.start(f"exec {machine.program('tables_watch')} {server.file(2)}")
+    scanner.wait_for_output("watching")
+    task = script(machine, "mmap", server.file(2))
+    task.await_loads()
+    task.sample("watched library")
     task.run()
-    assert max(size for _, size in server.reads()) <= 64 * 1024
+    assert scanner.stdout.read_text().split() == ["watching", "open"]
 
 
 def test_nothing_is_read_unless_tables_are_wanted(machine, server):

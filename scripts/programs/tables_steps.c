@@ -376,7 +376,7 @@ STEP(spawn)
 /* That many children map a file at the same moment. They live as long as we do. */
 STEP(crowd)
 {
-	int gate[2];
+	int fd = open_file(words[1], O_RDONLY), gate[2];
 	char byte;
 
 	check(!pipe(gate), "pipe");
@@ -389,7 +389,7 @@ STEP(crowd)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		close(gate[1]);
 		check(!read(gate[0], &byte, 1), "read");
-		map_file(words[1], RX);
+		map_and_close(fd, RX);
 		raise(SIGSTOP);
 		_exit(0);
 	}
@@ -397,6 +397,7 @@ STEP(crowd)
 	for (int i = atoi(words[0]), status; i; i--)
 		check(waitpid(-1, &status, WUNTRACED) > 0 && WIFSTOPPED(status), "a child");
 	close(gate[0]);
+	close(fd);
 }
 
 /*
@@ -498,6 +499,22 @@ STEP(await_zero)
 		usleep(20000);
 }
 
+/* Waits until a file holds more than a number. */
+STEP(await_above)
+{
+	while (read_number(words[0]) <= atol(words[1]))
+		usleep(20000);
+}
+
+/* Writes a word to a file, much sooner than a shell would. */
+STEP(write)
+{
+	int fd = open_file(words[0], O_WRONLY);
+
+	check(dprintf(fd, "%s", words[1]) > 0, words[0]);
+	close(fd);
+}
+
 /* Says "paused", and waits for SIGUSR1. */
 STEP(pause)
 {
@@ -540,7 +557,7 @@ static const struct step {
 	ENTRY(pause, 0), ENTRY(attach, 1), ENTRY(work, 1), ENTRY(memfd, 1), ENTRY(flip, 1),
 	ENTRY(flip_in_threads, 1), ENTRY(idlers, 1), ENTRY(mappers, 1), ENTRY(rewrite, 2),
 	ENTRY(subvolume, 2), ENTRY(spawn, 0), ENTRY(crowd, 2), ENTRY(press, 1), ENTRY(realtime, 1),
-	ENTRY(mlockall, 0), ENTRY(sleeps, 0), {}
+	ENTRY(mlockall, 0), ENTRY(sleeps, 0), ENTRY(await_above, 2), ENTRY(write, 2), {}
 };
 
 int main(int argc, char **argv)
