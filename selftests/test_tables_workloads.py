@@ -20,8 +20,8 @@ NGINX_EVENTS = {"on-cpu": f"cycles/period={perf.PERIOD},name=on-cpu/",
                 "off-cpu": "context-switches/period=1,name=off-cpu/"}
 
 
-def test_a_parallel_build(machine, figures):
-    machine.load()
+def parallel_build(machine):
+    """Write a project of a few small files, and return the command that builds all of it."""
     names = [f"unit{number}" for number in range(7)]
     for name in names:
         (machine.directory / f"{name}.c").write_text(f"""
@@ -37,7 +37,17 @@ def test_a_parallel_build(machine, figures):
         """)
     (machine.directory / "Makefile").write_text(
         f"CFLAGS = -O2\nall: {' '.join(f'{name}.o' for name in names)}\n")
-    samples = perf.record(machine, USER, "make -j2").samples
+    return "make -B -j2"
+
+
+def for_some_requests(log):
+    """A command that lasts while nginx serves REQUESTS."""
+    return f"sh -c 'tail -n 0 -f {log} | head -n {REQUESTS}'"
+
+
+def test_a_parallel_build(machine, figures):
+    machine.load()
+    samples = perf.record(machine, USER, parallel_build(machine)).samples
     assert {"make", "cc", "cc1", "as"} <= {sample.comm for sample in samples}
     figures("make -j2", roots.judge_all(samples)).require(complete=98)
 
@@ -49,7 +59,7 @@ def test_a_running_nginx(machine, figures, scope):
     workers, log = servers.nginx(machine)
     target = f"-p {','.join(workers)}" if scope == "-p" else scope
     recording = perf.record(machine, f"-g -e {','.join(NGINX_EVENTS.values())} {target}",
-                            f"sh -c 'tail -n 0 -f {log} | head -n {REQUESTS}'")
+                            for_some_requests(log))
     verdicts = [figures(event, roots.judge_all(recording.select(comm="nginx", event=event)))
                 for event in NGINX_EVENTS]
     assert any("libssl" in frame.file for sample in recording.select(comm="nginx")
