@@ -108,6 +108,7 @@ def test_a_copy_up_leaves_the_old_mapping_its_table(machine):
     script.run()
 
 
+@pytest.mark.matrix
 def test_a_process_does_not_get_the_tables_of_a_dead_one(machine):
     """Not even if the hook on the end of an address space never fires, as after inlining."""
     module, image = machine.new_file("lbr_callstack.ko"), machine.module.read_bytes()

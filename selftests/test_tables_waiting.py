@@ -96,9 +96,11 @@ def test_samples_of_irq_work_do_not_feed_themselves(machine):
     machine.defer(f"rmdir {instance}; rmmod lbr_callstack")
     machine.run(f"cd {instance} && echo 1 >options/userstacktrace && "
                 "echo 1 >events/irq_vectors/enable")
-    machine.start(f"exec {steps.program(machine)} mmap {steps.large_library(machine)} work 1000000")
-    # The second refusal follows a sample that asked for the table.
-    machine.run(until_stat("tables_refused", "-ge 2"), timeout=120)
+    # ftrace's demand shows only when it asks for a stack.
+    machine.run(until_stat("tables", "-gt 0"))
+    machine.run(f"{steps.program(machine)} mmap {steps.large_library(machine)} work 200",
+                timeout=60)
+    assert machine.stats()["tables_refused"] > 0
 
 
 @pytest.mark.model
