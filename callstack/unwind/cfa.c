@@ -13,7 +13,11 @@ static u64 place_of(const struct lbrcs_walk *w, enum lbrcs_reg reg)
 {
 	const int index = lbrcs_saved_index(reg, w->word == 4);
 
-	if (w->at.interrupted)
+	/*
+	 * A row that needs a scratch register across a call says that the callee leaves it
+	 * alone, as the leaf helpers of cryptographic assembly do.
+	 */
+	if (w->at.interrupted || (index < 0 && w->at.nr == 2))
 		return IN_REGISTER(reg);
 	return index > 0 && w->at.saved_for == w->at.nr ? w->at.saved[index] : 0;
 }
