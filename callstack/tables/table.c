@@ -79,12 +79,12 @@ static void reap(struct work_struct *work)
 	lbrcs_tables_reap();
 }
 
-static DECLARE_WORK(reap_work, reap);
+static DECLARE_DELAYED_WORK(reap_work, reap);
 
 /* Waits for the memory of the last tables, once none can be made. */
 void lbrcs_tables_drain(void)
 {
-	flush_work(&reap_work);
+	flush_delayed_work(&reap_work);
 }
 
 static void count(const struct lbrcs_table *table, int change)
@@ -103,7 +103,11 @@ static void bury(struct lbrcs_table *table)
 	list_move(&table->list, &dead);
 	WRITE_ONCE(dead_bytes, dead_bytes + table->bytes);
 	lbrcs_quota_uncharge(table->account, table->bytes);
-	queue_work(system_unbound_wq, &reap_work);
+	/* A grace period costs more than reading a small table, so those are freed in batches. */
+	if (dead_bytes > SZ_256K)
+		mod_delayed_work(system_unbound_wq, &reap_work, 0);
+	else
+		queue_delayed_work(system_unbound_wq, &reap_work, HZ / 10);
 }
 
 static void drop(struct lbrcs_table *table)

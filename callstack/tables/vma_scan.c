@@ -67,8 +67,11 @@ static struct file *find_moved(const struct vm_area_struct *vma, struct lbrcs_ma
 	}
 	before = vma_lookup(mm, vma->vm_start - 1);
 	after = maps_stable_file(before) ? vma_lookup(mm, vma->vm_end) : NULL;
-	if (!after || after->vm_file != before->vm_file || bias_of(after) != bias_of(before) ||
-	    !((before->vm_flags | after->vm_flags) & VM_EXEC))
+	if (!after || after->vm_file != before->vm_file || bias_of(after) != bias_of(before))
+		return NULL;
+	/* A file that has only ever been mapped as data must not be read. */
+	if (!((before->vm_flags | after->vm_flags) & VM_EXEC) &&
+	    !lbrcs_table_find(file_inode(before->vm_file)))
 		return NULL;
 	mapping->bias = bias_of(before);
 	return before->vm_file;
