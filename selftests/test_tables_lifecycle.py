@@ -17,28 +17,40 @@ def copies(machine, **files):
     return directory
 
 
+def resident(machine, file):
+    """A copy without a table, which the guest has in its memory and perf finds on the host."""
+    copy = unread_copy(machine, file)
+    machine.run(f"mount --bind {scenes.local_copy(machine, copy) / copy.name} {copy}")
+    machine.defer(f"umount {copy}")
+    return copy
+
+
 @EVERY_KERNEL
 def test_ready_before_the_first_instruction(machine, figures):
-    """Each file is new, and its first instruction takes a page fault, which is sampled too."""
+    """Each file is new, and its first instruction takes a page fault, which is sampled too.
+
+    That is promised only for files in the page cache.
+    """
     machine.load()
+    machine.run("cd /usr/lib/x86_64-linux-gnu && cat ld-linux-x86-64.so.2 libc.so.6 >/dev/null")
     script = Script(machine)
     script.sample("first exec", "dive")
-    script.sample("constructor", "dlopen", unread_copy(machine, library(machine)))
-    script.do("slot", 1, "mmap", unread_copy(machine, library(machine)))
+    script.sample("constructor", "dlopen", resident(machine, library(machine)))
+    script.do("slot", 1, "mmap", resident(machine, library(machine)))
     script.sample("mmap")
-    script.do("slot", 2, "mmap_data", unread_copy(machine, library(machine)), "mprotect")
+    script.do("slot", 2, "mmap_data", resident(machine, library(machine)), "mprotect")
     script.sample("mprotect")
     script.do("mremap", 3)
     script.sample("mremap")
     script.do("fork")
     script.sample("fork")
-    script.do("mmap", unread_copy(machine, library(machine, LARGE)))
+    script.do("mmap", resident(machine, library(machine, LARGE)))
     script.sample("mmap after fork")
-    script.do("exec", unread_copy(machine, steps.program(machine, "-DPADDING=400")))
+    script.do("exec", resident(machine, steps.program(machine, "-DPADDING=400")))
     script.sample("exec of other code at the same address", "dive")
 
     recording = sampler.record(
-        machine, script.command(unread_copy(machine, steps.program(machine))), MARK, PAGE_FAULTS)
+        machine, script.command(resident(machine, steps.program(machine))), MARK, PAGE_FAULTS)
     script.check(recording.select(event="sys_enter_getsid"))
     figures("page faults", roots.judge_all(recording.select(event="faults"))).require(complete=100)
 
@@ -78,6 +90,11 @@ def test_no_stale_rule(machine):
         script.do(*steps_before, "generate", files / "large")
         script.sample(label, chain=Chain.TO_LIBRARY)
 
+    script.do("slot", 1)
+    prime("small")
+    script.do("munmap", "grow", files / "large")
+    script.sample("grown over after munmap", chain=Chain.TO_LIBRARY)
+
     prime("replaced")
     script.do("shell", f"mv {files}/replacement {files}/replaced")
     script.sample("replaced, old mapping")
@@ -96,6 +113,32 @@ def test_no_stale_rule(machine):
     script.do("shell", scenes.until(f"[ $(cat {loaded}) -gt $(cat {files}/loaded) ]"))
     script.await_loads()
     script.sample("overwritten while mapped, later")
+    script.run()
+
+
+def test_a_library_keeps_its_table_when_its_text_is_moved(machine):
+    machine.load()
+    files = copies(machine, part=library(machine), whole=library(machine))
+    script = Script(machine)
+    script.do("mmap", files / "part", "move_text")
+    script.sample("between two mappings of code")
+    script.do("munmap")
+    script.sample("constructor", "dlopen", files / "whole")
+    script.do("move_text")
+    script.sample("between two mappings of data")
+    script.run()
+
+
+def test_two_writes_in_one_clock_tick(machine):
+    """Some of these pairs leave the file's times as they were when its table was read."""
+    machine.load()
+    files = copies(machine, small=library(machine), large=library(machine, LARGE),
+                   file=library(machine))
+    script = Script(machine)
+    for _ in range(100):
+        for version in "small", "large":
+            script.do("rewrite", files / version, files / "file", "mmap", files / "file")
+        script.sample("the second version")
     script.run()
 
 

@@ -327,6 +327,28 @@ STEP(generate)
 	step_mprotect(words);
 }
 
+/* The same in an empty slot, into which code in the slot below grows, with no mprotect(). */
+STEP(grow)
+{
+	char *below = slot - SLOT_SIZE;
+
+	check(mmap(below, SLOT_SIZE, RX | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		   -1, 0) == below && mremap(below, SLOT_SIZE, 2 * SLOT_SIZE, 0) == below, "grow");
+	read_file(words[0], slot, SLOT_SIZE);
+}
+
+/* Puts an anonymous copy in place of the page of the library that has its code. */
+STEP(move_text)
+{
+	const long size = getpagesize();
+	char *text = slot + ((((Elf64_Ehdr *)slot)->e_entry - FIRST_SLOT) & -size);
+	char *copy = mmap(NULL, size, RX | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	check(copy != MAP_FAILED, "mmap");
+	memcpy(copy, text, size);
+	check(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, text) == text, "mremap");
+}
+
 /* Overwrites the second file with the first through a shared mapping, without write(). */
 STEP(store)
 {
@@ -557,7 +579,8 @@ static const struct step {
 	ENTRY(pause, 0), ENTRY(attach, 1), ENTRY(work, 1), ENTRY(memfd, 1), ENTRY(flip, 1),
 	ENTRY(flip_in_threads, 1), ENTRY(idlers, 1), ENTRY(mappers, 1), ENTRY(rewrite, 2),
 	ENTRY(subvolume, 2), ENTRY(spawn, 0), ENTRY(crowd, 2), ENTRY(press, 1), ENTRY(realtime, 1),
-	ENTRY(mlockall, 0), ENTRY(sleeps, 0), ENTRY(await_above, 2), ENTRY(write, 2), {}
+	ENTRY(mlockall, 0), ENTRY(sleeps, 0), ENTRY(await_above, 2), ENTRY(write, 2),
+	ENTRY(grow, 1), ENTRY(move_text, 0), {}
 };
 
 int main(int argc, char **argv)
