@@ -29,22 +29,15 @@ static struct lbrcs_exec_maps *maps_locked(const struct lbrcs_space *space)
 	return rcu_dereference_protected(space->maps, lockdep_is_held(&spaces_lock));
 }
 
-/* Takes the lock and returns the space of @mm. If there is none, the lock is not held. */
-static struct lbrcs_space *lock_space(const struct mm_struct *mm)
+/* Spares a process that nobody profiles the lock. */
+bool lbrcs_space_exists(const struct mm_struct *mm)
 {
-	struct lbrcs_space *space;
+	bool exists;
 
 	rcu_read_lock();
-	space = lbrcs_space_find(mm);
-	if (space) {
-		spin_lock(&spaces_lock);
-		if (!hash_hashed(&space->node)) {
-			spin_unlock(&spaces_lock);
-			space = NULL;
-		}
-	}
+	exists = lbrcs_space_find(mm);
 	rcu_read_unlock();
-	return space;
+	return exists;
 }
 
 /* Adds a space for @mm, which has a user. It starts as a copy of @parent, if there is one. */
@@ -100,11 +93,12 @@ struct lbrcs_space *lbrcs_space_add(struct task_struct *task)
 /* The current task is making a @copy of @mm, whose mmap lock it holds. */
 void lbrcs_space_copy(const struct mm_struct *mm, struct mm_struct *copy)
 {
-	const struct lbrcs_space *parent = lock_space(mm);
+	const struct lbrcs_space *parent;
 
-	if (!parent)
-		return;
-	insert(copy, lbrcs_account_of(current_cred()), parent);
+	spin_lock(&spaces_lock);
+	parent = lbrcs_space_find(mm);
+	if (parent)
+		insert(copy, lbrcs_account_of(current_cred()), parent);
 	spin_unlock(&spaces_lock);
 }
 
@@ -117,11 +111,11 @@ static void unqueue(struct lbrcs_space *space)
 /* Puts @mm in line for a scan in the background. */
 void lbrcs_space_enqueue(const struct mm_struct *mm, bool first)
 {
-	struct lbrcs_space *space = lock_space(mm);
+	struct lbrcs_space *space;
 
-	if (!space)
-		return;
-	if (first || list_empty(&space->queue)) {
+	spin_lock(&spaces_lock);
+	space = lbrcs_space_find(mm);
+	if (space && (first || list_empty(&space->queue))) {
 		unqueue(space);
 		list_add(&space->queue, first ? &queue : queue.prev);
 		WRITE_ONCE(nr_queued, nr_queued + 1);
@@ -165,11 +159,12 @@ static void forget(struct lbrcs_space *space)
 /* For a list that may be outdated, which is worse than none. The space needs a scan then. */
 void lbrcs_space_forget(const struct mm_struct *mm)
 {
-	struct lbrcs_space *space = lock_space(mm);
+	struct lbrcs_space *space;
 
-	if (!space)
-		return;
-	forget(space);
+	spin_lock(&spaces_lock);
+	space = lbrcs_space_find(mm);
+	if (space)
+		forget(space);
 	spin_unlock(&spaces_lock);
 }
 
@@ -217,11 +212,12 @@ static void erase(struct lbrcs_space *space)
 
 void lbrcs_space_remove(const struct mm_struct *mm)
 {
-	struct lbrcs_space *space = lock_space(mm);
+	struct lbrcs_space *space;
 
-	if (!space)
-		return;
-	erase(space);
+	spin_lock(&spaces_lock);
+	space = lbrcs_space_find(mm);
+	if (space)
+		erase(space);
 	spin_unlock(&spaces_lock);
 }
 

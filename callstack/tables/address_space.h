@@ -86,6 +86,7 @@ int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change
 void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end);
 
 /* Process context; these do not sleep. They do nothing for an @mm that has no space. */
+bool lbrcs_space_exists(const struct mm_struct *mm);
 void lbrcs_space_copy(const struct mm_struct *mm, struct mm_struct *copy);
 void lbrcs_space_remove(const struct mm_struct *mm);
 void lbrcs_space_forget(const struct mm_struct *mm);

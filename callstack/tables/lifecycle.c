@@ -82,7 +82,7 @@ void lbrcs_tables_fork(struct task_struct *child, bool armed)
 {
 	if (armed)
 		lbrcs_tables_watch(child);
-	else if (child->mm != current->mm)
+	else if (child->mm != current->mm && lbrcs_space_exists(child->mm))
 		lbrcs_space_remove(child->mm);
 }
 

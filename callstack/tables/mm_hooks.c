@@ -78,21 +78,21 @@ static void after_mremap(void *unused)
 /* A mapping that moves or grows passes no other hook, and only the result tells where it is. */
 static LBRCS_HANDLER(on_mremap)
 {
-	rcu_read_lock();
-	if (lbrcs_space_find(current->mm) && !lbrcs_before_user(after_mremap, NULL))
+	if (lbrcs_space_exists(current->mm) && !lbrcs_before_user(after_mremap, NULL))
 		start_over(current->mm);
-	rcu_read_unlock();
 }
 
 /* fork(), with the parent's mmap lock held, so that the list matches the VMAs that are copied. */
 static LBRCS_HANDLER(on_copy)
 {
-	lbrcs_space_copy(lbrcs_ptr_arg(fregs, 0), lbrcs_ptr_arg(fregs, 1));
+	if (lbrcs_space_exists(lbrcs_ptr_arg(fregs, 0)))
+		lbrcs_space_copy(lbrcs_ptr_arg(fregs, 0), lbrcs_ptr_arg(fregs, 1));
 }
 
 static LBRCS_HANDLER(on_last_user)
 {
-	lbrcs_space_remove(lbrcs_ptr_arg(fregs, 0));
+	if (lbrcs_space_exists(lbrcs_ptr_arg(fregs, 0)))
+		lbrcs_space_remove(lbrcs_ptr_arg(fregs, 0));
 }
 
 static LBRCS_HANDLER(on_inode_free)

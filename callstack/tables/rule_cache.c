@@ -28,12 +28,13 @@ int lbrcs_rule_caches_alloc(void)
 {
 	/* Without __GFP_FS, not even vmalloc()'s page tables can invoke the OOM killer. */
 	const unsigned int flags = memalloc_nofs_save();
+	const gfp_t gfp = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
 	struct lbrcs_rule_cache *cache;
 	int cpu, err = 0;
 
 	for_each_possible_cpu(cpu) {
 		cache = per_cpu(lbrcs_rule_cache, cpu) ?:
-			kvzalloc_node(sizeof(*cache), GFP_KERNEL | __GFP_NOWARN, cpu_to_node(cpu));
+			kvzalloc_node(sizeof(*cache), gfp, cpu_to_node(cpu));
 		WRITE_ONCE(per_cpu(lbrcs_rule_cache, cpu), cache);
 		if (!cache)
 			err = -ENOMEM;

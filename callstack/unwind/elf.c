@@ -18,7 +18,7 @@
 #define SEARCH_TABLE_ENCODING	(DW_EH_PE_DATAREL | DW_EH_PE_SDATA4)
 /* CFI never has so many zeroes in a row. A large section is probed for them at this interval. */
 #define HOLE_WORDS		64
-#define PROBE_INTERVAL		(1 << 20)
+#define PROBE_INTERVAL		0x100000
 
 /* Sets @rest to the bytes from @address to the end of its segment. */
 static int locate(const struct lbrcs_elf_file *file, u64 address, struct lbrcs_extent *rest)
