@@ -106,11 +106,9 @@ def test_no_stale_rule(machine):
     script.sample("overwritten between mappings")
 
     prime("mapped")
-    loaded = f"{scenes.STATS}/tables_loaded"
-    script.do("shell", f"cat {loaded} >{files}/loaded && cat {large} 1<>{files}/mapped")
+    script.do("shell", f"cat {large} 1<>{files}/mapped")
+    # That sample asks for the new table.
     script.sample("overwritten while mapped", chain=Chain.ANY)
-    # That sample asks for the new table, but is not counted as pending at once.
-    script.do("shell", scenes.until(f"[ $(cat {loaded}) -gt $(cat {files}/loaded) ]"))
     script.await_loads()
     script.sample("overwritten while mapped, later")
     script.run()

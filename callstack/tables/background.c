@@ -103,7 +103,12 @@ void lbrcs_background_sampled(struct lbrcs_space *space, unsigned long address)
 /* How many processes wait for a scan or are in one. Context: Process context. */
 unsigned int lbrcs_background_pending(void)
 {
-	return lbrcs_spaces_queued() + READ_ONCE(busy);
+	unsigned int nr = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		nr += !!READ_ONCE(per_cpu(sampled_mm, cpu));
+	return nr + lbrcs_spaces_queued() + READ_ONCE(busy);
 }
 
 /* Context: Process context. */

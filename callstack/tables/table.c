@@ -27,7 +27,7 @@
 
 /* Protects all that follows it. Taken in process context only, also in reclaim. */
 static DEFINE_SPINLOCK(tables_lock);
-DEFINE_HASHTABLE(lbrcs_tables, 12);
+DEFINE_HASHTABLE(lbrcs_tables, LBRCS_TABLE_BITS);
 bool lbrcs_tables_in_use __read_mostly;
 /* The tables that are not being read, least recently mapped first. */
 static LIST_HEAD(lru);
@@ -372,8 +372,8 @@ void lbrcs_table_clear(struct lbrcs_table *table)
 /* Sets what the result of a read means for @table, and returns its new state. */
 static enum lbrcs_table_state settle(struct lbrcs_table *table, int err)
 {
-	/* A file that keeps changing under its samples gets a ninth of a CPU at most. */
-	unsigned long pause = 1 + 8 * nsecs_to_jiffies(ktime_get() - table->begun);
+	/* A file that keeps changing under its samples is read at 64 MB a second at most. */
+	unsigned long pause = 1 + table->size / (SZ_64M / HZ);
 	enum lbrcs_table_state state = LBRCS_TABLE_FAILED;
 
 	switch (err) {

@@ -79,20 +79,22 @@ struct lbrcs_table {
 	struct lbrcs_elf elf;
 };
 
+#define LBRCS_TABLE_BITS	12
+
 /* Both are written under the lock in table.c, and read anywhere. */
-extern DECLARE_HASHTABLE(lbrcs_tables, 12);
+extern DECLARE_HASHTABLE(lbrcs_tables, LBRCS_TABLE_BITS);
 extern bool lbrcs_tables_in_use;
 
 /* Any context, under RCU or with preemption off. */
 static __always_inline struct lbrcs_table *lbrcs_table_find(const void *key)
 {
-	struct lbrcs_table *table;
+	struct hlist_head *head = &lbrcs_tables[hash_min((unsigned long)key, LBRCS_TABLE_BITS)];
+	struct hlist_node *node = rcu_dereference_raw(hlist_first_rcu(head));
 
-	hash_for_each_possible_rcu_notrace(lbrcs_tables, table, node, (unsigned long)key) {
-		if (likely(table->key == key))
-			return table;
-	}
-	return NULL;
+	/* The usual iterators may call lockdep, and the walk has user access open here. */
+	while (node && unlikely(hlist_entry(node, struct lbrcs_table, node)->key != key))
+		node = rcu_dereference_raw(hlist_next_rcu(node));
+	return hlist_entry_safe(node, struct lbrcs_table, node);
 }
 
 static __always_inline enum lbrcs_table_state lbrcs_table_state(const struct lbrcs_table *table)

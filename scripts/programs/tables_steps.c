@@ -177,9 +177,11 @@ static void *idle(void *unused)
 	return unused;
 }
 
+static int mappers_end;
+
 static void *map_data(void *unused)
 {
-	for (;;)
+	while (!__atomic_load_n(&mappers_end, __ATOMIC_RELAXED))
 		munmap(map_anonymous(NULL, 16 * PAGE, MAP_POPULATE), 16 * PAGE);
 	return unused;
 }
@@ -305,6 +307,11 @@ STEP(idlers)
 STEP(mappers)
 {
 	start_threads(words[0], map_data);
+}
+
+STEP(end_mappers)
+{
+	__atomic_store_n(&mappers_end, 1, __ATOMIC_RELAXED);
 }
 
 /* Moves the mapping to another slot, and chooses that. */
@@ -580,7 +587,7 @@ static const struct step {
 	ENTRY(flip_in_threads, 1), ENTRY(idlers, 1), ENTRY(mappers, 1), ENTRY(rewrite, 2),
 	ENTRY(subvolume, 2), ENTRY(spawn, 0), ENTRY(crowd, 2), ENTRY(press, 1), ENTRY(realtime, 1),
 	ENTRY(mlockall, 0), ENTRY(sleeps, 0), ENTRY(await_above, 2), ENTRY(write, 2),
-	ENTRY(grow, 1), ENTRY(move_text, 0), {}
+	ENTRY(grow, 1), ENTRY(move_text, 0), ENTRY(end_mappers, 0), {}
 };
 
 int main(int argc, char **argv)
