@@ -123,6 +123,7 @@ static __always_inline bool will_do(struct fast_walk *walk, const struct frame *
 static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct fast_walk *walk,
 					    struct frame *first)
 {
+	struct lbrcs_rule_cache *const cache = lookup->cache;
 	const struct lbrcs_mapping *mapping;
 	struct lbrcs_rule_slot *slot;
 	struct frame frame = *first;
@@ -134,8 +135,8 @@ static noinline enum stop take_ready_frames(struct lbrcs_lookup *lookup, struct 
 		const u64 key = lookup->key;
 
 		do {
-			if (unlikely(!lbrcs_rule_cached(lookup->cache, key,
-							frame.address - mapping->bias, &slot)))
+			if (unlikely(!lbrcs_rule_cached(cache, key, frame.address - mapping->bias,
+							&slot)))
 				goto out;
 			if (unlikely(walk->needs & ~slot->rule.flags) &&
 			    !will_do(walk, &frame, &slot->rule))
