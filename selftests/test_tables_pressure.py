@@ -150,7 +150,7 @@ def test_code_that_was_mapped_at_the_limit_gets_its_table(machine):
     for slot in slots:
         script.do("slot", slot, "mmap", file)
     script.set_parameter("max_tables_kb", 32 * 1024)
-    # A refusal is remembered for 2 s, and a scan needs the mmap lock to be free.
+    # A refusal is remembered for up to 2 s, and a scan needs the mmap lock to be free.
     script.do("end_mappers", "shell", "sleep 2.1")
     for chain in Chain.ANY, Chain.COMPLETE:
         for slot in slots:

@@ -18,7 +18,7 @@
 #include "util/stats.h"
 
 #define TABLE_BYTES	roundup_pow_of_two(sizeof(struct lbrcs_table))
-/* How long a lack of memory is remembered, and how long a read that has failed. */
+/* How long a lack of memory is remembered at most, and how long a read that has failed. */
 #define REFUSAL_TIME	(2 * HZ)
 #define FAILURE_TIME	(30 * HZ)
 /* How many tables one search for a victim looks at. The next search goes on from there. */
@@ -388,7 +388,8 @@ static enum lbrcs_table_state settle(struct lbrcs_table *table, int err)
 		state = LBRCS_TABLE_EMPTY;
 		break;
 	case -ENOMEM:
-		pause = REFUSAL_TIME;
+		/* Room may be made at any moment, and a small file costs little to try again. */
+		pause = min_t(unsigned long, 16 * pause, REFUSAL_TIME);
 		break;
 	case -ESTALE:
 		break;
