@@ -31,6 +31,7 @@ URGENT_SHELL = "nice -n -20 busybox sh"
 SOURCES = ("tables", "lbr")
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 FAILSLAB = "/sys/kernel/debug/failslab"
+MOST_FAILURES = 10**9
 MODULES = range(0xffffffffa0000000, 0xffffffffff000000)
 TRACING = "/sys/kernel/tracing"
 # The tables of these libraries are more than twice what the limit holds.
@@ -152,8 +153,9 @@ def real_time(machine, rng):
 def actors(machine, rng, reclaims):
     mapper = churn(machine)
     storms = [f"{machine.program('storm', *linked_at(home))} 3" for home in HOMES]
+    watched = sampler.command_line(machine, "/dev/null", mapper.format(2), SILENT)
     starving = {"starved": forever(
-        f"{starved(mapper.format(2), rng.choice([1, 3, 10]))}; {pause(rng, 2)}" for _ in range(50))}
+        f"{starved(watched, rng.choice([1, 3, 10]))}; {pause(rng, 2)}" for _ in range(50))}
     return {
         **(starving if machine.kernel == "debug" else {}),
         "chains": recorder(machine, rng, "chains", CHAINS, storms[:1], 0.2),
@@ -174,12 +176,16 @@ def actors(machine, rng, reclaims):
 
 
 def load_cycle(machine, rng, chains):
-    """Keeps the module loaded until it has a table and `chains` LBR chains. Returns COUNTERS."""
+    """Keeps the module loaded until it has a table and `chains` LBR chains. Returns COUNTERS.
+
+    Where allocations can be made to fail, it also waits until one has.
+    """
     script = machine.new_file("loader.sh")
     script.write_text(f"""set -e
         insmod {machine.module} idle_seconds=1 max_tables_kb={MAX_TABLES_KB}
         until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done
         until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done
+        while [ -e {FAILSLAB} ] && [ $(cat {FAILSLAB}/times) = {MOST_FAILURES} ]; do sleep 0.5; done
         {pause(rng, 20)}
         (cd {STATS} && cat {' '.join(COUNTERS)})
         until rmmod lbr_callstack 2>/dev/null; do sleep 0.5; done""")
@@ -197,10 +203,10 @@ def check_for_leaks(machine):
 
 def soak(machine, seconds, chains):
     """Only the debug kernel can fail allocations and find leaks."""
-    rng, debug, most_failures = random.Random(SEED), machine.kernel == "debug", 10**9
+    rng, debug = random.Random(SEED), machine.kernel == "debug"
     if debug:
         machine.run(f"set -e; echo scan=off >{KMEMLEAK}; cd {FAILSLAB}; echo 1 >task-filter; "
-                    f"echo 0 >verbose; echo 0 >ignore-gfp-wait; echo {most_failures} >times")
+                    f"echo 0 >verbose; echo 0 >ignore-gfp-wait; echo {MOST_FAILURES} >times")
         # Only the module's own allocations: the guest's file system does not survive others.
         machine.run(f"set -e; cd {FAILSLAB}; echo {MODULES.start:#x} >require-start; "
                     f"echo {MODULES.stop:#x} >require-end; echo 6 >stacktrace-depth")
@@ -217,8 +223,8 @@ def soak(machine, seconds, chains):
     if debug:
         check_for_leaks(machine)
         left = int(machine.run(f"cat {FAILSLAB}/times").stdout)
-        counts["failed allocations"] = most_failures - left
-        assert left < most_failures
+        counts["failed allocations"] = MOST_FAILURES - left
+        assert left < MOST_FAILURES
     if seconds:
         assert counts["tables_evicted"] > 0, counts
 
