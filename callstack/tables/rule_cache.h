@@ -160,8 +160,8 @@ lbrcs_mapping_table(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *map
 	if (likely(table && !lbrcs_table_is_overwritten(table))) {
 		state = lbrcs_table_state(table);
 		/* Written seldom, so that the CPUs go on sharing the cache line. */
-		if (unlikely(time_after(jiffies + HZ, READ_ONCE(table->busy_until))))
-			WRITE_ONCE(table->busy_until, jiffies + 2 * HZ);
+		if (unlikely(time_after(jiffies, READ_ONCE(table->busy_until))))
+			WRITE_ONCE(table->busy_until, jiffies + HZ);
 		if (likely(state == LBRCS_TABLE_READY && !READ_ONCE(table->provisional)))
 			return table;
 		if (!READ_ONCE(table->provisional))

@@ -45,7 +45,7 @@ static void free_memory(struct lbrcs_table *table)
 {
 	unsigned int n;
 
-	for (n = 0; n < ARRAY_SIZE(table->memory); n++)
+	for (n = 0; n < ARRAY_SIZE(table->memory) && table->memory[n]; n++)
 		kvfree(table->memory[n]);
 }
 
@@ -178,7 +178,8 @@ static bool may_evict(const struct lbrcs_table *table, enum lbrcs_eviction level
 		return true;
 	if (table->state == LBRCS_TABLE_FAILED)
 		return time_after_eq(jiffies, table->retry_at);
-	return level == LBRCS_EVICT_IDLE && time_after_eq(jiffies, READ_ONCE(table->busy_until));
+	return level == LBRCS_EVICT_IDLE &&
+	       time_after_eq(jiffies, READ_ONCE(table->busy_until) + HZ);
 }
 
 static size_t evict(enum lbrcs_eviction level, unsigned int account)
@@ -271,16 +272,18 @@ static struct lbrcs_table *new_table(const struct lbrcs_origin *origin)
 	/* Not as a table, so that there is room to remember that the table itself was refused. */
 	if (!lbrcs_tables_charge(account, TABLE_BYTES, false))
 		return NULL;
-	table = kzalloc(sizeof(*table), GFP_NOWAIT | __GFP_NOWARN);
+	table = kmalloc(sizeof(*table), GFP_NOWAIT | __GFP_NOWARN);
 	if (!table) {
 		lbrcs_quota_uncharge(account, TABLE_BYTES);
 		return NULL;
 	}
+	/* Most of a table is @elf, which the parser clears itself. */
+	memset(table, 0, offsetof(struct lbrcs_table, elf));
 	table->key = lbrcs_origin_key(origin);
 	table->origin = *origin;
 	table->provisional = true;
 	table->retry_at = jiffies;
-	table->busy_until = jiffies;
+	table->busy_until = jiffies - HZ;
 	table->begun = ktime_get();
 	table->account = account;
 	table->bytes = TABLE_BYTES;

@@ -40,7 +40,7 @@ enum lbrcs_table_state {
  * @state: set once by the reader, with release order. Samples use @elf if it is ready.
  * @provisional: samples ask for the table again: it is not read yet, has failed or is @racy
  * @retry_at: before this time, in jiffies, they do not
- * @busy_until: until then it counts as in use. A hint that any sample may write.
+ * @busy_until: a second after this, it counts as idle. A hint that any sample may write.
  * @racy: the file was written in the clock tick in which it was read. Another write
  *	in that tick would have left its version as it is.
  * @retried: an earlier read of this version has failed, so nobody waits for this one

@@ -94,8 +94,8 @@ static void set_name(struct lbrcs_mapping *mapping, const struct file *file)
  * Returns false if @vma is not to be listed. Otherwise sets @mapping, and @origin
  * to where its table comes from, which is nowhere for generated code.
  */
-static bool describe(struct lbrcs_space *space, struct vm_area_struct *vma,
-		     struct lbrcs_mapping *mapping, struct lbrcs_origin *origin)
+static __always_inline bool describe(struct lbrcs_space *space, struct vm_area_struct *vma,
+				     struct lbrcs_mapping *mapping, struct lbrcs_origin *origin)
 {
 	*origin = (struct lbrcs_origin){};
 	if (!(vma->vm_flags & VM_EXEC) || !is_memory(vma))
