@@ -10,6 +10,7 @@ import pytest
 from harness import lbrctl, perf, sampler, scenes
 from harness.recording import CONTEXT_KERNEL, CONTEXT_USER, Recording
 from harness.scenes import STATS
+from harness.steps import resident
 from testbed import apt
 
 UNNAMED = 0xc07
@@ -89,7 +90,7 @@ def test_bpf_gets_the_constant(machine):
     machine.set_parameter("mark_cut", 1)
     machine.set_parameter("lbr", 0)
     for flags, is_cut in ((), False), (NO_TABLES, True):
-        program = machine.program("sources", "-static", *flags)
+        program = resident(machine, machine.program("sources", "-static", *flags))
         chains = machine.run(f"{machine.program('bpf_client')} stack {program} all 4").stdout
         assert [line.split()[-1] == f"{UNNAMED:x}" for line in chains.splitlines()] == [is_cut] * 4
 

@@ -4,7 +4,7 @@
 import pytest
 
 from harness import roots, sampler, scenes, steps
-from harness.steps import LARGE, MARK, SMALL, Chain, Script, library, unread_copy
+from harness.steps import LARGE, MARK, SMALL, Chain, Script, library, resident
 
 PAGE_FAULTS = sampler.event("faults", type=1, config=2, period=1)
 EVERY_KERNEL = pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake", "debug/skylake")
@@ -17,14 +17,6 @@ def copies(machine, **files):
     return directory
 
 
-def resident(machine, file):
-    """A copy without a table, which the guest has in its memory and perf finds on the host."""
-    copy = unread_copy(machine, file)
-    machine.run(f"mount --bind {scenes.local_copy(machine, copy) / copy.name} {copy}")
-    machine.defer(f"umount {copy}")
-    return copy
-
-
 @EVERY_KERNEL
 def test_ready_before_the_first_instruction(machine, figures):
     """Each file is new, and its first instruction takes a page fault, which is sampled too.
@@ -32,7 +24,6 @@ def test_ready_before_the_first_instruction(machine, figures):
     That is promised only for files in the page cache.
     """
     machine.load()
-    machine.run("cd /usr/lib/x86_64-linux-gnu && cat ld-linux-x86-64.so.2 libc.so.6 >/dev/null")
     script = Script(machine)
     script.sample("first exec", "dive")
     script.sample("constructor", "dlopen", resident(machine, library(machine)))

@@ -16,9 +16,9 @@ EVENT = "-g -e instructions:u -c 100003"
 SOME_SAMPLES = "--max-size=400K"
 
 
-def start(machine, subject):
+def start(machine, subject, copy=unread_copy):
     """A busy process whose file has no table yet, and what names its samples."""
-    program = unread_copy(machine, subject.build(machine))
+    program = copy(machine, subject.build(machine))
     job = machine.start(f"exec {program} deep {FOR_EVER} {subject.action}")
     job.wait_for_output("running")
     bias = int(job.stdout.read_text().split()[1])
@@ -45,7 +45,7 @@ def test_attaching_after_the_main_thread_has_ended(machine):
 
 def test_all_cpus(machine, figures):
     machine.load()
-    job, named = start(machine, Subject())
+    job, named = start(machine, Subject(), steps.resident)
     samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -a", "").select(pid=job.pid))
     verdict = figures("-a", roots.judge_all(samples, Subject().stacks("deep")))
     # The table is loaded in the background, so the first samples of so short a run may miss it.

@@ -83,6 +83,18 @@ def unread_copy(machine: Machine, file: Path) -> Path:
     return Path(shutil.copy(file, machine.new_file(file.name)))
 
 
+def resident(machine: Machine, file: Path) -> Path:
+    """An unread copy that the guest has in its memory, like the C library that it may need.
+
+    A table from the shared directory takes I/O, for which a task hardly waits.
+    """
+    copy = unread_copy(machine, file)
+    machine.run(f"mount --bind {scenes.local_copy(machine, copy) / copy.name} {copy} && "
+                "cd /usr/lib/x86_64-linux-gnu && cat ld-linux-x86-64.so.2 libc.so.6 >/dev/null")
+    machine.defer(f"umount --lazy {copy}")
+    return copy
+
+
 def own_frames(sample: Sample) -> Stack:
     """The frames outside /usr. All that are not the program's are named "library"."""
     return tuple(frame.symbol if frame.file.endswith("tables_steps") else "library"
