@@ -6,8 +6,9 @@ lbr_callstack-y := \
 	$(addprefix arch-x86-lbr/, detect.o driver_hooks.o entries.o owner.o pebs.o \
 		self_test.o) \
 	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
-	$(addprefix callstack/unwind/, cfa.o cfi.o cfi_entry.o cfi_expr.o cfi_program.o \
-		chain.o direct_call.o elf.o elf_checkpoints.o elf_headers.o elf_index.o \
+	$(addprefix callstack/cfi/, cfi.o cfi_entry.o cfi_expr.o cfi_program.o elf.o \
+		elf_checkpoints.o elf_headers.o elf_index.o) \
+	$(addprefix callstack/unwind/, cfa.o chain.o direct_call.o \
 		evidence.o frame_pointer.o frame_rule.o frame_size.o lbr_match.o plain.o \
 		prologue.o records.o signal_frame.o simple_rule.o stack_scan.o stale.o trial.o \
 		user_stack.o x86_insn.o) \

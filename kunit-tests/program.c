@@ -354,7 +354,7 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 	const u64 index = (address - TEXT) / FUNCTION_SIZE;
 	const u64 offset = (address - TEXT) % FUNCTION_SIZE;
 	const struct sim_function *function;
-	struct lbrcs_row *row = &rule->row;
+	struct lbrcs_rule *row = &rule->row;
 
 	*rule = (struct lbrcs_frame_rule){ .into_function = LBRCS_NO_FUNCTION };
 	if (index >= PROGRAM_FUNCTIONS || !(p->traits & HAS_RULES) ||
@@ -363,7 +363,7 @@ static void describe_code(struct program *p, u64 address, struct lbrcs_frame_rul
 
 	function = &p->functions[index];
 	rule->into_function = offset;
-	*row = (struct lbrcs_row){ .kind = index ? LBRCS_ROW_REG : LBRCS_ROW_ROOT, .base = LBRCS_SP,
+	*row = (struct lbrcs_rule){ .kind = index ? LBRCS_RULE_REG : LBRCS_RULE_ROOT, .base = LBRCS_SP,
 				   .offset = p->word, .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
 	rule->flags = LBRCS_RULE_SIMPLE;
 	if (offset < BODY || offset >= RETURN)

@@ -15,8 +15,8 @@ Use = tuple[Path, Path]  # a file, and one that it needs; both relative to the t
 
 # A file may use those of its own directory, and those of a lower rank.
 MODULE_RANKS = {room: rank for rank, room in enumerate([
-    "include", "arch-x86-lbr", "callstack/util", "callstack/unwind", "callstack/tables",
-    "callstack/lbr", "callstack/perf", "callstack"])}
+    "include", "arch-x86-lbr", "callstack/util", "callstack/cfi", "callstack/code",
+    "callstack/unwind", "callstack/tables", "callstack/lbr", "callstack/perf", "callstack"])}
 PYTHON_RANKS = {"scripts/testbed": 0, "scripts/harness": 1, "scripts/bench": 2, "selftests": 2,
                 "scripts": 3}
 # It declares the functions of all the files beside it. Their calls show which needs which.

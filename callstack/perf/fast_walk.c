@@ -63,7 +63,7 @@ static __always_inline bool stack_access_begin(const struct fast_walk *walk, u64
 
 /* Moves to the caller by a simple @row. User access is open. */
 static __always_inline enum stop step(const struct fast_walk *walk, struct frame *frame,
-				      const struct lbrcs_row *row)
+				      const struct lbrcs_rule *row)
 {
 	u64 cfa = frame->sp + row->offset, ret, saved;
 

@@ -110,16 +110,16 @@ static bool resolve(struct lbrcs_lookup *lookup, struct lbrcs_sample *sample, u6
 	sample->budget -= COST_MISS + work;
 	if (function)
 		rule->into_function = min_t(u64, in_file - function, LBRCS_NO_FUNCTION);
-	if (rule->row.kind == LBRCS_ROW_NONE) {
+	if (rule->row.kind == LBRCS_RULE_NONE) {
 		if (work >= max_work && max_work < LBRCS_CFI_MAX_WORK)
 			rule->tried = max_work;
 		return true;
 	}
 
-	if (lbrcs_row_is_simple(&rule->row, sample->is32 ? 4 : 8))
+	if (lbrcs_rule_is_simple(&rule->row, sample->is32 ? 4 : 8))
 		rule->flags |= LBRCS_RULE_SIMPLE;
 	/* No record can name the caller of a root. */
-	if (rule->row.kind == LBRCS_ROW_ROOT) {
+	if (rule->row.kind == LBRCS_RULE_ROOT) {
 		rule->row.base = LBRCS_NO_REG;
 		rule->flags |= LBRCS_RULE_CHECKED;
 	}

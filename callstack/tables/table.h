@@ -8,7 +8,7 @@
 #include <asm/vdso.h>
 
 #include "compat.h"
-#include "unwind/elf.h"
+#include "cfi/elf.h"
 
 /* Where a table comes from: either a regular file that is open for reading, or a vDSO. */
 struct lbrcs_origin {

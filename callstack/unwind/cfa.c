@@ -45,14 +45,14 @@ static u64 value_of(struct lbrcs_walk *w, enum lbrcs_reg reg)
  *
  * Return: false if a register is unknown, or the result cannot be a frame.
  */
-bool lbrcs_row_locate(struct lbrcs_walk *w, const struct lbrcs_row *row, struct caller *caller)
+bool lbrcs_row_locate(struct lbrcs_walk *w, const struct lbrcs_rule *row, struct caller *caller)
 {
 	u64 cfa = value_of(w, row->base);
 
 	if (!cfa)
 		return false;
 	cfa += row->offset;
-	if (unlikely(row->kind == LBRCS_ROW_DEREF)) {
+	if (unlikely(row->kind == LBRCS_RULE_DEREF)) {
 		if (row->index != LBRCS_NO_REG)
 			cfa += value_of(w, row->index) * w->word;
 		cfa = lbrcs_walk_word(w, cfa) + row->addend;
@@ -121,7 +121,7 @@ static u64 saved_place(struct lbrcs_walk *w, u16 saved, enum lbrcs_reg reg, u64 
 }
 
 /* Moves on to a plausible @caller, which lbrcs_row_locate() has found by @row. */
-bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
+bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_rule *row,
 		      const struct caller *caller)
 {
 	static const u8 saved_regs[2][LBRCS_SAVED_REGS] = {
@@ -143,7 +143,7 @@ bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
 	else if (row->saved[0] == LBRCS_SAVED_UNKNOWN || (row->saved[0] & LBRCS_SAVED_IN_REG))
 		at->bp = places[0] ? lbrcs_interrupted_reg(w, places[0] - IN_REGISTER(0)) : 0;
 
-	if (unlikely(row->base != LBRCS_SP || row->kind != LBRCS_ROW_REG))
+	if (unlikely(row->base != LBRCS_SP || row->kind != LBRCS_RULE_REG))
 		lbrcs_walk_move(w, caller->cfa);
 	at->sp = caller->cfa;
 	at->fp_run = row->base == LBRCS_BP ? at->fp_run + 1 : 0;

@@ -10,7 +10,7 @@
 #include <linux/types.h>
 
 #include "records.h"
-#include "row.h"
+#include "rule.h"
 
 /* The unit in which memory is mapped. */
 #define LBRCS_PAGE_SIZE		4096
@@ -88,7 +88,7 @@ enum lbrcs_code {
 #define LBRCS_RULE_DISPUTED	0x02
 /* The address is the last byte of a call. */
 #define LBRCS_RULE_ENDS_CALL	0x04
-/* lbrcs_row_is_simple() holds, and the rule is not disputed. */
+/* lbrcs_rule_is_simple() holds, and the rule is not disputed. */
 #define LBRCS_RULE_SIMPLE	0x08
 /* The cache has given it its best place, once. */
 #define LBRCS_RULE_PROMOTED	0x10
@@ -101,7 +101,7 @@ enum lbrcs_code {
  * @tried: if there is no row because the look-up was cut short, the work that it had
  */
 struct lbrcs_frame_rule {
-	struct lbrcs_row row;
+	struct lbrcs_rule row;
 	u32 into_function;
 	u8 flags;
 	u16 tried;

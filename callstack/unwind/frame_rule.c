@@ -77,7 +77,7 @@ static bool is_usable(struct lbrcs_walk *w, const struct lbrcs_frame_rule *rule)
 {
 	if (likely(rule->flags & LBRCS_RULE_CHECKED))
 		return true;
-	return rule->row.kind != LBRCS_ROW_NONE &&
+	return rule->row.kind != LBRCS_RULE_NONE &&
 	       !(rule->flags & LBRCS_RULE_DISPUTED && lbrcs_size_is_contradicted(w));
 }
 
@@ -92,7 +92,7 @@ bool lbrcs_step_by_rule(struct lbrcs_walk *w)
 	charge(w, COST_SOURCE);
 	if (!is_usable(w, &rule))
 		return false;
-	if (unlikely(rule.row.kind == LBRCS_ROW_ROOT)) {
+	if (unlikely(rule.row.kind == LBRCS_RULE_ROOT)) {
 		at->root = true;
 		lbrcs_records_ready(w);
 		lbrcs_records_pass(w, w->nr_calls);

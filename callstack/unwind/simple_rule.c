@@ -9,7 +9,7 @@
 #define COST_SIMPLE_FRAME	160
 
 /* Notes where the registers other than %rbp are saved. Returns false if it is not the usual way. */
-static bool note_saved(struct lbrcs_walk *w, const struct lbrcs_row *row, u64 cfa)
+static bool note_saved(struct lbrcs_walk *w, const struct lbrcs_rule *row, u64 cfa)
 {
 	struct position *at = &w->at;
 	unsigned int n;
@@ -40,7 +40,7 @@ take_simple_frame(struct lbrcs_walk *w, struct lbrcs_frame_rule *rule, unsigned 
 {
 	struct position *at = &w->at;
 	/* A copy, as the next look-up may take its place in the cache. */
-	const struct lbrcs_row row = rule->row;
+	const struct lbrcs_rule row = rule->row;
 	const u64 cfa = (row.base == LBRCS_SP ? at->sp : at->bp) + row.offset;
 	bool named;
 	u64 ret;

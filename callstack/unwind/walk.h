@@ -309,9 +309,9 @@ static inline bool is_executable(struct lbrcs_walk *w, u64 address)
 	return is_user(address) && code_at(w, address) >= LBRCS_CODE_FILE;
 }
 
-static inline bool has_cfa(const struct lbrcs_row *row)
+static inline bool has_cfa(const struct lbrcs_rule *row)
 {
-	return row->kind == LBRCS_ROW_REG || row->kind == LBRCS_ROW_DEREF;
+	return row->kind == LBRCS_RULE_REG || row->kind == LBRCS_RULE_DEREF;
 }
 
 /* Code may be paged out, and a forked child has none mapped until it runs it. */
@@ -482,9 +482,9 @@ bool lbrcs_signal_at_edge(struct lbrcs_walk *w);
 bool lbrcs_step_by_marker(struct lbrcs_walk *w, unsigned int index);
 
 /* cfa.c */
-bool lbrcs_row_locate(struct lbrcs_walk *w, const struct lbrcs_row *row, struct caller *caller);
+bool lbrcs_row_locate(struct lbrcs_walk *w, const struct lbrcs_rule *row, struct caller *caller);
 bool lbrcs_caller_plausible(struct lbrcs_walk *w, struct caller *caller);
-bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_row *row,
+bool lbrcs_row_follow(struct lbrcs_walk *w, const struct lbrcs_rule *row,
 		      const struct caller *caller);
 
 /* trial.c */

@@ -28,12 +28,12 @@ static void check_saved(u16 saved)
 
 static void look_up(const struct lbrcs_cfi *cfi, u64 address)
 {
-	struct lbrcs_row row;
+	struct lbrcs_rule row;
 	u64 function;
 	unsigned int work = lbrcs_cfi_find(cfi, address, MAX_WORK, &row, &function);
 
-	assert(work <= MAX_WORK + MAX_OVERRUN && function <= address && row.kind <= LBRCS_ROW_ROOT);
-	if (row.kind != LBRCS_ROW_REG && row.kind != LBRCS_ROW_DEREF)
+	assert(work <= MAX_WORK + MAX_OVERRUN && function <= address && row.kind <= LBRCS_RULE_ROOT);
+	if (row.kind != LBRCS_RULE_REG && row.kind != LBRCS_RULE_DEREF)
 		return;
 	assert(row.base < LBRCS_REGS && row.index <= LBRCS_NO_REG && row.ret <= LBRCS_NO_REG);
 	for (int i = 0; i < LBRCS_SAVED_REGS; i++)

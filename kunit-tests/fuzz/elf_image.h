@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "unwind/elf.h"
+#include "cfi/elf.h"
 
 /* The call of read() or alloc() whose number is @fail_at fails. They count from 1. */
 struct elf_image {

@@ -8,9 +8,8 @@ from testbed import TOP, apt
 from . import programs
 
 # Builds the parser for user space.
-PARSER = ("-D_GNU_SOURCE", f"-I{TOP}/kunit-tests/fuzz", f"-I{TOP}/callstack",
-          *(str(file) for prefix in ("cfi", "elf")
-            for file in sorted(TOP.glob(f"callstack/unwind/{prefix}*.c"))))
+PARSER = ("-D_GNU_SOURCE", f"-I{TOP}/kunit-tests/fuzz", f"-I{TOP}/include", f"-I{TOP}/callstack",
+          *map(str, sorted(TOP.glob("callstack/cfi/*.c"))))
 
 _SHARED = ("-shared", "-fPIC")
 _DEBUG_FRAME = (*_SHARED, "-g1", "-fno-asynchronous-unwind-tables")

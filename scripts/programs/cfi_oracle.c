@@ -186,24 +186,24 @@ static enum verdict judge(Dwarf_Frame *frame, u64 address)
 	unsigned int word = is32 ? 4 : 8;
 	enum verdict verdict = EQUAL;
 	u64 function, cfa, sp, ret;
-	struct lbrcs_row row;
+	struct lbrcs_rule row;
 	Dwarf_Op *ops;
 	size_t nr;
 	int work;
 
 	pc = address;
 	work = lbrcs_cfi_find(&parsed.cfi, pc, LBRCS_CFI_MAX_WORK, &row, &function);
-	if (row.kind == LBRCS_ROW_NONE)
+	if (row.kind == LBRCS_RULE_NONE)
 		return work >= LBRCS_CFI_MAX_WORK ? COSTLY : NONE;
 	if (!frame)
 		return WRONG;
 	if (is_root(frame))
-		return row.kind == LBRCS_ROW_ROOT ? EQUAL : WRONG;
-	if (row.kind == LBRCS_ROW_ROOT)
+		return row.kind == LBRCS_RULE_ROOT ? EQUAL : WRONG;
+	if (row.kind == LBRCS_RULE_ROOT)
 		return WRONG;
 
 	sp = our_register(row.base) + row.offset;
-	if (row.kind == LBRCS_ROW_DEREF)
+	if (row.kind == LBRCS_RULE_DEREF)
 		sp = memory(sp + (row.index == LBRCS_NO_REG ? 0 : our_register(row.index) * word)) +
 		     row.addend;
 	ret = row.ret == LBRCS_NO_REG ? memory(sp - word) : our_register(row.ret);
@@ -400,7 +400,7 @@ static void load(const char *path, struct elf_image *image)
 static void print_rows(char **addresses)
 {
 	static const char *const kinds[] = { "none", "reg", "deref", "root" };
-	struct lbrcs_row row;
+	struct lbrcs_rule row;
 	u64 function;
 
 	printf(", \"rows\": [");

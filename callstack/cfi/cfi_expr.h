@@ -4,7 +4,7 @@
 #define LBRCS_CFI_EXPR_H
 
 #include "cfi_cursor.h"
-#include "row.h"
+#include "rule.h"
 
 /* The register that DWARF calls @number, or %LBRCS_NO_REG if it is no general register. */
 static inline enum lbrcs_reg cfi_register(u64 number, bool is32)
@@ -32,7 +32,7 @@ static inline u16 cfi_saved_at(u16 place, u64 bytes, bool is32)
 							   place | bytes >> shift;
 }
 
-void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_row *row);
+void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *row);
 u16 lbrcs_cfi_saved_expression(struct cfi_cursor c, bool is32);
 
 #endif /* LBRCS_CFI_EXPR_H */

@@ -4,16 +4,16 @@
 #define LBRCS_CFI_PROGRAM_H
 
 #include "cfi_entry.h"
-#include "row.h"
+#include "rule.h"
 
 /* An FDE of this many bytes has checkpoints. */
 #define LBRCS_LONG_FDE		1024
-/* The columns that are kept: those of &lbrcs_row.saved, two more, and one for all the rest. */
+/* The columns that are kept: those of &lbrcs_rule.saved, two more, and one for all the rest. */
 #define LBRCS_CFI_COLUMNS	(LBRCS_SAVED_REGS + 3)
 
 /* Of @cfa, only the fields that describe the CFA are in use. */
 struct lbrcs_cfi_rules {
-	struct lbrcs_row cfa;
+	struct lbrcs_rule cfa;
 	u16 cells[LBRCS_CFI_COLUMNS];
 	bool cfa_is_expression;
 };
@@ -34,7 +34,7 @@ struct lbrcs_cfi_checkpoint {
 
 int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
 		  const struct lbrcs_cfi_checkpoint *from, u64 address, int budget,
-		  struct lbrcs_row *row);
+		  struct lbrcs_rule *row);
 bool lbrcs_cfi_next_checkpoint(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
 			       bool is32, const struct lbrcs_cfi_checkpoint *from,
 			       struct lbrcs_cfi_checkpoint *next);

@@ -65,7 +65,7 @@ find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section, u
 	return address - fde->start < fde->size ? entry : NULL;
 }
 
-int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_row *row,
+int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_rule *row,
 		   u64 *function)
 {
 	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
@@ -74,7 +74,7 @@ int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struc
 	struct lbrcs_fde fde;
 	int work = 0;
 
-	*row = (struct lbrcs_row){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
+	*row = (struct lbrcs_rule){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
 	*function = 0;
 
 	entry = find_fde(cfi, section, address, &fde, &work);

@@ -52,7 +52,7 @@ static bool match_plt(struct cfi_cursor *c, u64 address, bool is32, u64 *offset)
 }
 
 /* "+ register * word size", which OpenSSL has where a frame holds an array of any length. */
-static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_row *row)
+static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_rule *row)
 {
 	u64 offset;
 
@@ -67,21 +67,21 @@ static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_row *row)
  * @c: the expression
  * @address: the address that is being looked up
  * @is32: the file is 32-bit
- * @row: its CFA is set; its kind to %LBRCS_ROW_NONE if the shape is not known
+ * @row: its CFA is set; its kind to %LBRCS_RULE_NONE if the shape is not known
  */
-void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_row *row)
+void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *row)
 {
 	u64 offset, addend = 0;
 	bool known = true;
 
-	row->kind = LBRCS_ROW_REG;
+	row->kind = LBRCS_RULE_REG;
 	row->index = LBRCS_NO_REG;
 	row->base = read_breg(&c, is32, &offset);
 
 	if (cfi_accept(&c, DW_OP_BREG0 + DWARF_IP(is32))) {
 		known = match_plt(&c, address, is32, &offset);
 	} else if (cfi_left(&c)) {
-		row->kind = LBRCS_ROW_DEREF;
+		row->kind = LBRCS_RULE_DEREF;
 		known = cfi_accept(&c, DW_OP_DEREF) ||
 			(match_index(&c, is32, row) && cfi_accept(&c, DW_OP_DEREF));
 		if (cfi_accept(&c, DW_OP_PLUS_UCONST))
@@ -91,7 +91,7 @@ void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struc
 	row->offset = offset;
 	row->addend = addend;
 	if (!known || c.failed || cfi_left(&c) || !cfi_fits_s32(offset) || !cfi_fits_s32(addend))
-		row->kind = LBRCS_ROW_NONE;
+		row->kind = LBRCS_RULE_NONE;
 }
 
 /**

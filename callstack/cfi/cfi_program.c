@@ -175,14 +175,14 @@ static void set_cfa_register(struct machine *m, u64 number)
 	m->now.cfa.base = cfi_register(number, m->is32);
 	/* DWARF allows half of a CFA to be changed only if it is "register + offset". */
 	if (m->now.cfa_is_expression)
-		m->now.cfa.kind = LBRCS_ROW_NONE;
+		m->now.cfa.kind = LBRCS_RULE_NONE;
 }
 
 static void set_cfa_offset(struct machine *m, u64 offset)
 {
 	m->now.cfa.offset = offset;
-	m->now.cfa.kind = cfi_fits_s32(offset) && !m->now.cfa_is_expression ? LBRCS_ROW_REG :
-									      LBRCS_ROW_NONE;
+	m->now.cfa.kind = cfi_fits_s32(offset) && !m->now.cfa_is_expression ? LBRCS_RULE_REG :
+									      LBRCS_RULE_NONE;
 }
 
 /*
@@ -275,7 +275,7 @@ static __always_inline void step(struct machine *m, struct cfi_cursor *c, u8 op)
 
 /* The rules after the usual CIE. */
 static const struct lbrcs_cfi_rules at_entry = {
-	.cfa = { .kind = LBRCS_ROW_REG, .base = LBRCS_SP, .offset = 8 },
+	.cfa = { .kind = LBRCS_RULE_REG, .base = LBRCS_SP, .offset = 8 },
 	.cells[COLUMN_RET] = LBRCS_SAVED_BELOW_CFA | 1,
 };
 
@@ -290,7 +290,7 @@ static const u8 usual_columns[2][16] = {
 
 static __always_inline bool has_plain_cfa(const struct lbrcs_cfi_rules *rules)
 {
-	return rules->cfa.kind == LBRCS_ROW_REG && !rules->cfa_is_expression;
+	return rules->cfa.kind == LBRCS_RULE_REG && !rules->cfa_is_expression;
 }
 
 /* Runs @op if it remembers or restores a state with a plain CFA. */
@@ -400,7 +400,7 @@ static bool run(struct machine *m, const struct cfi_cursor *program)
 }
 
 /* Leaves @row alone if it cannot hold @rules. */
-static void make_row(const struct lbrcs_cfi_rules *rules, struct lbrcs_row *row)
+static void make_row(const struct lbrcs_cfi_rules *rules, struct lbrcs_rule *row)
 {
 	u16 ret = rules->cells[COLUMN_RET], sp = rules->cells[COLUMN_SP];
 	/* In longjmp() the CFA is the jmp_buf, and a register has the caller's stack pointer. */
@@ -409,23 +409,23 @@ static void make_row(const struct lbrcs_cfi_rules *rules, struct lbrcs_row *row)
 	unsigned int i;
 
 	if (ret == CELL_UNDEFINED) {
-		row->kind = LBRCS_ROW_ROOT;
+		row->kind = LBRCS_RULE_ROOT;
 		return;
 	}
 	if (!ret_in_register && (sp_in_register || ret != (LBRCS_SAVED_BELOW_CFA | 1)))
 		return;
 
 	if (sp_in_register) {
-		row->kind = LBRCS_ROW_REG;
+		row->kind = LBRCS_RULE_REG;
 		row->base = sp & LBRCS_SAVED_MASK;
 	} else {
 		if ((sp != LBRCS_SAVED_UNCHANGED && sp != CELL_IS_CFA) ||
-		    rules->cfa.kind == LBRCS_ROW_NONE || rules->cfa.base == LBRCS_NO_REG)
+		    rules->cfa.kind == LBRCS_RULE_NONE || rules->cfa.base == LBRCS_NO_REG)
 			return;
 		row->kind = rules->cfa.kind;
 		row->base = rules->cfa.base;
 		row->offset = rules->cfa.offset;
-		if (row->kind == LBRCS_ROW_DEREF) {
+		if (row->kind == LBRCS_RULE_DEREF) {
 			row->index = rules->cfa.index;
 			row->addend = rules->cfa.addend;
 		}
@@ -490,7 +490,7 @@ static __always_inline bool begin(struct machine *m, const struct lbrcs_cfi_sect
  */
 int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
 		  const struct lbrcs_cfi_checkpoint *from, u64 address, int budget,
-		  struct lbrcs_row *row)
+		  struct lbrcs_rule *row)
 {
 	struct cfi_cursor program;
 	struct machine m;

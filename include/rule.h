@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* One row of an unwind table: where a frame's caller is, at one address. */
-#ifndef LBRCS_ROW_H
-#define LBRCS_ROW_H
+/* A rule: where a frame's caller is, at one address. Every source gives its answer as one. */
+#ifndef LBRCS_RULE_H
+#define LBRCS_RULE_H
 
 #include <linux/types.h>
 
@@ -14,17 +14,17 @@ enum lbrcs_reg {
 };
 
 /* How the CFA is found. It is the caller's stack pointer. */
-enum lbrcs_row_kind {
-	LBRCS_ROW_NONE,		/* not known */
-	LBRCS_ROW_REG,		/* base + offset */
-	LBRCS_ROW_DEREF,	/* *(base + offset + index * word size) + addend */
-	LBRCS_ROW_ROOT,		/* there is no caller */
+enum lbrcs_rule_kind {
+	LBRCS_RULE_NONE,		/* not known */
+	LBRCS_RULE_REG,		/* base + offset */
+	LBRCS_RULE_DEREF,	/* *(base + offset + index * word size) + addend */
+	LBRCS_RULE_ROOT,		/* there is no caller */
 };
 
 /* The registers that a function keeps for its caller, besides the stack pointer. */
 #define LBRCS_SAVED_REGS	6
 
-/* The place of @reg in &lbrcs_row.saved, or -1 if a call need not preserve it. */
+/* The place of @reg in &lbrcs_rule.saved, or -1 if a call need not preserve it. */
 static inline int lbrcs_saved_index(enum lbrcs_reg reg, bool is32)
 {
 	if (reg == LBRCS_BP || reg == LBRCS_BX)
@@ -44,17 +44,17 @@ static inline int lbrcs_saved_index(enum lbrcs_reg reg, bool is32)
 #define LBRCS_SAVED_MASK	0x1fff
 
 /**
- * struct lbrcs_row - where a frame's caller is
- * @offset: see &enum lbrcs_row_kind
+ * struct lbrcs_rule - where a frame's caller is
+ * @offset: see &enum lbrcs_rule_kind
  * @addend: likewise
- * @kind: an &enum lbrcs_row_kind. Other fields count only for those that have a CFA.
+ * @kind: an &enum lbrcs_rule_kind. Other fields count only for those that have a CFA.
  * @base: an &enum lbrcs_reg
  * @index: an &enum lbrcs_reg, or %LBRCS_NO_REG
  * @ret: the &enum lbrcs_reg that holds the return address, or %LBRCS_NO_REG if
  *	that is the word below the CFA
  * @saved: LBRCS_SAVED_*, by lbrcs_saved_index()
  */
-struct lbrcs_row {
+struct lbrcs_rule {
 	s32 offset;
 	s32 addend;
 	u8 kind;
@@ -71,12 +71,12 @@ struct lbrcs_row {
  * Whether @row is a root's, or needs no register but %rsp and %rbp, no expression,
  * and no memory below the red zone.
  */
-static inline bool lbrcs_row_is_simple(const struct lbrcs_row *row, unsigned int word)
+static inline bool lbrcs_rule_is_simple(const struct lbrcs_rule *row, unsigned int word)
 {
 	const u16 bp = row->saved[0];
 
-	if (row->kind != LBRCS_ROW_REG)
-		return row->kind == LBRCS_ROW_ROOT;
+	if (row->kind != LBRCS_RULE_REG)
+		return row->kind == LBRCS_RULE_ROOT;
 	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
 	       !(row->offset & (word - 1)) && row->ret == LBRCS_NO_REG &&
 	       (bp == LBRCS_SAVED_UNCHANGED ||
@@ -84,4 +84,4 @@ static inline bool lbrcs_row_is_simple(const struct lbrcs_row *row, unsigned int
 		 (bp & LBRCS_SAVED_MASK) * word <= (u32)row->offset + LBRCS_RED_ZONE));
 }
 
-#endif /* LBRCS_ROW_H */
+#endif /* LBRCS_RULE_H */
