@@ -35,6 +35,11 @@ class Elf:
         return next((address + offset - start for start, address, size in self._segments
                      if start <= offset < start + size), 0)
 
+    def offset(self, address: int) -> int:
+        """The file offset of a link-time address, or 0 if no segment has it."""
+        return next((start + address - first for start, first, size in self._segments
+                     if first <= address < first + size), 0)
+
     def in_entry_code(self, address: int) -> bool:
         [entry] = re.findall(r"Entry point address: +(\w+)", self._headers)
         return 0 < int(entry, 16) <= address < int(entry, 16) + _ENTRY_CODE

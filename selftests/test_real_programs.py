@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Whole runs of programs that unwind tables do not describe, with and without an LBR."""
+
+from statistics import median
+
+import pytest
+
+from harness import perf, whole_runs
+from harness.real_programs import PROGRAMS
+from testbed import conda
+
+pytestmark = [pytest.mark.matrix, pytest.mark.model, pytest.mark.on("6.12/skylake", "6.12/amd")]
+
+COMPLETE = 95
+
+
+def record(machine, program):
+    """Run the job with no table loaded, and collect the code that it generated."""
+    machine.load()
+    command = program.command(machine)
+    source = (f"cpu-clock:u -c {program.milliseconds * 10**6}" if machine.cpu.startswith("amd") else
+              f"instructions:u -c {program.instructions}")
+    # The job's child reads its memory, and neither need be root.
+    machine.set("/proc/sys/kernel/yama/ptrace_scope", 0)
+    dump = machine.run("mktemp -d").stdout.strip()
+    machine.run(f"chmod 777 {dump}")
+    assert machine.stats()["tables"] == 0
+    recording = perf.record(machine, f"-g -e {source}", f"env CODE_DUMP={dump} {command}")
+    machine.run(f"cp -r {dump} code && rm -r {dump}")
+    generated = {int(file.name, 16): file.read_bytes()
+                 for file in (machine.directory / "code").iterdir()}
+    pid = recording.select(comm=program.comm)[0].pid
+    return whole_runs.Run(recording.select(pid=pid), generated, program.never)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_stacks(machine, figures, record_property, request, name):
+    program = PROGRAMS[name]
+    if program.needs_conda and not conda.available():
+        pytest.skip("needs micromamba, to install from conda-forge")
+    run = record(machine, program)
+    subject, rooted = run.matching(program.subject), run.rooted()
+    verdicts = [figures("all", run.verdict(run.samples))]
+    depth = median([len(sample.frames) for sample in rooted] or [0])
+    total = len(run.samples)
+    record_property("figure", f"{request.node.name} {len(rooted) / total:.1%} rooted at a median "
+                    f"of {depth:.0f} frames; {len(subject) / total:.0%} are the subject")
+    print(whole_runs.report(verdicts[0], machine.stats()))
+    verdicts.append(figures("subject", run.verdict(subject)))
+
+    for verdict in verdicts:
+        if verdict.complete_percent < COMPLETE or verdict.wrong:
+            pytest.fail(f"{verdict}; wanted {COMPLETE}% complete and none wrong", pytrace=False)
+    assert 2 * len(subject) > len(run.samples), "most samples miss the code that the job is for"
+    assert depth >= program.depth
