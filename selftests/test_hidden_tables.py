@@ -9,12 +9,12 @@ from harness import cases, hidden_tables, jobs, judge, sampler, whole_runs
 
 pytestmark = [pytest.mark.matrix, pytest.mark.model, pytest.mark.on("6.12/skylake", "6.12/amd")]
 
-CLOCK_PERIOD = 1_000_000  # nanoseconds
 # The limit on wrong chains means little with fewer than 1,000 samples.
 INSTRUCTIONS = 120_000_000
+CLOCK_PERIODS = {"python3": 800_000, "perl": 700_000, "bash": 400_000, "cc1plus": 2_000_000}  # ns
 
 
-@pytest.mark.parametrize("name", ["python3", "perl", "bash", "cc1plus"])
+@pytest.mark.parametrize("name", CLOCK_PERIODS)
 def test_hidden(machine, figures, name):
     machine.load()
     machine.set_parameter("lbr", 0)
@@ -23,7 +23,7 @@ def test_hidden(machine, figures, name):
     # Only counters can overflow together, which gives each sample a twin with its true stack.
     has_twins = not machine.cpu.startswith("amd")
     events = (sampler.twins() if has_twins else
-              [sampler.event(type=1, config=0, period=CLOCK_PERIOD)])
+              [sampler.event(type=1, config=0, period=CLOCK_PERIODS[name])])
     recording = cases.capture(machine, job, events, hidden_tables.wrapper(machine, files))
 
     run = whole_runs.Run(recording.select(event="fp"))

@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Whole runs of programs that unwind tables do not describe, with and without an LBR."""
 
+from dataclasses import replace
 from statistics import median
 
 import pytest
 
-from harness import perf, whole_runs
+from harness import perf, sampler, whole_runs
 from harness.real_programs import PROGRAMS
 from testbed import conda
 
-pytestmark = [pytest.mark.matrix, pytest.mark.model, pytest.mark.on("6.12/skylake", "6.12/amd")]
+pytestmark = pytest.mark.model
 
 COMPLETE = 95
 
@@ -33,6 +34,8 @@ def record(machine, program):
     return whole_runs.Run(recording.select(pid=pid), generated, program.never)
 
 
+@pytest.mark.matrix
+@pytest.mark.on("6.12/skylake", "6.12/amd")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_stacks(machine, figures, record_property, request, name):
     program = PROGRAMS[name]
@@ -53,3 +56,22 @@ def test_stacks(machine, figures, record_property, request, name):
             pytest.fail(f"{verdict}; wanted {COMPLETE}% complete and none wrong", pytrace=False)
     assert 2 * len(subject) > len(run.samples), "most samples miss the code that the job is for"
     assert depth >= program.depth
+
+
+def test_the_judge_finds_planted_faults(machine):
+    machine.load()
+    samples = [sample for sample in sampler.record(machine, str(machine.program("nested"))).samples
+               if sample.symbols[:1] == ("work_leaf",) and sample.symbols[-1] == "_start"]
+    run = whole_runs.Run(samples)
+
+    def percent(change):
+        verdict = run.verdict([replace(sample, frames=change(*sample.frames))
+                               for sample in samples])
+        return verdict.complete_percent, verdict.wrong_percent
+
+    assert percent(lambda *frames: frames) == (100, 0)
+    assert percent(lambda *frames: frames[:3]) == (0, 0)
+    assert percent(lambda leaf, caller, *rest: (leaf, *rest)) == (0, 100)
+    assert percent(lambda leaf, caller, *rest: (leaf, caller, caller, *rest)) == (0, 100)
+    assert percent(lambda leaf, caller, *rest:
+                   (leaf, replace(caller, address=caller.address - 1), *rest)) == (0, 100)

@@ -176,7 +176,8 @@ _GO_NEVER = {
 PROGRAMS = {
     "ffmpeg": Program(_ffmpeg, "ffmpeg", 2_000_003, 12, _ASSEMBLY),
     "x264": Program(_x264, "x264", 1_000_003, 10, _ASSEMBLY),
-    "dgemm": Program(_dgemm, "python3", 1_000_003, 12, _ASSEMBLY),
+    "dgemm": Program(_dgemm, "python3", 1_000_003, 12, _ASSEMBLY,
+                     _only(r"dgemm_kernel_\w+", "dgemm_nn")),
     **{f"python{version}": Program(partial(_python, version), f"python{version}", 1_000_003, 5,
                                    _GENERATED, _PYTHON_NEVER, needs_conda=True, depth=95)
        for version in ("3.12", "3.13")},
@@ -184,7 +185,8 @@ PROGRAMS = {
     "php": Program(_php, "php8.2", 1_700_021, 4, _GENERATED, _PHP_NEVER),
     "postgresql": Program(_postgresql, "postgres", 4_000_037, 10, _GENERATED, _POSTGRESQL_NEVER),
     **{f"go{version or '1.19'}-{direction}": Program(
-        partial(_go, version, direction), "cgo", 1_500_007, 4, r"^(c_leaf|main\.leaf) ", _GO_NEVER,
-        needs_conda=bool(version))
-       for version in (None, "1.24") for direction in ("calls", "callbacks")},
+        partial(_go, version, direction), "cgo", 1_500_007, milliseconds,
+        r"^(c_leaf|main\.leaf) ", _GO_NEVER, needs_conda=bool(version))
+       for version in (None, "1.24")
+       for direction, milliseconds in (("calls", 4), ("callbacks", 1))},
 }

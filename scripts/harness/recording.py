@@ -14,7 +14,8 @@ CONTEXT_USER = 2**64 - 512
 CONTEXT_MAX = 2**64 - 4095  # every marker is at or above this
 
 _HEADER = re.compile(r"\s*(.*?)\s+(-?\d+)/(-?\d+)\s+(\d+\.\d+):\s+(\S+):\s*(.*)")
-_FRAME = re.compile(r"\s*([0-9a-f]+) (.*?) \((.*)\)")
+# A C++ name may have parentheses of its own.
+_FRAME = re.compile(r"\s*([0-9a-f]+) (.*?) \(([/\[].*|[^()]*)\)")
 # glibc's internal aliases, symbol versions and GCC's clones all name the same function.
 _DECORATION = re.compile(r"^__GI_|@@?GLIBC.*$|(?<=^__libc_start_main)_\w+$|"
                          r"\.(constprop|isra|part|cold)\b.*$")

@@ -17,9 +17,9 @@ _GO_ROOTS = re.compile(r"runtime\.(goexit|mstart|rt0_go|mcall|morestack)(\.abi0)
 _PLANTED = re.compile(r"__restore_rt|runtime\.(goexit|sigreturn\w*)(\.abi0)?")
 # The frame after one of these is the instruction that a signal interrupted.
 _INTERRUPTING = re.compile(r"__restore_rt|runtime\.(asyncPreempt|sigreturn\w*)(\.abi0)?")
-# These leave a goroutine's stack without making a frame. Only Go's own structures lead to their
-# caller, so it is not judged.
-_GO_SWITCHES = re.compile(r"runtime\.(systemstack|mcall|morestack)(\.abi0)?")
+# Go 1.19 leaves the goroutine's stack here without making a frame. Only Go's own structures lead
+# to the caller, so it is not judged.
+_GO_SWITCH = "runtime.systemstack.abi0"
 _SHOWN = 8
 
 
@@ -66,27 +66,8 @@ def _is_whole(frames: Sequence[Frame]) -> bool:
     last = frames[-1]
     file = calls.file_of(last.file)
     return (len(frames) >= judge.MAX_STACK or roots.is_rooted(frames)
-            or bool(_GO_ROOTS.fullmatch(last.symbol))
+            or any(_GO_ROOTS.fullmatch(frame.symbol) for frame in frames)
             or bool(file and file.elf.in_entry_code(file.elf.address(last.address))))
-
-
-def _first_wrong(frames: Sequence[Frame], code: Code,
-                 never: Mapping[str, str]) -> tuple[int, str] | None:
-    """The depth of the first frame that cannot be true, and why."""
-    found = []
-    for depth, (callee, caller) in enumerate(zip(frames, frames[1:]), 1):
-        if (_PLANTED.fullmatch(caller.symbol) or _INTERRUPTING.fullmatch(callee.symbol)
-                or _GO_SWITCHES.fullmatch(callee.symbol)):
-            continue
-        is_leaf = depth == 1 or bool(_INTERRUPTING.fullmatch(frames[depth - 2].symbol))
-        if objection := code.objection(callee, caller, is_leaf):
-            found.append((depth, f"the caller {objection}"))
-            break
-    words = spell(frames, code)
-    for pattern, reason in never.items():
-        if match := re.search(pattern, words):
-            found.append((words.count(" ", 0, match.end() - 1), reason))
-    return min(found, default=None)
 
 
 class Run:
@@ -106,6 +87,26 @@ class Run:
         """Those that reach a root or perf's limit on frames, rightly or not."""
         return [sample for sample in self.samples if _is_whole(sample.frames)]
 
+    def _first_wrong(self, frames: Sequence[Frame]) -> tuple[int, str] | None:
+        """The depth of the first frame that cannot be true, and why."""
+        found = []
+        for depth, (callee, caller) in enumerate(zip(frames, frames[1:]), 1):
+            # A frame pointer may lead on into a goroutine that another thread is running by now.
+            if _GO_ROOTS.fullmatch(callee.symbol) and "goexit" not in callee.symbol:
+                break
+            if (_PLANTED.fullmatch(caller.symbol) or _INTERRUPTING.fullmatch(callee.symbol)
+                    or callee.symbol == _GO_SWITCH):
+                continue
+            is_leaf = depth == 1 or bool(_INTERRUPTING.fullmatch(frames[depth - 2].symbol))
+            if objection := self._code.objection(callee, caller, is_leaf):
+                found.append((depth, f"the caller {objection}"))
+                break
+        words = spell(frames, self._code)
+        for pattern, reason in self._never.items():
+            if match := re.search(pattern, words):
+                found.append((words.count(" ", 0, match.end() - 1), reason))
+        return min(found, default=None)
+
     def _example(self, frames: Sequence[Frame], depth: int) -> str:
         """The chain near `depth`, and the code of the frame there, with "|" at its address."""
         first = max(depth - 3, 0)
@@ -121,7 +122,7 @@ class Run:
         faults: Counter[str] = Counter()
         examples: dict[str, str] = {}
         for frames in (sample.frames for sample in samples):
-            wrong = _first_wrong(frames, self._code, self._never)
+            wrong = self._first_wrong(frames)
             depth = wrong[0] - 1 if wrong else len(frames) - 1
             verdict.right_callers += max(depth, 0)
             if wrong:
