@@ -1,21 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The chain builder as it ships, in one object for KUnit and the fuzzer. */
+/* The walker as it ships, in one object. Its direct reads go to the simulated program. */
 
-#include "../callstack/unwind/cfa.c"
-#include "../callstack/unwind/chain.c"
-#include "../callstack/unwind/direct_call.c"
-#include "../callstack/unwind/evidence.c"
+#include <linux/kernel.h>
+#include <linux/nospec.h>
+#include <linux/uaccess.h>
+
+#include "program.h"
+
+#undef user_access_begin
+#undef user_access_end
+#undef unsafe_get_user
+#define user_access_begin(from, size)	program_access_begin((__force u64)(from), size)
+#define user_access_end()		program_access_end()
+#define unsafe_get_user(to, from, label)					\
+	do {									\
+		u64 label##_word;						\
+										\
+		if (!program_get_user((__force u64)(from), &label##_word))	\
+			goto label;						\
+		(to) = label##_word;						\
+	} while (0)
+
+#include "../callstack/code/call_site.c"
+#include "../callstack/code/insn.c"
+#include "../callstack/code/machine.c"
+#include "../callstack/code/reader.c"
+#include "../callstack/unwind/frame.c"
 #include "../callstack/unwind/frame_pointer.c"
-#include "../callstack/unwind/frame_rule.c"
-#include "../callstack/unwind/frame_size.c"
 #include "../callstack/unwind/lbr_match.c"
-#include "../callstack/unwind/plain.c"
-#include "../callstack/unwind/prologue.c"
-#include "../callstack/unwind/records.c"
+#include "../callstack/unwind/rule_cache.c"
+#include "../callstack/unwind/search.c"
 #include "../callstack/unwind/signal_frame.c"
-#include "../callstack/unwind/simple_rule.c"
+#include "../callstack/unwind/sources.c"
 #include "../callstack/unwind/stack_scan.c"
-#include "../callstack/unwind/stale.c"
-#include "../callstack/unwind/trial.c"
-#include "../callstack/unwind/user_stack.c"
-#include "../callstack/unwind/x86_insn.c"
+#include "../callstack/unwind/walker.c"

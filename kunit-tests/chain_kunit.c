@@ -1,54 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Seeded property tests of the chain builder, against the simulated program. */
+/* Tests of the walker and its rule cache, against the simulated program. */
 
 #include <kunit/test.h>
+#ifdef __KERNEL__
 #include <linux/module.h>
 #include <linux/sched.h>
 #include <linux/vmalloc.h>
+#endif
 
 #include "program.h"
 
-#define SEEDS		12
-#define SAMPLES		200
+#define SEEDS		8
+#define SAMPLES		250
+#define PERIOD		200
 
 #define DOES_CALLS	(DOES_INDIRECT | DOES_TAIL_CALLS | DOES_LARGE_FRAMES)
+#define DEEP_CALLS	(DOES_CALLS | DOES_DEEP | HAS_SOME_FP)
+#define EVERYTHING	(DOES_EVERYTHING | HAS_SOME_FP)
+#define WITH_RULES	(WITH_TABLES | WITH_CODE)
+#define WITH_ALL	(WITH_RULES | WITH_LBR)
 
 /*
- * The program is harder than real ones: its frames are hardly written to, its
- * functions lie close together, and a quarter of them point %rbp into the stack.
+ * The program is harder than real ones: its frames are hardly written to, its functions lie
+ * close together, a quarter point %rbp into the stack, and each run starts with a cold cache.
  *
- * The limits are in samples per thousand, and callers a sample. Each is the worst
- * of seed sets 0 to 39 with a margin: 50 fewer complete, twice as many wrong and
- * 5 more, a fifth fewer callers. Plain calls were all right in those sets, and
- * have a margin only for callers. Errors come in runs, as a program can keep a
- * misjudged outer frame for half its samples: on sets 40 to 59, 2 of the 360
- * results are past their limits.
+ * The limits are on the &struct verdict of a seed set, which has 2,000 samples. Each is the
+ * worst of sets 0 to 99 and a quarter more, rounded up. So where the worst is 0, the limit is.
+ * test_kunit.py prints them if SEED_SETS=100. Two kinds are aims instead: no mistake with wrong
+ * tables, and four chains in five whole after longjmp().
  */
 static const struct property {
 	const char *name;
 	unsigned int traits;
-	unsigned int min_complete, max_wrong, max_invented, min_callers;
+	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
-	{ "plain calls", 0, 1000, 0, 0, 10 },
-	{ "calls of every kind", DOES_INDIRECT, 920, 20, 5, 10 },
-	{ "a shallow LBR", DOES_INDIRECT | HAS_SHALLOW_LBR, 947, 8, 5, 5 },
-	{ "signals", DOES_INDIRECT | DOES_SIGNALS, 949, 6, 6, 14 },
-	{ "32-bit signals", DOES_INDIRECT | DOES_SIGNALS | HAS_32_BITS, 947, 10, 10, 14 },
-	{ "tail calls and large frames", DOES_CALLS, 913, 33, 5, 16 },
-	{ "deeper than the LBR", DOES_CALLS | DOES_DEEP, 15, 131, 10, 18 },
-	{ "deep, with frame pointers", DOES_INDIRECT | DOES_SIGNALS | DOES_DEEP | HAS_ALL_FP,
-	  943, 6, 5, 36 },
-	{ "longjmp", DOES_LONGJMP, 795, 20, 13, 4 },
-	{ "fibers", DOES_FIBERS, 246, 56, 35, 4 },
-	{ "everything", DOES_EVERYTHING, 176, 35, 32, 2 },
-	{ "everything, mixed", DOES_EVERYTHING | HAS_SOME_FP, 205, 353, 70, 3 },
-	{ "everything, with frame pointers", DOES_EVERYTHING | HAS_ALL_FP, 896, 85, 29, 7 },
-	{ "everything, with rules", DOES_EVERYTHING | HAS_SOME_FP | HAS_RULES, 947, 8, 8, 7 },
-	{ "32-bit with rules", DOES_EVERYTHING | HAS_32_BITS | HAS_RULES, 931, 14, 14, 7 },
-	{ "some rules missing", DOES_CALLS | HAS_RULES | HAS_RULE_GAPS, 950, 5, 5, 16 },
-	{ "deep, some rules missing", DOES_CALLS | DOES_DEEP | HAS_RULES | HAS_RULE_GAPS,
-	  673, 161, 6, 50 },
-	{ "some rules wrong", DOES_CALLS | HAS_RULES | HAS_WRONG_RULES, 901, 90, 90, 16 },
+	{ "all sources", EVERYTHING | WITH_ALL, 3, 2, 2 },
+	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 3, 2, 2 },
+	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 4, 2, 0 },
+	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 4, 2, 0 },
+	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 2, 0 },
+	{ "tables alone", EVERYTHING | WITH_TABLES, 0, 0, 0 },
+	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 2, 0, 0 },
+	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 2, 0, 0 },
+	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 0, 0, 0 },
+	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 2, 0, 0 },
+	{ "code", EVERYTHING | WITH_CODE, 15, 2, 0 },
+	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 24, 0, 0 },
+	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 58, 2, 2 },
+	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 48, 14 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 257, 12, 12 },
+	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 4, 3, 3 },
+	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 2, 0, 0 },
+	{ "LBR, plain calls", WITH_LBR, 288, 12, 9 },
+	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 590, 29, 19 },
+	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 312, 14, 9 },
+	{ "LBR, signals", DOES_SIGNALS | WITH_LBR, 390, 19, 4 },
+	{ "LBR, signals, 32 bits", DOES_SIGNALS | HAS_32_BITS | WITH_LBR, 309, 22, 7 },
+	{ "LBR, too deep", DOES_INDIRECT | DOES_DEEP | WITH_LBR, 2000, 27, 19 },
+	{ "LBR, longjmp", DOES_LONGJMP | WITH_LBR, 410, 58, 48 },
+	{ "LBR, fibers", DOES_FIBERS | WITH_LBR, 2000, 65, 34 },
+	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 2, 195, 27 },
 };
 
 static unsigned int seed_set;
@@ -62,32 +73,86 @@ static void describe_property(const struct property *property, char *text)
 
 KUNIT_ARRAY_PARAM(properties, properties, describe_property);
 
+static void expect_no_fault(struct kunit *test)
+{
+	const struct program *p = test->priv;
+
+	if (p->fault)
+		KUNIT_FAIL(test, "seed %llu: %s\n", p->seed, p->fault);
+}
+
+static struct program *start(struct kunit *test, unsigned int traits, unsigned int seed)
+{
+	expect_no_fault(test);
+	program_start(test->priv, traits, seed_set * SEEDS + seed);
+	return test->priv;
+}
+
 static void chains_match_the_program(struct kunit *test)
 {
 	const struct property *property = test->param_value;
-	struct verdict verdict = {};
+	struct verdict v = {};
 	unsigned int seed;
 
 	for (seed = 1; seed <= SEEDS; seed++) {
-		program_start(test->priv, property->traits, seed_set * SEEDS + seed);
-		program_run(test->priv, SAMPLES, &verdict);
+		program_run(start(test, property->traits, seed), SAMPLES, PERIOD, &v);
 		cond_resched();
 	}
-	kunit_info(test, "%u samples: %u complete, %u wrong, %u invented, %u callers\n",
-		   verdict.samples, verdict.complete, verdict.wrong, verdict.invented,
-		   verdict.callers);
-	KUNIT_EXPECT_GE(test, 1000 * verdict.complete, property->min_complete * verdict.samples);
-	KUNIT_EXPECT_LE(test, 1000 * verdict.wrong, property->max_wrong * verdict.samples);
-	KUNIT_EXPECT_LE(test, 1000 * verdict.invented, property->max_invented * verdict.samples);
-	KUNIT_EXPECT_GE(test, verdict.callers, property->min_callers * verdict.samples);
+	kunit_info(test, "%s: %u cut, %u mistakes, %u inventions, %u wrong\n", property->name,
+		   v.cut, v.mistakes, v.inventions, v.wrong);
+	KUNIT_EXPECT_LE(test, v.cut, property->max_cut);
+	KUNIT_EXPECT_LE(test, v.mistakes, property->max_mistakes);
+	KUNIT_EXPECT_LE(test, v.inventions, property->max_inventions);
+	KUNIT_EXPECT_EQ(test, !!v.contradicted, !!(property->traits & HAS_WRONG_TABLES));
 }
 
+static void walk(struct program *p)
+{
+	program_walk(p, PROGRAM_MAX_CHAIN);
+}
+
+static bool is_complete(struct program *p)
+{
+	return p->chain.end == LBRCS_END_ROOT && p->chain.nr == p->nr_true &&
+	       !memcmp(p->ips, p->truth, p->nr_true * sizeof(u64));
+}
+
+/* Walks the same sample until the cache has all that it needs. */
+static void warm_up(struct program *p)
+{
+	unsigned int n;
+
+	for (n = 0; n < 20 && (!n || p->chain.found); n++)
+		walk(p);
+}
+
+/* Each instruction that is run, so all those of prologues, epilogues, stubs and the restorer. */
+static void every_instruction_has_its_callers(struct kunit *test)
+{
+	static const unsigned int sources[] = {
+		WITH_TABLES, WITH_CODE, WITH_TABLES | HAS_32_BITS, WITH_CODE | HAS_32_BITS
+	};
+	unsigned int n, steps, missed;
+	struct program *p;
+
+	for (n = 0; n < ARRAY_SIZE(sources); n++) {
+		p = start(test, DEEP_CALLS | DOES_SIGNALS | DOES_ZERO_CALLS | sources[n], 1);
+		for (missed = 0, steps = 0; steps < 2000; steps++) {
+			program_step(p);
+			program_observe(p);
+			program_walk(p, 2);
+			missed += p->chain.nr != 2 || p->ips[1] != p->truth[1];
+		}
+		KUNIT_EXPECT_EQ(test, missed, 0);
+	}
+}
+
+/* Stops at the entry of a function that has @frames callers. */
 static struct program *run_until_deep(struct kunit *test, unsigned int traits, unsigned int frames)
 {
-	struct program *p = test->priv;
+	struct program *p = start(test, traits, 1);
 
-	program_start(p, traits, 1);
-	while (p->fiber->nr < frames)
+	while (p->fiber->nr < frames && !p->fault)
 		program_step(p);
 	program_observe(p);
 	return p;
@@ -95,113 +160,211 @@ static struct program *run_until_deep(struct kunit *test, unsigned int traits, u
 
 static void limit_gives_a_prefix(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, DOES_INDIRECT, 20);
-	unsigned int max;
+	static const unsigned int sources[] = { WITH_TABLES, WITH_CODE, WITH_LBR };
+	struct program *p;
+	unsigned int n, max;
 
-	for (max = 1; max < p->nr_true; max++) {
-		p->ips[max] = 0;
-		program_build_chain(p, max);
-		KUNIT_ASSERT_EQ(test, p->chain.nr, max);
-		KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_DEPTH);
-		KUNIT_EXPECT_EQ(test, memcmp(p->ips, p->truth, max * sizeof(u64)), 0);
-		KUNIT_EXPECT_EQ(test, p->ips[max], 0);
+	for (n = 0; n < ARRAY_SIZE(sources); n++) {
+		p = run_until_deep(test, sources[n], 12);
+		warm_up(p);
+		for (max = 1; max < p->nr_true; max++) {
+			p->ips[max] = 0;
+			program_walk(p, max);
+			KUNIT_EXPECT_EQ(test, p->chain.nr, max);
+			KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_DEPTH);
+			KUNIT_EXPECT_EQ(test, memcmp(p->ips, p->truth, max * sizeof(u64)), 0);
+			KUNIT_EXPECT_EQ(test, p->ips[max], 0);
+		}
+		program_walk(p, max);
+		KUNIT_EXPECT_TRUE(test, is_complete(p));
 	}
-	program_build_chain(p, max);
-	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_ROOT);
-	KUNIT_EXPECT_EQ(test, p->chain.frames[LBRCS_FROM_LBR], p->nr_true - 1);
-	KUNIT_EXPECT_EQ(test, memcmp(&p->sites[1], p->lbr.from, (max - 1) * sizeof(u64)), 0);
+}
+
+static void sites_are_the_records(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, DOES_INDIRECT | WITH_ALL, 20);
+
+	warm_up(p);
+	p->wants_sites = true;
+	walk(p);
+	KUNIT_EXPECT_EQ(test, p->found.nr_confirmed, p->nr_true);
+	KUNIT_EXPECT_EQ(test, memcmp(&p->sites[1], p->lbr.from, 20 * sizeof(u64)), 0);
 }
 
 static void stale_records_are_repaired(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, 0, 10);
+	struct program *p = run_until_deep(test, WITH_ALL, 10);
 	const struct lbrcs_records live = p->lbr;
-	unsigned int n;
 
-	/* Calls by the entry point that it has not made. */
+	/* The retpoline's own call is never pending. */
 	memmove(&p->lbr.from[5], &p->lbr.from[3], (live.nr - 3) * sizeof(u64));
-	for (n = 0; p->functions[0].sites[n].from == live.from[live.nr - 1]; n++)
-		;
-	p->lbr.from[3] = p->functions[0].sites[n].from;
-	p->lbr.from[4] = p->functions[0].sites[n].from;
+	p->lbr.from[3] = RETPOLINE;
+	p->lbr.from[4] = RETPOLINE;
 	p->lbr.nr += 2;
-
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
-	KUNIT_EXPECT_EQ(test, p->chain.nr, p->nr_true);
-	KUNIT_EXPECT_EQ(test, p->chain.stale, BIT(3) | BIT(4));
+	p->wants_sites = true;
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_EQ(test, p->found.stale, BIT(3) | BIT(4));
 	KUNIT_EXPECT_EQ(test, memcmp(p->lbr.from, live.from, live.nr * sizeof(u64)), 0);
+}
+
+static void the_chain_ends_with_the_records(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, WITH_LBR, 10);
+
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_EQ(test, p->found.frames[LBRCS_FROM_LBR], 10);
+
+	/* Such a chain has only the one caller that its record names, and no link. */
+	p->lbr.nr = 1;
+	p->sample.bp = 0;
+	walk(p);
+	KUNIT_EXPECT_EQ(test, p->chain.nr, 2);
+	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_EXHAUSTED);
 }
 
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, 0, 10);
+	struct program *p = run_until_deep(test, WITH_ALL, 10);
 
+	warm_up(p);
 	p->hole = round_down(p->sample.sp, LBRCS_PAGE_SIZE);
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
+	walk(p);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
 	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_UNREADABLE);
-	KUNIT_EXPECT_EQ(test, p->chain.stale, 0);
+	KUNIT_EXPECT_EQ(test, p->found.stale, 0);
 }
 
 static void kernel_addresses_never_pass(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, HAS_ALL_FP | HAS_RULES, 10);
+	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_ALL, 10);
 	u64 *words = (u64 *)p->stacks;
 	unsigned int n;
 
+	warm_up(p);
 	for (n = 0; n < p->lbr.nr; n++)
 		p->lbr.from[n] = 0xffffffff81000000;
 	for (n = 0; n < PROGRAM_STACKS_SIZE / sizeof(u64); n++) {
 		if (words[n] - PROGRAM_CODE < PROGRAM_CODE_SIZE)
 			words[n] = 0xffffffff81000005;
 	}
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
+	walk(p);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
 }
 
-static void look_alikes_meet_the_budget(struct kunit *test)
+/* program_walk() checks the bound itself. */
+static void a_search_ends_with_the_steps(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, 0, 30);
+	struct program *p = run_until_deep(test, WITH_LBR, 28);
 	u64 *words = (u64 *)(p->stacks + PROGRAM_STACKS_SIZE / 2);
 	unsigned int n;
 
-	for (n = 0; n < PROGRAM_STACKS_SIZE / 2 / sizeof(u64); n++)
-		words[n] = PROGRAM_CODE + 1 + program_random(p, 512);
-	p->sample.sp = PROGRAM_STACKS + PROGRAM_STACKS_SIZE / 2;
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
-	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
-	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
-
-	/* With the true return addresses far apart among them, only the budget ends it. */
 	for (n = 1; n < p->nr_true; n++)
 		words[n * 2000 + 1] = p->truth[n];
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
-	KUNIT_EXPECT_GT(test, p->chain.nr, 10);
+	p->sample.sp = PROGRAM_STACKS + PROGRAM_STACKS_SIZE / 2;
+	p->sample.bp = 0;
+	walk(p);
+	KUNIT_EXPECT_GT(test, p->chain.nr, 2);
 	KUNIT_EXPECT_EQ(test, memcmp(p->ips, p->truth, p->chain.nr * sizeof(u64)), 0);
 	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_BUDGET);
-	KUNIT_EXPECT_LE(test, p->bytes_read, 8UL * LBRCS_BUDGET);
 }
 
-static struct lbrcs_frame_rule *no_rule(struct lbrcs_sample *sample, u64 address)
+static void the_next_sample_gets_further(struct kunit *test)
 {
-	static struct lbrcs_frame_rule rule;
+	struct program *p = run_until_deep(test, DOES_DEEP | WITH_CODE, 80);
+	unsigned int before = 0;
 
-	return &rule;
+	p->sample.owns_cache = false;
+	walk(p);
+	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_BUDGET);
+
+	p->sample.owns_cache = true;
+	for (walk(p); p->chain.end == LBRCS_END_BUDGET && p->chain.nr > before; walk(p))
+		before = p->chain.nr;
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
 }
 
-static void without_rules_the_records_are_the_chain(struct kunit *test)
+static void a_warm_walk_takes_no_slow_step(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, 0, 10);
+	struct program *p = run_until_deep(test, DEEP_CALLS | WITH_ALL, 80);
 
-	p->sample.rule = no_rule;
-	p->sample.has_rules = true;
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
-	KUNIT_EXPECT_EQ(test, p->chain.nr, p->nr_true);
+	warm_up(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_FALSE(test, p->chain.found);
+	/* It asks for the region, and reads the stack directly. */
+	KUNIT_EXPECT_EQ(test, p->callbacks, 1);
+	KUNIT_EXPECT_LE(test, p->direct_reads, 2 * p->nr_true);
+}
 
-	p->lbr.nr = 3;
-	program_build_chain(p, PROGRAM_MAX_CHAIN);
-	KUNIT_EXPECT_EQ(test, p->chain.nr, 4);
-	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_EXHAUSTED);
+static unsigned int cached_entries(const struct program *p)
+{
+	unsigned int set, way, nr = 0;
+
+	for (set = 0; set < ARRAY_SIZE(p->cache.sets); set++) {
+		for (way = 0; way < LBRCS_CACHE_WAYS; way++)
+			nr += !!p->cache.sets[set][way].key;
+	}
+	return nr;
+}
+
+static void only_its_owner_writes_the_cache(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, HAS_TABLE_GAPS | WITH_RULES, 8);
+
+	p->sample.owns_cache = false;
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_EQ(test, cached_entries(p), 0);
+
+	p->sample.owns_cache = true;
+	warm_up(p);
+	p->sample.owns_cache = false;
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_EQ(test, p->table_reads, 0);
+}
+
+static void address_spaces_share_only_tables(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, WITH_RULES, 10);
+
+	warm_up(p);
+	p->sample.own_key++;
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	KUNIT_EXPECT_FALSE(test, p->chain.found);
+
+	/* With nothing else to go by, a walk shows whose rules the cache gives it. */
+	p = run_until_deep(test, WITH_CODE, 10);
+	warm_up(p);
+	p->sample.reads_code = false;
+	p->sample.bp = 0;
+	walk(p);
+	KUNIT_EXPECT_TRUE(test, is_complete(p));
+	p->sample.own_key++;
+	walk(p);
+	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
+}
+
+/* Entries for one address share a set. */
+static void callers_outlast_leaves_in_the_cache(struct kunit *test)
+{
+	struct lbrcs_rule_cache *cache = &start(test, 0, 1)->cache;
+	struct lbrcs_cached entry = { .address = PROGRAM_CODE }, *found;
+
+	for (entry.key = 1; entry.key <= 50; entry.key++) {
+		entry.flags = entry.key == 10 ? LBRCS_CACHED_RETURN : 0;
+		entry.rule.offset = entry.key;
+		lbrcs_cache_put(cache, &entry);
+		lbrcs_cache_put(cache, &entry);
+		KUNIT_EXPECT_TRUE(test, lbrcs_cache_find(cache, entry.key, PROGRAM_CODE, &found));
+		KUNIT_EXPECT_EQ(test, found->rule.offset, entry.rule.offset);
+		KUNIT_EXPECT_EQ(test, cached_entries(test->priv),
+				min_t(u64, entry.key, LBRCS_CACHE_WAYS));
+	}
+	KUNIT_EXPECT_TRUE(test, lbrcs_cache_find(cache, 10, PROGRAM_CODE, &found));
+	KUNIT_EXPECT_FALSE(test, lbrcs_cache_find(cache, 11, PROGRAM_CODE, &found));
 }
 
 static int allocate_program(struct kunit *test)
@@ -209,22 +372,34 @@ static int allocate_program(struct kunit *test)
 	struct program *p = vmalloc(sizeof(*p));
 
 	test->priv = p;
-	return p ? 0 : -ENOMEM;
+	if (!p)
+		return -ENOMEM;
+	p->fault = NULL;
+	return 0;
 }
 
 static void free_program(struct kunit *test)
 {
+	if (test->priv)
+		expect_no_fault(test);
 	vfree(test->priv);
 }
 
 static struct kunit_case chain_cases[] = {
 	KUNIT_CASE_PARAM(chains_match_the_program, properties_gen_params),
+	KUNIT_CASE(every_instruction_has_its_callers),
 	KUNIT_CASE(limit_gives_a_prefix),
+	KUNIT_CASE(sites_are_the_records),
 	KUNIT_CASE(stale_records_are_repaired),
+	KUNIT_CASE(the_chain_ends_with_the_records),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(kernel_addresses_never_pass),
-	KUNIT_CASE(look_alikes_meet_the_budget),
-	KUNIT_CASE(without_rules_the_records_are_the_chain),
+	KUNIT_CASE(a_search_ends_with_the_steps),
+	KUNIT_CASE(the_next_sample_gets_further),
+	KUNIT_CASE(a_warm_walk_takes_no_slow_step),
+	KUNIT_CASE(only_its_owner_writes_the_cache),
+	KUNIT_CASE(address_spaces_share_only_tables),
+	KUNIT_CASE(callers_outlast_leaves_in_the_cache),
 	{}
 };
 

@@ -6,6 +6,7 @@ FUZZ_RUNS sets the number of inputs. FUZZ_SECONDS sets a time instead, with a ra
 
 import os
 import re
+import struct
 
 from harness import cfi
 from testbed import TOP, apt
@@ -17,8 +18,8 @@ def fuzz(directory, sources, runs, *options):
     apt.install("clang", "libclang-rt-dev")
     target = directory / "target"
     run("clang", "-g", "-O1", "-Wall", "-Werror", "-fsanitize=fuzzer,address,undefined",
-        "-fno-sanitize-recover=all", "-fno-strict-aliasing", "-Ikunit-tests/fuzz", "-Iinclude",
-        "-Icallstack", "-o", target, *sources, cwd=TOP)
+        "-fno-sanitize-recover=all", "-fno-strict-aliasing", *cfi.HEADERS, "-o", target, *sources,
+        cwd=TOP)
 
     runs = int(os.environ.get("FUZZ_RUNS", runs))
     seconds = os.environ.get("FUZZ_SECONDS")
@@ -31,9 +32,24 @@ def fuzz(directory, sources, runs, *options):
     return int(done[2])
 
 
-def test_chain_builder(tmp_path):
-    sources = [f"kunit-tests/{name}" for name in ("builder.c", "program.c", "fuzz/chain_fuzz.c")]
-    assert fuzz(tmp_path, sources, 8000, "-max_len=512", "-len_control=0") > 500
+def test_walker(tmp_path):
+    sources = [*cfi.SIMULATOR, "kunit-tests/fuzz/chain_fuzz.c"]
+    assert fuzz(tmp_path, sources, 8000, "-max_len=256", "-len_control=0") > 1200
+
+
+def test_code_reader(tmp_path):
+    """Starts from pieces of the C library, as few random bytes make a function."""
+    apt.install("libc6-i386")
+    corpus = tmp_path / "corpus"
+    corpus.mkdir()
+    for is32, library in enumerate(("lib/x86_64-linux-gnu", "lib32")):
+        run("objcopy", "-Obinary", "-j.text", f"/usr/{library}/libc.so.6", tmp_path / "text")
+        text = (tmp_path / "text").read_bytes()
+        for at in range(0, len(text), 1 << 15):
+            choices = struct.pack("<HHHBB", 64, 0, 0, 0, is32)
+            (corpus / f"{is32}-{at}").write_bytes(choices + text[at:at + 400])
+    sources = [*cfi.READER, "kunit-tests/fuzz/code_fuzz.c"]
+    assert fuzz(tmp_path, sources, 60000, "-max_len=512", corpus) > 450
 
 
 def test_elf_and_cfi(tmp_path):

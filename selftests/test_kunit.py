@@ -1,12 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the KUnit suites of kunit-tests/ on the debug kernel. SEED_SET chooses other programs."""
+"""Runs the KUnit suites of kunit-tests/ on the debug kernel, and the walker's in user space too.
+
+SEED_SET chooses other programs. SEED_SETS runs that many sets in user space, and the figures are
+then the limits that chain_kunit.c should have.
+"""
 
 import os
 import re
+from math import ceil
+from statistics import mean
 
 import pytest
 
-from testbed import TOP
+from harness import cfi
+from testbed import TOP, apt
+from testbed.process import run
+
+SEED_SET = int(os.environ.get("SEED_SET", 0))
+SAMPLES = 2000
 
 
 def declared(sources):
@@ -39,11 +50,33 @@ def test_only_cases_that_ran_count():
                        ("suite", "good")}
 
 
+def test_walker_in_user_space(tmp_path, record_property):
+    apt.install("build-essential")
+    source = TOP / "kunit-tests/chain_kunit.c"
+    run("gcc", "-O2", "-Wall", "-Werror", "-fno-strict-aliasing", *cfi.HEADERS, *cfi.SIMULATOR,
+        source, "-o", tmp_path / "suite")
+    logs = [run(tmp_path / "suite", str(SEED_SET + n))
+            for n in range(int(os.environ.get("SEED_SETS", 4)))]
+
+    results = {}
+    for name, *counts in re.findall(r"# (.*): (\d+) cut, (\d+) mistakes, (\d+) inventions, (\d+)",
+                                    "".join(logs)):
+        results.setdefault(name, []).append([*map(int, counts)])
+    for name, rows in results.items():
+        cut, mistakes, _, wrong = (mean(column) for column in zip(*rows))
+        limits = [min(ceil(1.25 * max(column)), SAMPLES) for column in zip(*rows)][:3]
+        record_property("figure", f"{name}: {cut / SAMPLES:.2%} cut, {wrong / SAMPLES:.2%} wrong, "
+                        f"{mistakes:.1f} mistakes a set; limits {limits}")
+    for log in logs:
+        if passed(log.splitlines()) != declared([source.read_text()]):
+            pytest.fail(log, pytrace=False)
+
+
 @pytest.mark.kernels("debug")
 @pytest.mark.cpus("skylake")
 def test_kunit(machine):
     machine.run(f"insmod {machine.module.with_name('lbr_callstack_kunit.ko')} "
-                f"seed_set={int(os.environ.get('SEED_SET', 0))}")
+                f"seed_set={SEED_SET}")
     machine.defer("rmmod lbr_callstack_kunit")
     ktap = machine.log()
     if any(re.match(r" *not ok ", line) for line in ktap):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What the tests of the ELF and CFI parser share: its sources, and files for it to read."""
+"""What the tests of the pure code share: its sources, and files for the parser to read."""
 
 from pathlib import Path
 
@@ -7,9 +7,12 @@ from testbed import TOP, apt
 
 from . import programs
 
-# Builds the parser for user space.
-PARSER = ("-D_GNU_SOURCE", f"-I{TOP}/kunit-tests/fuzz", f"-I{TOP}/include", f"-I{TOP}/callstack",
-          *map(str, sorted(TOP.glob("callstack/cfi/*.c"))))
+# These build parts of the module for user space. The last two need the headers.
+HEADERS = ("-D_GNU_SOURCE", f"-I{TOP}/kunit-tests/fuzz", f"-I{TOP}/include", f"-I{TOP}/callstack")
+PARSER = (*HEADERS, *map(str, sorted(TOP.glob("callstack/cfi/*.c"))))
+READER = tuple(map(str, sorted(TOP.glob("callstack/code/*.c"))))
+SIMULATOR = tuple(f"{TOP}/kunit-tests/{name}.c"
+                  for name in ("builder", "compiler", "profiler", "program"))
 
 _SHARED = ("-shared", "-fPIC")
 _DEBUG_FRAME = (*_SHARED, "-g1", "-fno-asynchronous-unwind-tables")

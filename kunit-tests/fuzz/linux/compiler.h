@@ -7,5 +7,11 @@
 
 #define likely(x)		__builtin_expect(!!(x), 1)
 #define unlikely(x)		__builtin_expect(!!(x), 0)
+#define __aligned(n)		__attribute__((aligned(n)))
+#define __force
+#define __user
+#define barrier()		__atomic_signal_fence(__ATOMIC_SEQ_CST)
+#define OPTIMIZER_HIDE_VAR(x)	asm("" : "+r" (x))
+#define WRITE_ONCE(x, value)	__atomic_store_n(&(x), value, __ATOMIC_RELAXED)
 
 #endif

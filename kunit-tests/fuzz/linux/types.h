@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* This folder has the little of the kernel's headers that callstack/unwind/ uses. */
+/* This folder has the little of the kernel's headers that the pure code and its tests use. */
 #ifndef LBRCS_FUZZ_TYPES_H
 #define LBRCS_FUZZ_TYPES_H
 
