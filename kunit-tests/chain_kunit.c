@@ -358,13 +358,13 @@ static void callers_outlast_leaves_in_the_cache(struct kunit *test)
 		entry.rule.offset = entry.key;
 		lbrcs_cache_put(cache, &entry);
 		lbrcs_cache_put(cache, &entry);
-		KUNIT_EXPECT_TRUE(test, lbrcs_cache_find(cache, entry.key, PROGRAM_CODE, &found));
-		KUNIT_EXPECT_EQ(test, found->rule.offset, entry.rule.offset);
+		found = lbrcs_cache_find(cache, entry.key, PROGRAM_CODE);
+		KUNIT_EXPECT_TRUE(test, found && found->rule.offset == entry.rule.offset);
 		KUNIT_EXPECT_EQ(test, cached_entries(test->priv),
 				min_t(u64, entry.key, LBRCS_CACHE_WAYS));
 	}
-	KUNIT_EXPECT_TRUE(test, lbrcs_cache_find(cache, 10, PROGRAM_CODE, &found));
-	KUNIT_EXPECT_FALSE(test, lbrcs_cache_find(cache, 11, PROGRAM_CODE, &found));
+	KUNIT_EXPECT_TRUE(test, lbrcs_cache_find(cache, 10, PROGRAM_CODE));
+	KUNIT_EXPECT_FALSE(test, lbrcs_cache_find(cache, 11, PROGRAM_CODE));
 }
 
 static int allocate_program(struct kunit *test)

@@ -16,5 +16,8 @@
 #define min(a, b)		pick(a, <, b)
 #define max(a, b)		({ __auto_type u_ = (a); __auto_type v_ = (b); pick(u_, >, v_); })
 #define min_t(type, a, b)	min((type)(a), (type)(b))
+#define swap(a, b) \
+	({ __auto_type a_ = &(a); __auto_type b_ = &(b); __auto_type t_ = *a_; \
+	   *a_ = *b_; *b_ = t_; })
 
 #endif
