@@ -8,16 +8,15 @@ lbr_callstack-y := \
 	$(addprefix callstack/util/, ftrace_hooks.o stats.o task_work.o) \
 	$(addprefix callstack/cfi/, cfi.o cfi_entry.o cfi_expr.o cfi_program.o elf.o \
 		elf_checkpoints.o elf_headers.o elf_index.o) \
-	$(addprefix callstack/unwind/, cfa.o chain.o direct_call.o \
-		evidence.o frame_pointer.o frame_rule.o frame_size.o lbr_match.o plain.o \
-		prologue.o records.o signal_frame.o simple_rule.o stack_scan.o stale.o trial.o \
-		user_stack.o x86_insn.o) \
+	$(addprefix callstack/code/, call_site.o insn.o machine.o reader.o) \
+	$(addprefix callstack/unwind/, frame.o frame_pointer.o lbr_match.o rule_cache.o \
+		search.o signal_frame.o sources.o stack_scan.o walker.o) \
 	$(addprefix callstack/tables/, address_space.o background.o exec_maps.o \
-		lifecycle.o loader.o mm_hooks.o prefetch.o quota.o read_table.o reclaim.o \
-		rule_cache.o table.o vma_scan.o) \
+		lifecycle.o loader.o lookup.o mm_hooks.o prefetch.o quota.o read_table.o \
+		reclaim.o table.o vma_scan.o) \
 	$(addprefix callstack/lbr/, context_switch.o fixups.o task_lifecycle.o tasks.o) \
 	$(addprefix callstack/perf/, allowance.o branch_stack.o call_stack.o cut.o demand.o \
-		event_info.o events.o fast_walk.o moment.o sample.o splice.o user_memory.o) \
+		event_info.o events.o moment.o sample.o splice.o user_memory.o) \
 	$(addprefix callstack/, hook_test.o main.o sysfs.o)
 lbr_callstack-$(CONFIG_UPROBES) += callstack/perf/uprobes.o
 

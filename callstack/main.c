@@ -54,9 +54,9 @@ static bool has_lbr(void)
 
 static int check_sources(void)
 {
-	if (has_lbr() || lbrcs_demand_reads_tables())
+	if (has_lbr() || lbrcs_sample_has_rules())
 		return 0;
-	pr_err("tables=0 leaves no source of callchains: %s\n", lbrcs_lbr_fault());
+	pr_err("tables=0 with code=0 leaves no source of callchains: %s\n", lbrcs_lbr_fault());
 	return -ENODEV;
 }
 

@@ -18,7 +18,8 @@ enum lbrcs_rule_kind {
 	LBRCS_RULE_NONE,		/* not known */
 	LBRCS_RULE_REG,		/* base + offset */
 	LBRCS_RULE_DEREF,	/* *(base + offset + index * word size) + addend */
-	LBRCS_RULE_ROOT,		/* there is no caller */
+	LBRCS_RULE_ROOT,	/* there is no caller */
+	LBRCS_RULE_SIGNAL,	/* from a sigcontext, whose %rbp is at %rsp + offset */
 };
 
 /* The registers that a function keeps for its caller, besides the stack pointer. */
@@ -43,6 +44,15 @@ static inline int lbrcs_saved_index(enum lbrcs_reg reg, bool is32)
 #define LBRCS_SAVED_UNKNOWN	0xe000
 #define LBRCS_SAVED_MASK	0x1fff
 
+/* @place, an LBRCS_SAVED_*, at a distance of @bytes, if a rule can hold that. */
+static inline u16 lbrcs_saved_at(u16 place, u64 bytes, bool is32)
+{
+	unsigned int shift = is32 ? 2 : 3;
+
+	return bytes & ~((u64)LBRCS_SAVED_MASK << shift) ? LBRCS_SAVED_UNKNOWN :
+							   place | bytes >> shift;
+}
+
 /**
  * struct lbrcs_rule - where a frame's caller is
  * @offset: see &enum lbrcs_rule_kind
@@ -64,24 +74,12 @@ struct lbrcs_rule {
 	u16 saved[LBRCS_SAVED_REGS];
 };
 
-/* An epilogue's rows may still point at a slot that it has popped, this far below the stack. */
-#define LBRCS_RED_ZONE		128
+#define LBRCS_EMPTY_RULE	((struct lbrcs_rule){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG })
 
-/*
- * Whether @row is a root's, or needs no register but %rsp and %rbp, no expression,
- * and no memory below the red zone.
- */
-static inline bool lbrcs_rule_is_simple(const struct lbrcs_rule *row, unsigned int word)
+/* Whether @rule is that of a function's first instruction. The cold part of one starts otherwise. */
+static inline bool lbrcs_rule_is_entry(const struct lbrcs_rule *rule, unsigned int word)
 {
-	const u16 bp = row->saved[0];
-
-	if (row->kind != LBRCS_RULE_REG)
-		return row->kind == LBRCS_RULE_ROOT;
-	return (row->base == LBRCS_SP || row->base == LBRCS_BP) && row->offset > 0 &&
-	       !(row->offset & (word - 1)) && row->ret == LBRCS_NO_REG &&
-	       (bp == LBRCS_SAVED_UNCHANGED ||
-		((bp & ~LBRCS_SAVED_MASK) == LBRCS_SAVED_BELOW_CFA &&
-		 (bp & LBRCS_SAVED_MASK) * word <= (u32)row->offset + LBRCS_RED_ZONE));
+	return rule->kind == LBRCS_RULE_REG && rule->base == LBRCS_SP && rule->offset == (s32)word;
 }
 
 #endif /* LBRCS_RULE_H */

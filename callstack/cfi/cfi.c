@@ -74,7 +74,7 @@ int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struc
 	struct lbrcs_fde fde;
 	int work = 0;
 
-	*row = (struct lbrcs_rule){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG };
+	*row = LBRCS_EMPTY_RULE;
 	*function = 0;
 
 	entry = find_fde(cfi, section, address, &fde, &work);

@@ -109,8 +109,8 @@ u16 lbrcs_cfi_saved_expression(struct cfi_cursor c, bool is32)
 	if (c.failed || cfi_left(&c))
 		return LBRCS_SAVED_UNKNOWN;
 	if (base == LBRCS_BP)
-		return cfi_saved_at(LBRCS_SAVED_BELOW_BP, -offset, is32);
+		return lbrcs_saved_at(LBRCS_SAVED_BELOW_BP, -offset, is32);
 	if (base == LBRCS_SP)
-		return cfi_saved_at(LBRCS_SAVED_ABOVE_SP, offset, is32);
+		return lbrcs_saved_at(LBRCS_SAVED_ABOVE_SP, offset, is32);
 	return LBRCS_SAVED_UNKNOWN;
 }

@@ -23,15 +23,6 @@ static inline unsigned int cfi_word_shift(bool is32)
 	return is32 ? 2 : 3;
 }
 
-/* @place, an LBRCS_SAVED_*, at a distance of @bytes, if a row can hold that. */
-static inline u16 cfi_saved_at(u16 place, u64 bytes, bool is32)
-{
-	unsigned int shift = cfi_word_shift(is32);
-
-	return bytes & ~((u64)LBRCS_SAVED_MASK << shift) ? LBRCS_SAVED_UNKNOWN :
-							   place | bytes >> shift;
-}
-
 void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *row);
 u16 lbrcs_cfi_saved_expression(struct cfi_cursor c, bool is32);
 

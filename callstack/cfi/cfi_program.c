@@ -117,7 +117,7 @@ static __always_inline unsigned int column_of(const struct machine *m, u64 numbe
 
 static __always_inline u16 at_offset(const struct machine *m, u64 factored)
 {
-	return cfi_saved_at(LBRCS_SAVED_BELOW_CFA, -(factored * m->fde->data_align), m->is32);
+	return lbrcs_saved_at(LBRCS_SAVED_BELOW_CFA, -(factored * m->fde->data_align), m->is32);
 }
 
 static __always_inline u16 restored(const struct machine *m, struct cfi_cursor *c,

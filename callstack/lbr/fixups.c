@@ -8,32 +8,21 @@
  */
 
 #include <linux/sched/task_stack.h>
-#include <linux/signal.h>
 #include <linux/uprobes.h>
 
 #include "context_switch.h"
 #include "fixups.h"
-#include "unwind/chain.h"
+#include "unwind/marker.h"
 
 #define OP_CALL		0xe8
-
-static enum lbrcs_marker frame_kind(const struct k_sigaction *action)
-{
-	if (action->sa.sa_flags & SA_X32_ABI)
-		return LBRCS_PADDING;
-	if (!(action->sa.sa_flags & SA_IA32_ABI))
-		return LBRCS_SIGNAL_RT64;
-	return action->sa.sa_flags & SA_SIGINFO ? LBRCS_SIGNAL_RT32 : LBRCS_SIGNAL_OLD32;
-}
 
 /* A signal handler returns without having been called. Give that return a record to pop. */
 static LBRCS_HANDLER(on_signal)
 {
-	const struct ksignal *signal = lbrcs_ptr_arg(fregs, 1);
 	const int failed = lbrcs_arg(fregs, 0);
 
 	if (!failed)
-		lbrcs_cpu_push(lbrcs_marker(frame_kind(&signal->ka), current_pt_regs()->sp));
+		lbrcs_cpu_push(lbrcs_signal_marker(current_pt_regs()->sp));
 }
 
 #ifdef CONFIG_UPROBES
@@ -69,7 +58,7 @@ static LBRCS_HANDLER(on_uprobe_stepped)
 static LBRCS_HANDLER(on_uretprobe)
 {
 	if (current->utask && current->utask->return_instances && !compat_has_shadow_stack())
-		lbrcs_cpu_push(lbrcs_marker(LBRCS_PADDING, 0));
+		lbrcs_cpu_push(LBRCS_PADDING);
 }
 #endif
 

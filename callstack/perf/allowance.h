@@ -9,8 +9,10 @@
 
 /* How many instructions a CPU may be ahead of its allowance. */
 #define LBRCS_MAX_DEBT		500000
-/* The kernel's own walk of 127 frames costs as much, so such a chain is free. */
-#define LBRCS_CHEAP_CHAIN	5000
+/* The most that one of a chain's steps takes, in instructions. */
+#define LBRCS_STEP_COST		80
+/* The kernel's own walk of 127 frames costs as much as these steps, so they are free. */
+#define LBRCS_CHEAP_CHAIN	64
 
 DECLARE_PER_CPU(unsigned long, lbrcs_debt);
 
@@ -26,8 +28,8 @@ static __always_inline bool lbrcs_allowed_chain(struct lbrcs_request *request,
 	if (unlikely(this_cpu_read(lbrcs_debt)) && !lbrcs_debt_repay(request))
 		return false;
 	built = lbrcs_sample_chain(request, regs, chain);
-	if (unlikely(request->cost > LBRCS_CHEAP_CHAIN))
-		lbrcs_debt_add(request->cost);
+	if (unlikely(request->steps > LBRCS_CHEAP_CHAIN))
+		lbrcs_debt_add(request->steps * LBRCS_STEP_COST);
 	return built;
 }
 

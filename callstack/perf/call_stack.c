@@ -16,6 +16,7 @@
 #include "call_stack.h"
 #include "lbr.h"
 #include "splice.h"
+#include "unwind/marker.h"
 
 #define OPCODE_RET		0xc3
 #define OPCODE_RET_IMM		0xc2
@@ -38,13 +39,13 @@ static void add_call(struct perf_branch_stack *stack, u64 site)
 static void add_chain(struct perf_branch_stack *stack, const struct lbrcs_chain *chain,
 		      unsigned int first)
 {
-	for (; first < chain->nr_confirmed; first++)
+	for (; first < chain->found->nr_confirmed; first++)
 		add_call(stack, chain->sites[first]);
 }
 
 static bool is_padding(u64 from)
 {
-	return from == lbrcs_marker(LBRCS_PADDING, 0);
+	return from == LBRCS_PADDING;
 }
 
 /* The index of the newest record that is neither a user's call nor padding, or @records->nr. */
@@ -67,7 +68,7 @@ static unsigned int frame_after(const struct lbrcs_chain *chain,
 	for (n = 0; n < nr; n++) {
 		if (is_padding(records->from[n]))
 			continue;
-		if (frame >= chain->nr_confirmed || chain->sites[frame++] != records->from[n])
+		if (frame >= chain->found->nr_confirmed || chain->sites[frame++] != records->from[n])
 			return 0;
 	}
 	return frame;

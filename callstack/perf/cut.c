@@ -72,7 +72,7 @@ void lbrcs_cut_count(struct lbrcs_view *view, const struct lbrcs_chain *chain)
 	const char *name = mapping ? mapping->name : unknown;
 	struct cut_file *set, *file, *rarest;
 
-	if (!mapping && lbrcs_code_at(&view->sample, address) == LBRCS_CODE_GENERATED)
+	if (!mapping && lbrcs_code_at(&view->lookup.sample, address) == LBRCS_CODE_GENERATED)
 		name = anon;
 	set = this_cpu_ptr(cut_files)->sets[jhash(name, 12, 0) % SETS];
 	for (file = set, rarest = set; file < set + WAYS; file++) {

@@ -5,6 +5,7 @@
 
 #include <linux/perf_event.h>
 
+#include "unwind/chain.h"
 #include "user_memory.h"
 
 /* Process context; may sleep. */

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Runs the chain builder on the current task, and acts on its findings. */
+/* Runs the walker on the current task, and acts on its findings. */
 
 #include <linux/mm.h>
+#include <linux/moduleparam.h>
 #include <linux/percpu.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
@@ -10,26 +11,35 @@
 #include <asm/segment.h>
 
 #include "cut.h"
-#include "fast_walk.h"
 #include "lbr/context_switch.h"
 #include "sample.h"
-#include "unwind/walk.h"
+#include "unwind/walker.h"
 #include "uprobes.h"
+#include "user_memory.h"
 #include "util/stats.h"
 
 /* As many frames as perf takes by default. */
 #define TRIAL_DEPTH	PERF_MAX_STACK_DEPTH
-/* What the kernel's unwinder takes for one of its own frames, and how many are allowed for. */
-#define COST_KERNEL_FRAME	450
+/* The steps that one of the sample's kernel frames counts as, and how many are allowed for. */
+#define STEPS_PER_KERNEL_FRAME	5
 #define MAX_KERNEL_FRAMES	64U
+/* Each sample that finds stale records makes this many more wary of them, up to a limit. */
+#define WARY_STEP		32
+#define WARY_MAX		1024
+
+static bool reads_code __read_mostly = true;
+module_param_named(code, reads_code, bool, 0644);
+MODULE_PARM_DESC(code, "Read the machine code, where a table is missing or wrong (default: Y)");
 
 /**
  * struct scratch - room for one chain
  * @view: the task's memory and rules
  * @regs: the user registers, or NULL if only those in @view are current
  * @in_use: against an exception that asks for a chain while one is being built
+ * @has_records: @records has been read for this sample
+ * @position: for lbrcs_cpu_source()
  * @records: the task's calls
- * @walk: the builder's own
+ * @sources: the walker's own
  * @ips: for a chain that nobody has asked for
  *
  * Each CPU has one for each context level, which uses it with preemption off.
@@ -38,11 +48,11 @@ struct scratch {
 	struct lbrcs_view view;
 	const struct pt_regs *regs;
 	bool in_use;
+	bool has_records;
+	int position;
 	struct lbrcs_records records;
-	union {
-		struct lbrcs_walk walk;
-		u64 ips[TRIAL_DEPTH];
-	};
+	struct lbrcs_sources sources;
+	u64 ips[TRIAL_DEPTH];
 };
 
 /* Constant between lbrcs_sample_init() and lbrcs_sample_exit(). */
@@ -53,8 +63,34 @@ struct scratches {
 /* Not from the per-CPU allocator, whose limit they are close to. */
 static DEFINE_PER_CPU(struct scratches *, scratches);
 
+static struct scratch *scratch_of(struct lbrcs_sample *sample)
+{
+	return container_of(sample, struct scratch, view.lookup.sample);
+}
+
+static u64 read_record(struct lbrcs_sample *sample, unsigned int index)
+{
+	sample->text.steps -= 2;
+	return lbrcs_cpu_source(index, &scratch_of(sample)->position);
+}
+
+static const struct lbrcs_records *read_records(struct lbrcs_sample *sample, bool *wary)
+{
+	struct scratch *scratch = scratch_of(sample);
+	struct lbrcs_task *armed;
+
+	lbrcs_cpu_calls(&scratch->records, &armed);
+	if (unlikely(lbrcs_has_hit_uprobe()))
+		lbrcs_hide_probe_call(sample, &scratch->records);
+	sample->text.steps -= 2 + scratch->records.nr / 2;
+	scratch->has_records = true;
+	*wary = armed && READ_ONCE(armed->wary);
+	return &scratch->records;
+}
+
 static u64 read_target(struct lbrcs_sample *sample, unsigned int index)
 {
+	sample->text.steps -= 2;
 	return lbrcs_cpu_target(index);
 }
 
@@ -66,146 +102,116 @@ static u64 read_reg(struct lbrcs_sample *sample, enum lbrcs_reg reg)
 		AT(r8), AT(r9), AT(r10), AT(r11), AT(r12), AT(r13), AT(r14), AT(r15),
 	};
 #undef AT
-	const void *regs = container_of(sample, struct scratch, view.sample)->regs;
+	const void *regs = scratch_of(sample)->regs;
 	u64 value = regs ? *(const u64 *)(regs + offsets[reg]) : 0;
 
-	return sample->is32 ? (u32)value : value;
-}
-
-static struct lbrcs_frame_rule *find_rule(struct lbrcs_sample *sample, u64 address)
-{
-	return lbrcs_lookup_rule(&lbrcs_view_of(sample)->lookup, sample, address);
-}
-
-static struct lbrcs_frame_size *find_size(struct lbrcs_sample *sample, u64 address, bool create)
-{
-	return lbrcs_lookup_size(&lbrcs_view_of(sample)->lookup, address, create);
+	return sample->text.is32 ? (u32)value : value;
 }
 
 /* Sets what is the same for every sample. */
-static void connect(struct scratch *scratch)
+static void connect(struct lbrcs_sample *sample)
 {
-	struct lbrcs_sample *sample = &scratch->view.sample;
-
-	scratch->view.lookup.budget = &sample->budget;
-	sample->records = &scratch->records;
-	sample->read_code = lbrcs_read_code;
-	sample->target = read_target;
+	sample->text.read = lbrcs_read_code;
 	sample->reg = read_reg;
 	sample->code_at = lbrcs_code_at;
-	sample->rule = find_rule;
+	sample->region_at = lbrcs_region_at;
+	sample->table_rule = lbrcs_table_rule;
+	sample->record = read_record;
+	sample->records = read_records;
+	sample->target = read_target;
 }
 
-static void describe_rules(struct lbrcs_sample *sample)
+/* For a sample that has interrupted the kernel. Returns false if its stack cannot be walked. */
+static bool allow_for_kernel(struct scratch *scratch, const struct lbrcs_moment *moment)
 {
-	sample->has_rules = READ_ONCE(lbrcs_tables_in_use);
-	sample->size = sample->has_rules ? find_size : NULL;
-}
-
-static void describe(struct scratch *scratch, struct pt_regs *regs, const struct mm_struct *mm)
-{
-	const u64 stack = mm->start_stack, stack_size = READ_ONCE(mm->stack_vm) << PAGE_SHIFT;
-	const bool is32 = !user_64bit_mode(regs);
-	const u64 mask = is32 ? U32_MAX : U64_MAX;
-	struct lbrcs_sample *sample = &scratch->view.sample;
-
-	sample->ip = regs->ip;
-	sample->sp = regs->sp & mask;
-	sample->bp = regs->bp & mask;
-	sample->dx = regs->dx;
-	sample->at_entry = false;
-	sample->is32 = is32;
-	/* The stack pointer may be ahead of the mapping by a frame. */
-	sample->main_stack[0] = stack - min(stack, stack_size + LBRCS_MAX_FRAME);
-	sample->main_stack[1] = stack;
-	/* C libraries put a thread's control block right above its stack. */
-	sample->thread_stack = thread_group_leader(current) ? 0 : current->thread.fsbase;
-	sample->code[0] = mm->start_code;
-	sample->code[1] = mm->end_code;
-	sample->libraries = is32 ? U32_MAX : mm->mmap_base;
-	sample->read = lbrcs_read_stack;
-	scratch->regs = regs;
-
-	/* The child will use the stack, so vfork() keeps its return address in a register. */
-	sample->ret_in_register = 0;
-	if (unlikely(regs->orig_ax == __NR_vfork) && !is32 && scratch->records.nr &&
-	    regs->di - scratch->records.from[0] < 16)
-		sample->ret_in_register = regs->di;
-}
-
-/* Returns false if the registers cannot be made to agree. */
-static bool allow_for_entry(struct scratch *scratch, const struct lbrcs_moment *moment)
-{
-	struct lbrcs_sample *sample = &scratch->view.sample;
+	struct lbrcs_sample *sample = &scratch->view.lookup.sample;
+	u64 word;
 
 	sample->outdated = moment->phase == LBRCS_IN_ENTRY_CODE;
-	if (likely(moment->phase != LBRCS_IN_SAVING))
-		return true;
-	if (!is_user(moment->ip))
-		return false;
-	sample->ip = moment->ip;
-	sample->sp = moment->sp;
-	sample->bp = moment->bp;
-	scratch->regs = NULL;
+	if (unlikely(moment->phase == LBRCS_IN_SAVING)) {
+		if (!lbrcs_is_user(moment->ip))
+			return false;
+		sample->ip = moment->ip;
+		sample->sp = moment->sp;
+		sample->bp = moment->bp;
+		scratch->regs = NULL;
+	}
+	/* An NMI may find the kernel on other page tables, which only a read can tell. */
+	lbrcs_read_stack(sample, &word, sample->sp, sizeof(word));
 	return true;
 }
 
-static void build(struct scratch *scratch, struct lbrcs_task *armed, struct pt_regs *regs,
-		  const struct lbrcs_request *request, struct lbrcs_chain *chain)
+static __always_inline void walk(struct scratch *scratch, struct pt_regs *regs,
+				 const struct lbrcs_moment *moment, struct lbrcs_chain *chain)
 {
-	const unsigned int wary = armed ? READ_ONCE(armed->wary) : 0, max = chain->max;
-	/* Repair the LBR only if the saved user registers are known to be current. */
-	const bool settled = request->moment.phase == LBRCS_IN_USER || in_task();
+	struct lbrcs_sample *sample = &scratch->view.lookup.sample;
+	const unsigned int max = chain->max;
 
-	describe(scratch, regs, current->mm);
-	scratch->view.sample.careful = wary;
-	scratch->view.sample.settled = settled;
-	if (!allow_for_entry(scratch, &request->moment) ||
-	    !lbrcs_allow_for_uprobes(&scratch->view.sample, &scratch->records))
-		chain->max = 1;
-	lbrcs_chain_build(&scratch->walk, &scratch->view.sample, chain);
-	chain->max = max;
-
-	chain->irregular &= settled;
-	if (armed)
-		WRITE_ONCE(armed->wary, lbrcs_chain_wariness(chain, wary));
-	/* A table that is still to be read is no reason. */
-	if (armed && settled &&
-	    (chain->sites || (chain->beyond_rules && !scratch->view.lookup.incomplete)))
-		lbrcs_cpu_keep_all(armed);
-	if (unlikely(chain->stale) && settled && lbrcs_cpu_repair(&scratch->records, chain->stale))
-		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
-	if (unlikely(chain->contradicted)) {
-		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->contradicted);
-		if (scratch->view.lookup.cache)
-			scratch->view.lookup.cache->has_contradictions = true;
+	sample->ip = regs->ip;
+	sample->sp = regs->sp;
+	sample->bp = regs->bp;
+	sample->text.is32 = !user_64bit_mode(regs);
+	if (unlikely(sample->text.is32)) {
+		sample->sp = (u32)sample->sp;
+		sample->bp = (u32)sample->bp;
 	}
+	sample->main_stack = current->mm->start_stack;
+	/* C libraries put a thread's control block right above its stack. */
+	sample->thread_stack = thread_group_leader(current) ? 0 : current->thread.fsbase;
+	sample->reads_code = READ_ONCE(reads_code);
+	sample->at_entry = false;
+	sample->outdated = false;
+	sample->read_stack = lbrcs_read_stack;
+	scratch->regs = regs;
+	scratch->has_records = false;
+	scratch->position = -1;
+
+	if ((moment->phase != LBRCS_IN_USER && !allow_for_kernel(scratch, moment)) ||
+	    (unlikely(lbrcs_has_hit_uprobe()) && !lbrcs_allow_for_uprobes(sample)))
+		chain->max = 1;
+	lbrcs_walk(sample, &scratch->sources, chain);
+	chain->max = max;
 }
 
-static void count_chain(const struct lbrcs_chain *chain)
+/* Only for a sample whose registers are known to be current. */
+static void tend_lbr(struct scratch *scratch, const struct lbrcs_chain *chain)
 {
-	unsigned int kind = LBRCS_STAT_IP_ONLY;
-	int source;
+	struct lbrcs_task *armed = lbrcs_task_find(current);
+	const struct lbrcs_findings *found = chain->found;
+	unsigned int wary;
+
+	if (!armed)
+		return;
+	wary = READ_ONCE(armed->wary);
+	WRITE_ONCE(armed->wary, found->irregular ? min(wary + WARY_STEP, WARY_MAX + 0U) :
+						   wary - !!wary);
+	/* A table that is still loading is no reason to save the whole LBR from now on. */
+	if (chain->sites || (found->needs_lbr && !scratch->view.lookup.incomplete))
+		lbrcs_cpu_keep_all(armed);
+	if (unlikely(found->stale) && lbrcs_cpu_repair(&scratch->records, found->stale))
+		lbrcs_count(LBRCS_STAT_REPAIRS, 1);
+}
+
+static __always_inline void count_chain(const struct lbrcs_chain *chain)
+{
+	const struct lbrcs_findings *found = chain->found;
+	unsigned int by_rules = chain->nr - 1, kind = LBRCS_STAT_CHAINS_RULES, source;
 
 	BUILD_BUG_ON(LBRCS_STAT_FRAMES_LBR + LBRCS_SOURCES != LBRCS_STAT_END_ROOT);
 	BUILD_BUG_ON(LBRCS_STAT_END_ROOT + LBRCS_ENDS != LBRCS_STAT_IP_ONLY);
 
-	/* The first source that gave a frame names the chain. */
-	for (source = LBRCS_SOURCES - 1; source >= 0; source--) {
-		if (!chain->frames[source])
-			continue;
-		lbrcs_count(LBRCS_STAT_FRAMES_LBR + source, chain->frames[source]);
-		kind = LBRCS_STAT_CHAINS_LBR + min_t(int, source, LBRCS_FROM_FP);
+	if (unlikely(found)) {
+		for (source = 0; source < LBRCS_SOURCES; source++) {
+			lbrcs_count(LBRCS_STAT_FRAMES_LBR + source, found->frames[source]);
+			by_rules -= found->frames[source];
+		}
+		if (found->frames[LBRCS_FROM_LBR])
+			kind = LBRCS_STAT_CHAINS_LBR;
+		else if (!by_rules && !found->frames[LBRCS_FROM_RULES])
+			kind = LBRCS_STAT_CHAINS_FP;
 	}
-	lbrcs_count(kind, 1);
-	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
-}
-
-/* A chain of the fast walk has all its frames from rules. */
-static __always_inline void count_fast_chain(const struct lbrcs_chain *chain)
-{
-	lbrcs_count(chain->nr > 1 ? LBRCS_STAT_CHAINS_RULES : LBRCS_STAT_IP_ONLY, 1);
-	lbrcs_count(LBRCS_STAT_FRAMES_RULES, chain->nr - 1);
+	lbrcs_count(chain->nr > 1 ? kind : LBRCS_STAT_IP_ONLY, 1);
+	lbrcs_count(LBRCS_STAT_FRAMES_RULES, by_rules);
 	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
 }
 
@@ -220,16 +226,19 @@ static __always_inline bool is_plain_user_code(struct pt_regs *regs)
 static __always_inline struct scratch *get_scratch(struct pt_regs *regs, enum lbrcs_phase phase)
 {
 	struct scratch *scratch = &this_cpu_read(scratches)->level[interrupt_context_level()];
-	struct lbrcs_view *view = &scratch->view;
+	struct lbrcs_view *view;
 
+	/* Or the compiler works the address out again for each field. */
+	OPTIMIZER_HIDE_VAR(scratch);
+	view = &scratch->view;
 	if (unlikely(!is_plain_user_code(regs) || scratch->in_use))
 		return NULL;
 	WRITE_ONCE(scratch->in_use, true);
 	pagefault_disable();
 	lbrcs_lookup_begin(&view->lookup);
-	view->sample.budget = LBRCS_BUDGET;
-	view->may_read = phase == LBRCS_IN_USER;
-	view->page = 1;
+	view->lookup.sample.text.steps = LBRCS_STEPS;
+	view->lookup.sample.may_read = phase == LBRCS_IN_USER;
+	view->page = LBRCS_NO_PAGE;
 	view->anon_code[0] = 1;
 	view->anon_code[1] = 1;
 	view->missing = 1;
@@ -243,27 +252,10 @@ static __always_inline void put_scratch(struct scratch *scratch)
 	WRITE_ONCE(scratch->in_use, false);
 }
 
-static __always_inline bool build_fast(struct scratch *scratch, struct pt_regs *regs,
-				       enum lbrcs_phase phase, struct lbrcs_chain *chain)
-{
-	struct lbrcs_view *view = &scratch->view;
-	u64 word;
-
-	if (unlikely(!view->lookup.cache || !READ_ONCE(lbrcs_tables_in_use) ||
-		     !user_64bit_mode(regs) || lbrcs_has_hit_uprobe()))
-		return false;
-	/* An NMI may find the kernel on other page tables, which only a read can tell. */
-	if (phase != LBRCS_IN_USER &&
-	    (phase != LBRCS_IN_KERNEL ||
-	     !lbrcs_read_stack(&view->sample, &word, regs->sp, sizeof(word))))
-		return false;
-	view->sample.is32 = false;
-	return lbrcs_fast_walk(view, regs, chain);
-}
-
 /* Whether the current task can do without its older records. Context: Hard IRQ. */
 static bool rules_suffice(void)
 {
+	const struct lbrcs_moment moment = { .phase = LBRCS_IN_KERNEL };
 	struct lbrcs_chain chain = { .max = TRIAL_DEPTH };
 	struct pt_regs *regs = current_pt_regs();
 	struct scratch *scratch;
@@ -276,7 +268,11 @@ static bool rules_suffice(void)
 	if (!scratch)
 		return false;
 	chain.ips = scratch->ips;
-	suffice = build_fast(scratch, regs, LBRCS_IN_KERNEL, &chain);
+	suffice = READ_ONCE(lbrcs_tables_in_use);
+	if (suffice) {
+		walk(scratch, regs, &moment, &chain);
+		suffice = chain.end <= LBRCS_END_DEPTH && !(chain.found && chain.found->needs_lbr);
+	}
 	put_scratch(scratch);
 	return suffice;
 }
@@ -295,29 +291,25 @@ static void note_request(const struct scratch *scratch, const struct lbrcs_reque
 		lbrcs_count(LBRCS_STAT_HELD, 1);
 }
 
-static noinline bool build_slow(struct scratch *scratch, struct lbrcs_request *request,
-				struct pt_regs *regs, struct lbrcs_chain *chain)
+/* Whether the parameters leave any source of rules. Context: Any. */
+bool lbrcs_sample_has_rules(void)
 {
-	struct lbrcs_task *armed;
-	const enum lbrcs_calls calls = lbrcs_cpu_calls(&scratch->records, &armed);
+	return READ_ONCE(reads_code) || lbrcs_demand_reads_tables();
+}
 
-	describe_rules(&scratch->view.sample);
-	/* With neither calls nor rules, there is nothing to add to the kernel's own walk. */
-	if (calls < LBRCS_CALLS_SAVED &&
-	    (chain->sites || !scratch->view.sample.has_rules || !scratch->view.lookup.space))
-		return false;
-	request->top = scratch->records.top;
-	build(scratch, armed, regs, request, chain);
-	if (!request->quiet)
-		count_chain(chain);
-	return true;
+/* Whether the LBR has the current task's calls, or its entry has. */
+static bool has_calls(void)
+{
+	const struct lbrcs_task *armed = lbrcs_task_find(current);
+
+	return lbrcs_cpu_is_live() || (armed && !armed->held && lbrcs_cpus_use_lbr());
 }
 
 /**
  * lbrcs_sample_chain() - build the current task's chain
  * @request: who asks, and how
  * @regs: the task's user registers
- * @chain: as for lbrcs_chain_build()
+ * @chain: as for lbrcs_walk()
  *
  * Context: Any, with preemption off and the switch on.
  * Return: false if there is none, and the kernel's own walk is to be used.
@@ -326,26 +318,37 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
 	struct scratch *scratch = get_scratch(regs, request->moment.phase);
-	int budget = LBRCS_BUDGET;
-	bool built = true;
+	struct lbrcs_lookup *lookup;
+	int steps;
 
 	if (unlikely(!scratch))
 		return false;
-	if (request->kernel_frames) {
-		budget -= min(request->kernel_frames, MAX_KERNEL_FRAMES) * COST_KERNEL_FRAME;
-		scratch->view.sample.budget = budget;
-	}
-	if (unlikely(!scratch->view.lookup.space || !lbrcs_cpu_is_live()))
+	lookup = &scratch->view.lookup;
+	if (unlikely(!lookup->space || !lbrcs_cpu_is_live())) {
 		note_request(scratch, request);
-	if (likely(!chain->sites && build_fast(scratch, regs, request->moment.phase, chain)))
-		count_fast_chain(chain);
-	else
-		built = build_slow(scratch, request, regs, chain);
-	if (unlikely(built && chain->end != LBRCS_END_ROOT && !request->quiet))
+		/* With neither calls nor rules, there is nothing to add to the kernel's own walk. */
+		if (!has_calls() && (chain->sites || !lookup->space || !lbrcs_sample_has_rules())) {
+			put_scratch(scratch);
+			return false;
+		}
+	}
+	steps = LBRCS_STEPS - min(request->kernel_frames, MAX_KERNEL_FRAMES) * STEPS_PER_KERNEL_FRAME;
+	lookup->sample.text.steps = steps;
+	walk(scratch, regs, &request->moment, chain);
+
+	if (unlikely(chain->found)) {
+		request->top = scratch->records.top;
+		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->found->contradicted);
+		if (scratch->has_records && (request->moment.phase == LBRCS_IN_USER || in_task()))
+			tend_lbr(scratch, chain);
+	}
+	if (likely(!request->quiet))
+		count_chain(chain);
+	if (unlikely(chain->end != LBRCS_END_ROOT && !request->quiet))
 		lbrcs_cut_count(&scratch->view, chain);
-	request->cost = budget - scratch->view.sample.budget;
+	request->steps = steps - lookup->sample.text.steps;
 	put_scratch(scratch);
-	return built;
+	return true;
 }
 
 /* Context: Process context, once no hook is left. */
@@ -370,7 +373,7 @@ int lbrcs_sample_init(void)
 			return -ENOMEM;
 		}
 		for (level = 0; level < PERF_NR_CONTEXTS; level++)
-			connect(&per_cpu(scratches, cpu)->level[level]);
+			connect(&per_cpu(scratches, cpu)->level[level].view.lookup.sample);
 	}
 	lbrcs_cpus_keep_few_if(rules_suffice);
 	return 0;

@@ -12,20 +12,20 @@
  * @moment: when
  * @quiet: the sample has been counted already, or will be
  * @kernel_frames: how many the kernel has found for the same sample
- * @top: set to &lbrcs_records.top
- * @cost: starts as 0. Set to about how many instructions the chain took, unless
- *	it took no more than a walk of frame pointers does. See allowance.c.
+ * @top: set to &lbrcs_records.top, if the chain has @sites
+ * @steps: set to how many the chain took. See allowance.c.
  */
 struct lbrcs_request {
 	struct lbrcs_moment moment;
 	bool quiet;
 	unsigned int kernel_frames;
 	unsigned int top;
-	unsigned int cost;
+	unsigned int steps;
 };
 
 int lbrcs_sample_init(void);
 void lbrcs_sample_exit(void);
+bool lbrcs_sample_has_rules(void);
 bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain);
 

@@ -5,26 +5,22 @@
 
 #include <linux/sched.h>
 
-#include "unwind/chain.h"
+#include "unwind/sample.h"
 
 #ifdef CONFIG_UPROBES
 static inline bool lbrcs_has_hit_uprobe(void)
 {
 	return current->utask;
 }
-
-bool lbrcs_allow_for_uprobes(struct lbrcs_sample *sample, struct lbrcs_records *records);
 #else
 static inline bool lbrcs_has_hit_uprobe(void)
 {
 	return false;
 }
-
-static inline bool lbrcs_allow_for_uprobes(struct lbrcs_sample *sample,
-					   struct lbrcs_records *records)
-{
-	return true;
-}
 #endif
+
+/* Only if it has. */
+bool lbrcs_allow_for_uprobes(struct lbrcs_sample *sample);
+void lbrcs_hide_probe_call(struct lbrcs_sample *sample, struct lbrcs_records *records);
 
 #endif /* LBRCS_UPROBES_H */

@@ -9,15 +9,15 @@
  */
 
 #include <linux/mm.h>
+#include <linux/sizes.h>
 #include <linux/uaccess.h>
 
 #include "user_memory.h"
 
-/* In instructions, beyond %LBRCS_COST_READ. */
-#define COST_PAGE_CHECK	80
-#define COST_UNLISTED	200
-#define COST_COPY	50
-#define COST_FAULT	700
+/* The steps that a read takes if it faults. */
+#define STEPS_TO_FAULT	10
+/* How far below their base the libraries are taken to lie. */
+#define LIBRARIES	SZ_256M
 /* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
 #define SHORT_READ	64
 
@@ -49,7 +49,7 @@ static unsigned long page_flags(struct lbrcs_view *view, u64 address)
 {
 	unsigned long irqs, flags;
 
-	view->sample.budget -= COST_PAGE_CHECK;
+	view->lookup.sample.text.steps--;
 	if (address >= TASK_SIZE_MAX)
 		return 0;
 	local_irq_save(irqs);
@@ -76,6 +76,18 @@ static bool is_known_anon_code(const struct lbrcs_view *view, u64 address)
 	       (address & PAGE_MASK) == view->anon_code[1];
 }
 
+/* While the mappings are not known: the page is executable, or would be in a file's code. */
+static bool may_be_code(struct lbrcs_view *view, u64 address)
+{
+	const unsigned long flags = page_flags(view, address);
+	const struct mm_struct *mm = current->mm;
+
+	if (flags & _PAGE_PRESENT)
+		return !(flags & _PAGE_NX);
+	return (address >= mm->start_code && address < mm->end_code) ||
+	       mm->mmap_base - address < LIBRARIES;
+}
+
 /* For an address that is in no listed mapping. Anonymous code is never listed. */
 static enum lbrcs_code unlisted_code(struct lbrcs_view *view, u64 address)
 {
@@ -83,7 +95,7 @@ static enum lbrcs_code unlisted_code(struct lbrcs_view *view, u64 address)
 	unsigned long flags;
 
 	if (!view->lookup.maps || !lbrcs_space_is_scanned(space))
-		return LBRCS_CODE_UNKNOWN;
+		return may_be_code(view, address) ? LBRCS_CODE_UNLISTED : LBRCS_CODE_NONE;
 	if (!lbrcs_space_may_be_anon_code(space, address))
 		return LBRCS_CODE_NONE;
 	if (is_known_anon_code(view, address))
@@ -117,9 +129,9 @@ static noinline unsigned int copy_bytes(struct lbrcs_view *view, void *to, u64 f
 {
 	const unsigned int got = size - copy_from_user_nmi(to, u64_to_user_ptr(from), size);
 
-	view->may_read |= got;
+	view->lookup.sample.may_read |= got;
 	/* After a fault it tries again, byte by byte. */
-	view->sample.budget -= COST_COPY + (got < size) * 2 * COST_FAULT;
+	view->lookup.sample.text.steps -= 1 + (got < size) * 2 * STEPS_TO_FAULT;
 	return got;
 }
 
@@ -130,7 +142,7 @@ static __always_inline unsigned int copy(struct lbrcs_view *view, u64 *to, u64 f
 	unsigned int n;
 
 	if (size % 8 || size > SHORT_READ || offset_in_page(from) + size > PAGE_SIZE ||
-	    !view->may_read)
+	    !view->lookup.sample.may_read)
 		return copy_bytes(view, to, from, size);
 	if (!user_access_begin(words, size))
 		return 0;
@@ -140,7 +152,7 @@ static __always_inline unsigned int copy(struct lbrcs_view *view, u64 *to, u64 f
 	return size;
 fault:
 	user_access_end();
-	view->sample.budget -= COST_FAULT;
+	view->lookup.sample.text.steps -= STEPS_TO_FAULT;
 	return 0;
 }
 
@@ -161,12 +173,17 @@ static unsigned int copy_ordinary(struct lbrcs_view *view, void *to, u64 from, u
 
 unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
 {
-	return copy_ordinary(lbrcs_view_of(sample), to, from, size, 0);
+	struct lbrcs_view *view = lbrcs_view_of(sample);
+
+	/* Most reads are of a word near the last. */
+	if (likely(size == 8 && from - view->page <= PAGE_SIZE - 8))
+		return copy(view, to, from, 8);
+	return copy_ordinary(view, to, from, size, 0);
 }
 
-unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
+unsigned int lbrcs_read_code(struct lbrcs_text *text, void *to, u64 from, unsigned int size)
 {
-	struct lbrcs_view *view = lbrcs_view_of(sample);
+	struct lbrcs_view *view = container_of(text, struct lbrcs_view, lookup.sample.text);
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(&view->lookup, from);
 	unsigned int got;
 
@@ -182,6 +199,6 @@ unsigned int lbrcs_read_code(struct lbrcs_sample *sample, void *to, u64 from, un
 		return 0;
 	if (is_known_anon_code(view, from) && offset_in_page(from) + size <= PAGE_SIZE)
 		return copy(view, to, from, size);
-	sample->budget -= COST_UNLISTED;
+	text->steps--;
 	return copy_ordinary(view, to, from, size, _PAGE_NX);
 }

@@ -22,7 +22,8 @@ static LIST_HEAD(queue);
 static unsigned int nr_queued;
 static unsigned int review;
 static bool admitting;
-static u64 last_id;
+/* The keys of tables count up from 0, so the two never meet. */
+static u64 last_key = 1ULL << 63;
 
 static struct lbrcs_exec_maps *maps_locked(const struct lbrcs_space *space)
 {
@@ -55,7 +56,7 @@ static struct lbrcs_space *insert(struct mm_struct *mm, unsigned int account,
 	}
 	mmgrab(mm);
 	space->mm = mm;
-	space->id = ++last_id;
+	space->key = ++last_key;
 	space->account = account;
 	space->review = review;
 	space->retry_at = jiffies;
@@ -147,6 +148,8 @@ unsigned int lbrcs_spaces_queued(void)
 
 static void replace_maps(struct lbrcs_space *space, struct lbrcs_exec_maps *maps)
 {
+	if (maps != maps_locked(space))
+		WRITE_ONCE(space->key, ++last_key);
 	lbrcs_maps_put(rcu_replace_pointer(space->maps, maps, lockdep_is_held(&spaces_lock)));
 }
 

@@ -15,7 +15,8 @@
  * @maps: its files' code. What has been unmapped stays in the list until something
  *	else is mapped there: no code can run at such an address.
  * @scanned_to: below this address, @maps lacks nothing. %ULONG_MAX once it is whole.
- * @id: no other space ever has the same; constant
+ * @key: stands for the space in the rule cache. It is new with each change of @maps, as
+ *	other code may then be at the same addresses. No other space or table ever has it.
  * @anon_start: all anonymous code lies from this address on
  * @anon_end: and below this one, which is 0 if there has been none
  * @has_bare_code: some of its code is known to have no table
@@ -35,7 +36,7 @@ struct lbrcs_space {
 	struct mm_struct *mm;
 	struct lbrcs_exec_maps __rcu *maps;
 	unsigned long scanned_to;
-	u64 id;
+	u64 key;
 	unsigned long anon_start, anon_end;
 	bool has_bare_code;
 	unsigned long wanted, retry_at;

@@ -8,10 +8,10 @@
 #include "background.h"
 #include "lifecycle.h"
 #include "loader.h"
+#include "lookup.h"
 #include "prefetch.h"
 #include "quota.h"
 #include "reclaim.h"
-#include "rule_cache.h"
 
 int lbrcs_tables_init(void)
 {

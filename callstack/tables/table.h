@@ -91,7 +91,7 @@ static __always_inline struct lbrcs_table *lbrcs_table_find(const void *key)
 	struct hlist_head *head = &lbrcs_tables[hash_min((unsigned long)key, LBRCS_TABLE_BITS)];
 	struct hlist_node *node = rcu_dereference_raw(hlist_first_rcu(head));
 
-	/* The usual iterators may call lockdep, and the walk has user access open here. */
+	/* The usual iterators may call lockdep, which an NMI must not. */
 	while (node && unlikely(hlist_entry(node, struct lbrcs_table, node)->key != key))
 		node = rcu_dereference_raw(hlist_next_rcu(node));
 	return hlist_entry_safe(node, struct lbrcs_table, node);

@@ -1,125 +1,236 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Finds a frame's caller from the next record: the LBR proposes, the stack confirms. */
+/*
+ * The records are the pending calls, newest first. A longjmp(), an exception or a switch
+ * of fibers leaves stale ones among them, of calls that will never return. A frame that
+ * was entered by a jump has none, and neither has one that was pushed out by depth.
+ */
 
-#include "walk.h"
+#include <linux/kernel.h>
+
+#include "code/insn.h"
+#include "lbr_match.h"
+#include "marker.h"
+
+#define SHORTEST_CALL	2
+/* The most that a call is taken to have if it is not decoded. More would take in the next. */
+#define LONGEST_CALL	7
+#define UNREADABLE	1
+/* The farthest that a record's return address is looked for above the last one. */
+#define LARGEST_FRAME	(128 * 1024)
+
+static bool is_short_call(u64 from, u64 ret)
+{
+	return ret - from - SHORTEST_CALL <= LONGEST_CALL - SHORTEST_CALL;
+}
+
+/* Code may be paged out, not yet mapped in a forked child, under a probe, or rewritten. */
+static const struct lbrcs_call *call_of(struct lbrcs_matcher *m, unsigned int n)
+{
+	const u64 from = m->records->from[n];
+
+	if (!(m->decoded & BIT(n)) &&
+	    (!lbrcs_is_user(from) || !lbrcs_call_at(&m->scanner->sample->text, from, &m->calls[n])))
+		m->calls[n] = (struct lbrcs_call){ .ret = lbrcs_is_user(from) ? UNREADABLE : 0 };
+	m->decoded |= BIT(n);
+	return &m->calls[n];
+}
+
+static bool is_padding(struct lbrcs_matcher *m, unsigned int n)
+{
+	return !lbrcs_marked_frame(m->records->from[n]) && !call_of(m, n)->ret;
+}
+
+/* The first record from the next one on that names @ret, or the number of records. */
+static unsigned int find_record(struct lbrcs_matcher *m, u64 ret)
+{
+	const struct lbrcs_records *records = m->records;
+	unsigned int n;
+
+	for (n = m->next; n < records->nr; n++) {
+		if (ret - records->from[n] <= LBRCS_MAX_INSN &&
+		    (is_short_call(records->from[n], ret) || call_of(m, n)->ret == ret))
+			break;
+	}
+	m->scanner->sample->text.steps -= (n - m->next + 4) / 8;
+	return n;
+}
+
+/* Gives up the records before number @n as stale. */
+static void pass_to(struct lbrcs_matcher *m, unsigned int n)
+{
+	for (; m->next < n; m->next++) {
+		/* The newest padding may be about to be used. Any other has had its turn. */
+		if (m->next || !is_padding(m, 0))
+			m->found->stale |= BIT(m->next);
+		if (!is_padding(m, m->next)) {
+			m->found->irregular = true;
+			m->verify = true;
+		}
+	}
+}
+
+/* Reads the records, and uses up those of the chain. Returns true if any are left. */
+bool lbrcs_lbr_catch_up(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
+{
+	struct lbrcs_sample *sample = m->scanner->sample;
+	const struct lbrcs_chain *chain = m->chain;
+	unsigned int n;
+
+	if (!m->records) {
+		m->records = sample->records(sample, &m->verify);
+		m->verify |= sample->outdated;
+		m->next = 0;
+		m->matched = 1;
+		m->interrupted = 0;
+		m->decoded = 0;
+		m->placed = 0;
+	}
+	for (; chain->ips + m->matched <= frame->ip; m->matched++) {
+		n = sample->text.steps > 0 && m->matched != m->interrupted ?
+		    find_record(m, chain->ips[m->matched]) : m->records->nr;
+		if (chain->sites)
+			chain->sites[m->matched] = n < m->records->nr ? m->records->from[n] :
+									chain->ips[m->matched] - 1;
+		if (n < m->records->nr) {
+			pass_to(m, n);
+			m->next++;
+			m->found->nr_confirmed = m->matched + 1;
+		}
+	}
+	return m->next < m->records->nr;
+}
+
+/* Whether @frame's record has the return address @ret. Reads that record alone if it can. */
+enum lbrcs_verdict lbrcs_lbr_check(struct lbrcs_matcher *m, const struct lbrcs_frame *frame,
+				   u64 ret)
+{
+	struct lbrcs_sample *sample = m->scanner->sample;
+	u64 from = 0;
+
+	if (!m->records)
+		from = sample->record(sample, frame->ip - m->chain->ips);
+	else if (lbrcs_lbr_catch_up(m, frame))
+		from = m->records->from[m->next];
+	if (!from)
+		return LBRCS_NO_RECORD;
+	return is_short_call(from, ret) ? LBRCS_RECORD_AGREES : LBRCS_RECORD_DIFFERS;
+}
+
+/* The function that record @n has called. If its code does not tell, the LBR has a hint. */
+static u64 entry_of(struct lbrcs_matcher *m, unsigned int n)
+{
+	struct lbrcs_sample *sample = m->scanner->sample;
+	const struct lbrcs_call *call = call_of(m, n);
+
+	return call->ret ? lbrcs_past_stub(sample, call->target ?: sample->target(sample, n)) : 0;
+}
+
+/* The first slot in [@sp, @end) that holds the return address of record @n, or 0. */
+static u64 find_slot(struct lbrcs_matcher *m, unsigned int n, u64 sp, u64 end)
+{
+	const u64 from = m->records->from[n], ret = call_of(m, n)->ret;
+
+	if (!ret)
+		return lbrcs_marked_frame(from) - sp < end - sp ? lbrcs_marked_frame(from) : 0;
+	return ret != UNREADABLE ? lbrcs_scan(m->scanner, sp, end, ret, 1) :
+	       lbrcs_scan(m->scanner, sp, end, from + SHORTEST_CALL, LONGEST_CALL - SHORTEST_CALL + 1);
+}
+
+/* Finds the return addresses of all the records that are left, in order, from @sp up. */
+static bool place_records(struct lbrcs_matcher *m, u64 sp)
+{
+	struct lbrcs_sample *sample = m->scanner->sample;
+	unsigned int n;
+
+	m->placed = 0;
+	for (n = m->next; n < m->records->nr; n++) {
+		if (is_padding(m, n))
+			continue;
+		m->slots[n] = find_slot(m, n, sp, lbrcs_scan_limit(sample, sp, LARGEST_FRAME));
+		/* If the steps have run out, nothing speaks against the records so far. */
+		if (!m->slots[n])
+			return m->placed && lbrcs_spare_steps(sample) <= 0;
+		m->placed |= BIT(n);
+		/* The code that a signal has interrupted may be on another stack. */
+		if (!call_of(m, n)->ret)
+			break;
+		sp = m->slots[n] + lbrcs_word_size(&sample->text);
+	}
+	return true;
+}
 
 /*
- * Chooses between the first copy of a return address, at @slot, and a later
- * one in the link. In a run of links, the first is a dead one.
+ * The slot of the next record's return address, or 0 if the record cannot be trusted.
+ * That the address is on the stack proves little, as dead copies lie in uninitialised
+ * frames. But a stale record is seldom followed there by all the older ones in order.
+ * Once some are known to be stale, the record must have called a function close below
+ * the frame's address, and must not repeat the last frame's.
  */
-static u64 choose_copy(struct lbrcs_walk *w, u64 slot, const struct fp_frame *link)
+u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 {
-	const struct call *call = &w->calls[w->at.next];
-	const bool last = w->at.next + 1 == w->nr_calls;
-	u64 linked = link->bp + w->word;
+	struct lbrcs_sample *sample = m->scanner->sample;
 
-	if (!last)
-		lbrcs_record_decode(w, w->at.next + 1);
-	/*
-	 * In a recursion the link may be the caller's, if this function has made
-	 * none. The caller's frame then lies between, as large as the next one.
-	 */
-	if ((last || call[1].ret == call->ret) &&
-	    (linked - slot == link->next - link->bp ||
-	     (w->at.interrupted && slot == w->at.sp &&
-	      (inside(w) - call->entry < 8 || lbrcs_code_is_return(w, w->at.pc)))))
-		return slot;
-	return w->at.fp_run ? linked : slot;
+	if (!lbrcs_lbr_catch_up(m, frame))
+		return 0;
+	while (m->next < m->records->nr && is_padding(m, m->next))
+		pass_to(m, m->next + 1);
+	if (m->next == m->records->nr)
+		return 0;
+	if (!m->verify) {
+		if ((m->placed & BIT(m->next) && m->slots[m->next] >= frame->sp) ||
+		    place_records(m, frame->sp))
+			return m->slots[m->next];
+		m->verify = true;
+		m->found->irregular = true;
+	}
+	if (lbrcs_lookup_pc(frame) - entry_of(m, m->next) >= LBRCS_SMALL_FUNCTION ||
+	    call_of(m, m->next)->ret == frame->pc)
+		return 0;
+	return find_slot(m, m->next, frame->sp, lbrcs_scan_limit(sample, frame->sp, LBRCS_NEAR_FRAME));
 }
 
-/* The next record is not the frame's. Its return address is at @refused, or nowhere. */
-static bool distrust(struct lbrcs_walk *w, u64 refused)
+/* The function that the next record has called, once lbrcs_lbr_slot() has found it. */
+u64 lbrcs_lbr_next_entry(struct lbrcs_matcher *m)
 {
-	struct fp_frame *link = lbrcs_link_load(w);
-
-	if (!may_search(w))
-		return false;
-	if (!refused)
-		w->chain->irregular = true;
-	if (!w->careful) {
-		w->doubt = true;
-		return false;
-	}
-	if (link && w->at.fp_run && lbrcs_link_sound(w, link))
-		return lbrcs_link_follow(w, link);
-	return !w->sample->outdated && lbrcs_take_later_record(w, refused);
+	return entry_of(m, m->next);
 }
 
-/* Whether the frame's function has made a link. Whatever that holds is then its caller. */
-static bool link_decides(struct lbrcs_walk *w, struct fp_frame *link)
+/* The same for a record that is left and names @ret, or 0. After lbrcs_lbr_catch_up(). */
+u64 lbrcs_lbr_entry_for(struct lbrcs_matcher *m, u64 ret)
 {
-	u64 entry;
+	const unsigned int n = find_record(m, ret);
 
-	if (!w->at.exact || !lbrcs_link_plausible(w, link))
-		return false;
-	entry = lbrcs_closest_entry(w);
-	entry = max(entry, lbrcs_record_vouched(w, w->at.next, entry));
-	if (callee_of(w, &link->call))
-		entry = lbrcs_entry_leads_here(w, callee_of(w, &link->call), entry);
-	return entry && lbrcs_code_link_is_made(w, entry);
+	return n < m->records->nr ? entry_of(m, n) : 0;
 }
 
-/*
- * The link lies below the next record's return address. If it is live, the frame has no
- * record: a runtime has made up its call, or a return without a call has removed it.
- */
-static bool step_by_closer_link(struct lbrcs_walk *w, struct fp_frame *link)
+static unsigned int find_marker(const struct lbrcs_matcher *m, u64 signal_frame)
 {
-	const bool generated = is_generated(w, inside(w));
+	unsigned int n = m->next;
 
-	/* A guessed frame pointer must lead to a generated caller that has a link too. */
-	if (!w->at.exact)
-		return generated && is_generated(w, link->call.ret - 1) && link->next > link->bp &&
-		       bp_is_above(w, link->next) && lbrcs_step_by_any_link(w);
-	if (generated || !lbrcs_link_plausible(w, link))
-		return lbrcs_step_by_any_link(w);
-	/* Past a frame that had no link, the frame pointer may lead to a dead one. */
-	return w->at.fp_run + 1 >= w->at.nr && link_decides(w, link) && lbrcs_link_follow(w, link);
+	while (n < m->records->nr && lbrcs_marked_frame(m->records->from[n]) != signal_frame)
+		n++;
+	return n;
 }
 
-/* Returns false if no record gives the caller; &lbrcs_walk.doubt may then be set. */
-bool lbrcs_step_by_record(struct lbrcs_walk *w)
+/* The chain goes on from @frame, a restorer's, to the code that the signal interrupted. */
+void lbrcs_lbr_pass_signal(struct lbrcs_matcher *m, const struct lbrcs_frame *frame,
+			   u64 signal_frame)
 {
-	struct position *at = &w->at;
-	const struct call *call;
-	struct fp_frame *link;
-	u64 slot;
-
-	charge(w, COST_SOURCE);
-	if (w->careful || (at->next < w->nr_calls && !lbrcs_record_decode(w, at->next)->span))
-		lbrcs_records_ready(w);
-	if (at->next == w->nr_calls)
-		return false;
-	call = &w->calls[at->next];
-	if (unlikely(!call->span))
-		return lbrcs_step_by_marker(w, at->next) || distrust(w, 0);
-
-	link = bp_is_above(w, at->bp) ? lbrcs_link_load(w) : NULL;
-	/* The link is the caller's then, and so is the record if a jump led here. */
-	if (link && is_at_edge(w) && lbrcs_step_without_frame(w))
-		return true;
-	if (link && returns_to(call, link->call.ret)) {
-		slot = find_record(w, at->next, at->sp, min(link->bp, at->sp + NEAR_FRAME));
-		slot = slot ? choose_copy(w, slot, link) : link->bp + w->word;
-		return lbrcs_record_take(w, at->next, slot);
+	if (lbrcs_lbr_catch_up(m, frame) && find_marker(m, signal_frame) < m->records->nr) {
+		pass_to(m, find_marker(m, signal_frame));
+		m->next++;
 	}
-	/* The main stack seldom holds fibers, so only a careful walk checks there. */
-	if (link && !at->fiber_end && (w->careful || at->stack_end != w->sample->main_stack[1]))
-		at->fiber_end = lbrcs_links_fiber_end(w);
-	if (link && w->careful && link_decides(w, link)) {
-		w->chain->irregular = true;
-		return lbrcs_link_follow(w, link);
-	}
+	m->interrupted = m->matched;
+}
 
-	slot = find_record(w, at->next, at->sp, reach(w, LBRCS_MAX_FRAME));
-	if (link && slot > link->bp && step_by_closer_link(w, link)) {
-		/* Its return will remove a true record, as others may have done already. */
-		w->chain->irregular = true;
-		w->careful = true;
-		return true;
-	}
-
-	if (likely(slot) && (!w->careful || lbrcs_record_trusted(w, at->next, slot)))
-		return lbrcs_record_take(w, at->next, slot);
-	return distrust(w, slot);
+/* Completes the findings, and the chain's @sites. */
+void lbrcs_lbr_finish(struct lbrcs_matcher *m, const struct lbrcs_frame *frame, bool at_root)
+{
+	if (!m->records && !m->chain->sites)
+		return;
+	if (lbrcs_lbr_catch_up(m, frame) && at_root && m->scanner->sample->text.steps > 0)
+		pass_to(m, m->records->nr);
+	/* A record may seem stale only because its slot is on a page that is out. */
+	if (m->scanner->holes && !at_root)
+		m->found->stale = 0;
 }

@@ -1,27 +1,102 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Searches the stack for words that follow a call instruction. */
+/* Searches a stack for a value, for as long as the sample has steps to spare. */
 
-#include "walk.h"
+#include <linux/kernel.h>
 
-/* Finds the next return address in [*@slot, @end) and in the range, and moves past it. */
-bool lbrcs_next_return(struct lbrcs_walk *w, u64 *slot, u64 end, u64 low, u64 span,
-		       struct call *call)
+#include "stack_scan.h"
+
+#define WORDS_PER_STEP	12
+
+/* The end of the stack within @distance of @sp. */
+u64 lbrcs_scan_limit(const struct lbrcs_sample *sample, u64 sp, u64 distance)
 {
-	u64 found;
+	const u64 top = lbrcs_stack_top(sample, sp);
 
-	while ((found = lbrcs_walk_find(w, *slot, end, low, span))) {
-		*slot = found + w->word;
-		if (lbrcs_code_call_before(w, lbrcs_walk_word(w, found), call) == SITE_CALL)
+	return top && top - sp < distance ? top : sp + distance;
+}
+
+static bool load_window(struct lbrcs_scanner *scanner, u64 base)
+{
+	struct lbrcs_sample *sample = scanner->sample;
+
+	if (scanner->base != base) {
+		sample->text.steps -= 2;
+		scanner->base = lbrcs_is_user(base) &&
+				sample->read_stack(sample, scanner->words, base, LBRCS_STACK_WINDOW) ==
+				LBRCS_STACK_WINDOW ? base : 1;
+	}
+	return scanner->base == base;
+}
+
+/* The offset of the first of every @stride-th word from offset @n on that is in the range. */
+static unsigned int scan_window(const struct lbrcs_scanner *scanner, unsigned int n,
+				unsigned int end, unsigned int stride, u64 low, u64 span)
+{
+	const u64 *word = scanner->words + n / 8, *stop = scanner->words + (end + 7) / 8;
+
+	if (scanner->sample->text.is32) {
+		while (n < end && scanner->words32[n / 4] - low >= span)
+			n += 4;
+		return n;
+	}
+	while (word < stop && *word - low >= span)
+		word += stride;
+	return 8 * (word - scanner->words);
+}
+
+/*
+ * The first slot in [@from, @to) that holds one of the @span values from @low on,
+ * or 0. Large frames have pages that were never touched, so one that cannot be read
+ * does not end the search.
+ *
+ * The 64-bit ABI puts a return address 8 bytes below a multiple of 16. Compilers
+ * depart from that only for small functions, so far slots are held to it.
+ */
+u64 lbrcs_scan(struct lbrcs_scanner *scanner, u64 from, u64 to, u64 low, u64 span)
+{
+	struct lbrcs_sample *sample = scanner->sample;
+	const unsigned int word = lbrcs_word_size(&sample->text);
+	const u64 far = word == 8 ? from + LBRCS_NEAR_FRAME : to;
+
+	from = round_down(from, word);
+	while (from < to && lbrcs_spare_steps(sample) > 0) {
+		const u64 base = round_down(from, LBRCS_STACK_WINDOW);
+		const unsigned int end = min_t(u64, to - base, LBRCS_STACK_WINDOW);
+		const unsigned int stride = from < far ? 1 : 2, start = (from - base) | (stride - 1) * 8;
+		unsigned int found;
+
+		if (unlikely(!load_window(scanner, base))) {
+			scanner->holes = true;
+			from = (from | (LBRCS_PAGE_SIZE - 1)) + 1;
+			continue;
+		}
+		found = scan_window(scanner, start, end, stride, low, span);
+		sample->text.steps -= 1 + (found - start) / (word * stride * WORDS_PER_STEP);
+		if (found < end)
+			return base + found;
+		from = base + LBRCS_STACK_WINDOW;
+	}
+	return 0;
+}
+
+/*
+ * Finds the next word that follows a call, from @found->sp up to @to. Sets @found's
+ * @pc, @callee and @site, and moves its @sp past that word.
+ */
+bool lbrcs_scan_return(struct lbrcs_scanner *scanner, u64 to, struct lbrcs_frame *found)
+{
+	struct lbrcs_sample *sample = scanner->sample;
+	u64 slot;
+
+	while ((slot = lbrcs_scan(scanner, found->sp, to, LBRCS_PAGE_SIZE, 1ULL << 56))) {
+		const unsigned int offset = slot - scanner->base;
+
+		found->sp = slot + lbrcs_word_size(&sample->text);
+		found->pc = sample->text.is32 ? scanner->words32[offset / 4] :
+						scanner->words[offset / 8];
+		found->site = lbrcs_site_of(sample, found->pc, &found->callee);
+		if (found->site >= LBRCS_SITE_CALL)
 			return true;
 	}
 	return false;
-}
-
-/* Whether a return address in the range lies between the current frame's start and @end. */
-bool lbrcs_gap_has_return(struct lbrcs_walk *w, u64 end, u64 low, u64 span)
-{
-	u64 slot = w->at.sp;
-	struct call call;
-
-	return lbrcs_next_return(w, &slot, end, low, span, &call);
 }

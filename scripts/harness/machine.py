@@ -117,7 +117,8 @@ class Machine:
     def load(self, parameters: str = "", fresh: bool = False, tables: bool = True) -> None:
         """Load the module. With `fresh`, an earlier test's will not do.
 
-        A test of the LBR turns `tables` off, or they would make up for its faults.
+        A test of the LBR turns `tables` off, and with them the reading of code. Either would make
+        up for its faults.
         """
         if self._inherited and not parameters and not fresh:
             self._inherited = False
@@ -130,6 +131,7 @@ class Machine:
             self._as_loaded = self.run(_CONDITION).stdout
         if not tables:
             self.set_parameter("tables", 0)
+            self.set_parameter("code", 0)
 
     def unload(self) -> None:
         self.run("rmmod lbr_callstack")

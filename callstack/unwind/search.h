@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Makes a rule for a frame whose code tells none, from a return address on the stack. */
+#ifndef LBRCS_SEARCH_H
+#define LBRCS_SEARCH_H
+
+#include "code/reader.h"
+#include "lbr_match.h"
+
+/* In place of a function's entry: whichever a call through a pointer has led to. */
+#define LBRCS_ANY_FUNCTION	1
+
+/* Both: any context in which the sample's functions may be called. */
+struct lbrcs_rule lbrcs_rule_for_slot(struct lbrcs_matcher *m, struct lbrcs_reader *reader,
+				      const struct lbrcs_frame *frame, u64 slot, u64 entry);
+u64 lbrcs_search_caller(struct lbrcs_matcher *m, struct lbrcs_reader *reader,
+			const struct lbrcs_frame *frame, const struct lbrcs_frame *link,
+			struct lbrcs_rule *rule);
+
+#endif /* LBRCS_SEARCH_H */

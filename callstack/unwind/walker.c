@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Walks from the sampled frame outwards. Only this file moves the position, and it
+ * never goes back.
+ *
+ * The inner loop takes a frame whose rule is cached and believed, if the cache knows
+ * its caller too. That is one look-up and one or two reads. For any other frame it
+ * stops, the sources find the caller, and it goes on from there.
+ */
+
+#include <linux/kernel.h>
+#include <linux/nospec.h>
+#include <linux/uaccess.h>
+
+#include "frame_pointer.h"
+#include "walker.h"
+
+#define READY		(LBRCS_CACHED_RETURN | LBRCS_CACHED_QUICK)
+/* The steps that the inner loop may overdraw, to go on in other regions. */
+#define LAST_STEPS	16
+
+/* A region, and the @key and @offset by which the inner loop looks its addresses up. */
+struct place {
+	struct lbrcs_region region;
+	u64 key, offset;
+};
+
+/**
+ * struct walk - one sample's walk
+ * @frame: the last frame in the chain
+ * @sample: the task
+ * @last: the last place in the room for the chain
+ * @stack_end: the inner loop reads no stack from here on
+ * @entry: what the cache has for @frame, once the inner loop has stopped
+ * @cfa: where that rule has found the caller
+ * @ret: and the caller's address
+ * @here: the one of @places that was used last
+ * @other: the other one, as calls often lead back to the code before the last
+ * @places: room for them
+ */
+struct walk {
+	struct lbrcs_frame frame;
+	struct lbrcs_sample *sample;
+	const u64 *last;
+	u64 stack_end;
+	const struct lbrcs_cached *entry;
+	u64 cfa, ret;
+	struct place *here, *other, places[2];
+};
+
+static __always_inline bool holds(const struct place *place, u64 address)
+{
+	return address - place->region.start < place->region.size;
+}
+
+static __always_inline struct place *place_of(struct walk *w, u64 address)
+{
+	if (!holds(w->here, address)) {
+		swap(w->here, w->other);
+		if (!holds(w->here, address)) {
+			w->sample->region_at(w->sample, address, &w->here->region);
+			w->here->key = w->sample->own_key;
+			w->here->offset = w->here->region.start;
+		}
+	}
+	return w->here;
+}
+
+/*
+ * Sets @w->stack_end, or returns false if the stack cannot be read directly. Any other stack
+ * than the thread's own may end at the next page, and a device's registers begin there.
+ */
+static __always_inline bool bound_stack(struct walk *w)
+{
+	struct lbrcs_sample *sample = w->sample;
+	const u64 sp = w->frame.sp, low = sp - LBRCS_RED_ZONE;
+
+	w->stack_end = lbrcs_stack_top(sample, sp);
+	if (unlikely(!w->stack_end)) {
+		if (!lbrcs_stack_is_readable(sample, sp) ||
+		    (sp % LBRCS_PAGE_SIZE < LBRCS_RED_ZONE && !lbrcs_stack_is_readable(sample, low)))
+			return false;
+		w->stack_end = (sp | (LBRCS_PAGE_SIZE - 1)) + 1;
+	}
+	return likely(sample->may_read && !sample->text.is32 && !(sp % 8));
+}
+
+/* Opens user access for all that a quick rule can read. No call may be made until it ends. */
+static __always_inline bool stack_access_begin(const struct walk *w)
+{
+	const u64 low = w->frame.sp - LBRCS_RED_ZONE;
+
+	return user_access_begin(u64_to_user_ptr(low), w->stack_end - low);
+}
+
+/* The CFA of a frame whose @rule counts from @bp, or one beyond any stack. */
+static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32 offset)
+{
+	if (unlikely(bp - sp > w->stack_end - sp || bp % 8))
+		return ~0ULL;
+	/* Not even speculatively may the user's %rbp lead into the kernel. */
+	return sp + array_index_nospec(bp - sp, (unsigned long)LBRCS_THREAD_STACK) + offset;
+}
+
+/* The entry for @address, if it has all the @flags. The inner loop then uses its key too. */
+static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64 address, u32 flags)
+{
+	struct place *place = place_of(w, address);
+	const struct lbrcs_region *region = &place->region;
+	struct lbrcs_sample *sample = w->sample;
+	const struct lbrcs_cached *entry;
+
+	if (likely(region->key)) {
+		place->key = region->key;
+		place->offset = region->offset;
+		entry = lbrcs_cache_find(sample->cache, region->key,
+					 address - region->start + region->offset);
+		if (likely(entry && !(flags & ~entry->flags)))
+			return entry;
+	}
+	place->key = sample->own_key;
+	place->offset = region->start;
+	sample->text.steps--;
+	entry = lbrcs_cache_find(sample->cache, place->key, address);
+	if (!entry || flags & ~entry->flags ||
+	    (entry->flags & LBRCS_CACHED_VOLATILE && entry->checksum != lbrcs_checksum(sample, entry)))
+		return NULL;
+	return entry;
+}
+
+/*
+ * The inner loop. Moves to the caller at @w->cfa, whose own entry is @next, and on from
+ * there. Returns true if it stops only because it cannot find a caller's entry.
+ */
+static noinline bool take_frames(struct walk *w, const struct lbrcs_cached *next)
+{
+	struct lbrcs_rule_cache *const cache = w->sample->cache;
+	u64 sp = w->cfa, *ip = w->frame.ip, cfa, ret = w->ret, offset;
+	/* Where %rbp is saved. It is read only when it is needed. */
+	u64 saved_bp = w->entry->bp ? sp + w->entry->bp : 0;
+	const struct lbrcs_cached *entry;
+	struct place *here = w->here;
+	bool has_caller = false;
+
+	if (!stack_access_begin(w))
+		return false;
+	for (;;) {
+		entry = next;
+		*++ip = ret;
+		cfa = sp + entry->size;
+		if (unlikely(cfa > w->stack_end)) {
+			if (entry->rule.kind == LBRCS_RULE_ROOT || entry->rule.base != LBRCS_BP)
+				break;
+			if (saved_bp)
+				unsafe_get_user(w->frame.bp, (u64 __user *)saved_bp, out);
+			cfa = cfa_from_bp(w, sp, w->frame.bp, entry->rule.offset);
+			if (cfa > w->stack_end)
+				break;
+		}
+		if (unlikely(ip == w->last))
+			break;
+		unsafe_get_user(ret, (u64 __user *)cfa - 1, out);
+
+		offset = ret - 1 - here->region.start;
+		if (unlikely(offset >= here->region.size)) {
+			has_caller = !holds(w->other, ret - 1);
+			if (has_caller)
+				break;
+			swap(here, w->other);
+			offset = ret - 1 - here->region.start;
+		}
+		next = lbrcs_cache_find(cache, here->key, offset + here->offset);
+		if (unlikely(!next || (u8)next->flags != (READY | LBRCS_CACHED_BELIEVED))) {
+			has_caller = true;
+			break;
+		}
+		if (entry->bp)
+			saved_bp = cfa + entry->bp;
+		sp = cfa;
+	}
+out:
+	if (saved_bp && entry->rule.kind != LBRCS_RULE_ROOT) {
+		w->frame.bp = 0;
+		unsafe_get_user(w->frame.bp, (u64 __user *)saved_bp, end);
+	}
+end:
+	user_access_end();
+	w->frame.sp = sp;
+	w->frame.ip = ip;
+	w->here = here;
+	w->entry = entry;
+	w->cfa = cfa;
+	w->ret = ret;
+	return has_caller;
+}
+
+/* Takes frames for as long as their rules are cached and believed. Returns true at the root. */
+static __always_inline bool take_quick_frames(struct walk *w)
+{
+	static const struct lbrcs_cached stay;
+	struct lbrcs_frame *const frame = &w->frame;
+	u64 *const first = frame->ip;
+	const struct lbrcs_cached *next;
+
+	if (!bound_stack(w))
+		return false;
+	next = find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK);
+	if (!next)
+		return false;
+	/* The loop begins with a move, so let that lead to where the walk is. */
+	w->entry = &stay;
+	w->cfa = frame->sp;
+	w->ret = frame->pc;
+	frame->ip--;
+	while (take_frames(w, next) && w->sample->text.steps > -LAST_STEPS &&
+	       (next = find_quick(w, w->ret - 1, READY)))
+		;
+	if (frame->ip <= first) {
+		frame->ip = first;
+	} else {
+		frame->callees += frame->ip - first;
+		frame->pc = *frame->ip;
+		frame->site = LBRCS_SITE_CALL;
+		frame->linked = false;
+	}
+	return w->entry->rule.kind == LBRCS_RULE_ROOT;
+}
+
+/*
+ * Once the steps have run out: follows rising links as the kernel's own walk does, so
+ * that the chain is no shorter than that. It leaves the last link, which leads to no
+ * other and may be junk, to the sources.
+ */
+static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *found)
+{
+	struct lbrcs_frame *frame = &w->frame;
+	u64 cfa, next, ret;
+
+	if (!bound_stack(w) || !stack_access_begin(w))
+		return;
+	while (frame->ip < w->last) {
+		cfa = cfa_from_bp(w, frame->sp, frame->bp, 16);
+		if (cfa > w->stack_end)
+			break;
+		unsafe_get_user(next, (u64 __user *)cfa - 2, out);
+		unsafe_get_user(ret, (u64 __user *)cfa - 1, out);
+		if (next - cfa > w->stack_end - cfa || !lbrcs_is_user(ret))
+			break;
+		frame->pc = ret;
+		frame->sp = cfa;
+		frame->bp = next;
+		frame->callees++;
+		*++frame->ip = ret;
+		found->frames[LBRCS_FROM_FP]++;
+	}
+out:
+	user_access_end();
+}
+
+static enum lbrcs_end reason_for_end(struct walk *w, struct lbrcs_sources *sources)
+{
+	struct lbrcs_sample *sample = w->sample;
+
+	if (lbrcs_spare_steps(sample) <= 0)
+		return LBRCS_END_BUDGET;
+	if (sources->scanner.holes || !lbrcs_stack_is_readable(sample, w->frame.sp))
+		return LBRCS_END_UNREADABLE;
+	return lbrcs_lbr_catch_up(&sources->matcher, &w->frame) ? LBRCS_END_STALE :
+								  LBRCS_END_EXHAUSTED;
+}
+
+/* Moves on by one frame that the sources find. Returns %LBRCS_ENDS, or why it cannot. */
+static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sources *sources,
+					      struct lbrcs_chain *chain)
+{
+	struct lbrcs_sample *sample = w->sample;
+	struct lbrcs_frame caller;
+	unsigned int source;
+
+	if (!chain->found) {
+		lbrcs_sources_begin(sources, sample, chain);
+		chain->found = &sources->found;
+	}
+	if (sample->text.steps <= 0)
+		return LBRCS_END_BUDGET;
+	source = lbrcs_find_caller(sources, &w->frame,
+				   &place_of(w, lbrcs_lookup_pc(&w->frame))->region, &caller);
+	if (source >= LBRCS_NO_CALLER)
+		return source == LBRCS_AT_ROOT ? LBRCS_END_ROOT : reason_for_end(w, sources);
+	if (w->frame.ip == w->last)
+		return LBRCS_END_DEPTH;
+
+	/* Tools take an address of 0 for the end of the chain, so such a frame is left out. */
+	if (unlikely(!lbrcs_is_user(caller.pc))) {
+		caller.ip--;
+	} else {
+		*caller.ip = caller.pc;
+		sources->found.frames[caller.site < LBRCS_SITE_SIGRETURN ? source :
+									   LBRCS_FROM_SIGNAL]++;
+	}
+	w->frame = caller;
+	if (sample->text.steps <= LBRCS_STEPS_KEPT / 2 && caller.linked && caller.site == LBRCS_SITE_CALL)
+		take_bare_links(w, &sources->found);
+	return LBRCS_ENDS;
+}
+
+/* Whether the frame is in a function like any other, and has its place in the chain. */
+static __always_inline bool is_ordinary(const struct lbrcs_frame *frame)
+{
+	return frame->callees ? frame->site == LBRCS_SITE_CALL || frame->site == LBRCS_SITE_UNREADABLE :
+				frame->pc == *frame->ip;
+}
+
+/**
+ * lbrcs_walk() - find the callers of a sample
+ * @sample: the task
+ * @sources: scratch space, in any state
+ * @chain: its @ips, @sites and @max say where the result goes; the rest is set
+ *
+ * Whatever the input, the work is bounded by the sample's steps and by @chain->max.
+ *
+ * Context: Any in which @sample's functions may be called, with page faults off.
+ */
+void lbrcs_walk(struct lbrcs_sample *sample, struct lbrcs_sources *sources,
+		struct lbrcs_chain *chain)
+{
+	const bool quick = sample->cache && !sample->outdated;
+	enum lbrcs_end end;
+	struct walk w = {};
+
+	w.frame.pc = sample->ip;
+	w.frame.sp = sample->sp;
+	w.frame.bp = sample->bp;
+	w.frame.ip = chain->ips;
+	w.sample = sample;
+	w.last = chain->ips + chain->max - 1;
+	w.here = &w.places[0];
+	w.other = &w.places[1];
+	chain->ips[0] = sample->ip;
+	chain->found = NULL;
+	do {
+		if (likely(quick && is_ordinary(&w.frame) && !w.frame.inexact &&
+			   take_quick_frames(&w)))
+			end = LBRCS_END_ROOT;
+		else
+			end = take_one_frame(&w, sources, chain);
+	} while (unlikely(end == LBRCS_ENDS));
+
+	chain->nr = w.frame.ip + 1 - chain->ips;
+	chain->end = end;
+	if (unlikely(chain->sites) && !chain->found) {
+		lbrcs_sources_begin(sources, sample, chain);
+		chain->found = &sources->found;
+	}
+	if (chain->found)
+		lbrcs_lbr_finish(&sources->matcher, &w.frame, end == LBRCS_END_ROOT);
+}
