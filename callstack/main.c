@@ -238,7 +238,7 @@ static void log_sources(void)
 			lbrcs_demand_reads_tables() ? " and unwind tables" : "",
 			lbr_tested ? "" : "; the LBR was in use, so its self-test was skipped");
 	else
-		pr_info("user callchains now come from unwind tables and frame pointers, but end at code with neither, and --call-graph lbr is not served: %s\n",
+		pr_info("user callchains now come from unwind tables, machine code and frame pointers, and --call-graph lbr is not served: %s\n",
 			lbrcs_lbr_fault());
 }
 
@@ -271,6 +271,6 @@ static void __exit lbr_callstack_exit(void)
 }
 module_exit(lbr_callstack_exit);
 
-MODULE_DESCRIPTION("User callchains from unwind tables and Intel's LBR, for perf and BPF");
+MODULE_DESCRIPTION("User callchains from unwind tables, machine code and Intel's LBR, for perf and BPF");
 MODULE_LICENSE("GPL");
 MODULE_VERSION(LBRCS_VERSION);

@@ -19,8 +19,6 @@ MODULE_RANKS = {room: rank for rank, room in enumerate([
     "callstack/unwind", "callstack/tables", "callstack/lbr", "callstack/perf", "callstack"])}
 PYTHON_RANKS = {"scripts/testbed": 0, "scripts/harness": 1, "scripts/bench": 2, "selftests": 2,
                 "scripts": 3}
-# It declares the functions of all the files beside it. Their calls show which needs which.
-SHARED_HEADER = Path("callstack/unwind/walk.h")
 
 
 def includes(top: Path, files: Sequence[Path]) -> Iterator[Use]:
@@ -76,7 +74,7 @@ def faults(uses: Sequence[Use], ranks: Mapping[str, int]) -> str:
         elif here != there and ranks[here] <= ranks[there]:
             found.add(f"{user} uses {used}, which is not below it")
         units = user.with_suffix(""), used.with_suffix("")
-        if units[0] != units[1] and user != SHARED_HEADER:
+        if units[0] != units[1]:
             graph.add(*units)
             examples[units] = f"{user} uses {used}"
     try:

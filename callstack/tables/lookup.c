@@ -93,6 +93,17 @@ table_of(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping, u64 a
 	return state == LBRCS_TABLE_READY ? table : NULL;
 }
 
+static __always_inline const struct lbrcs_table *
+usable_table(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping, u64 address)
+{
+	const struct lbrcs_table *table;
+
+	if (unlikely(mapping->kind == LBRCS_MAP_GENERATED || !READ_ONCE(lbrcs_tables_in_use)))
+		return NULL;
+	table = table_of(lookup, mapping, address);
+	return likely(table && table->elf.cfi.is32 == lookup->sample.text.is32) ? table : NULL;
+}
+
 void lbrcs_region_at(struct lbrcs_sample *sample, u64 address, struct lbrcs_region *region)
 {
 	struct lbrcs_lookup *lookup = container_of(sample, struct lbrcs_lookup, sample);
@@ -107,13 +118,9 @@ void lbrcs_region_at(struct lbrcs_sample *sample, u64 address, struct lbrcs_regi
 	region->start = mapping->start;
 	region->size = mapping->end - mapping->start;
 	region->offset = mapping->start - mapping->bias;
-	region->key = 0;
-	if (unlikely(mapping->kind == LBRCS_MAP_GENERATED || !READ_ONCE(lbrcs_tables_in_use)))
-		return;
-	table = table_of(lookup, mapping, address);
+	table = usable_table(lookup, mapping, address);
 	/* The two kinds count addresses differently, so their rules are kept apart. */
-	if (likely(table && table->elf.cfi.is32 == sample->text.is32))
-		region->key = table->id + mapping->kind;
+	region->key = likely(table) ? table->id + mapping->kind : 0;
 }
 
 bool lbrcs_table_rule(struct lbrcs_sample *sample, u64 address, struct lbrcs_rule *rule,
@@ -122,7 +129,7 @@ bool lbrcs_table_rule(struct lbrcs_sample *sample, u64 address, struct lbrcs_rul
 	struct lbrcs_lookup *lookup = container_of(sample, struct lbrcs_lookup, sample);
 	const int max_work = min(lbrcs_spare_steps(sample) * CFI_WORK_PER_STEP, LBRCS_CFI_MAX_WORK);
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
-	const struct lbrcs_table *table = mapping ? table_of(lookup, mapping, address) : NULL;
+	const struct lbrcs_table *table = mapping ? usable_table(lookup, mapping, address) : NULL;
 	u64 in_file = address;
 	int work;
 

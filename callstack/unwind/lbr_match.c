@@ -116,13 +116,13 @@ enum lbrcs_verdict lbrcs_lbr_check(struct lbrcs_matcher *m, const struct lbrcs_f
 	return is_short_call(from, ret) ? LBRCS_RECORD_AGREES : LBRCS_RECORD_DIFFERS;
 }
 
-/* The function that record @n has called. If its code does not tell, the LBR has a hint. */
-static u64 entry_of(struct lbrcs_matcher *m, unsigned int n)
+/* The function that the next record has called. If its code does not tell, the LBR has a hint. */
+u64 lbrcs_lbr_next_entry(struct lbrcs_matcher *m)
 {
 	struct lbrcs_sample *sample = m->scanner->sample;
-	const struct lbrcs_call *call = call_of(m, n);
+	const struct lbrcs_call *call = call_of(m, m->next);
 
-	return call->ret ? lbrcs_past_stub(sample, call->target ?: sample->target(sample, n)) : 0;
+	return call->ret ? lbrcs_past_stub(sample, call->target ?: sample->target(sample, m->next)) : 0;
 }
 
 /* The first slot in [@sp, @end) that holds the return address of record @n, or 0. */
@@ -136,14 +136,13 @@ static u64 find_slot(struct lbrcs_matcher *m, unsigned int n, u64 sp, u64 end)
 	       lbrcs_scan(m->scanner, sp, end, from + SHORTEST_CALL, LONGEST_CALL - SHORTEST_CALL + 1);
 }
 
-/* Finds the return addresses of all the records that are left, in order, from @sp up. */
-static bool place_records(struct lbrcs_matcher *m, u64 sp)
+/* Finds the return addresses of the records from number @n on, in order, from @sp up. */
+static bool place_records(struct lbrcs_matcher *m, unsigned int n, u64 sp)
 {
 	struct lbrcs_sample *sample = m->scanner->sample;
-	unsigned int n;
 
 	m->placed = 0;
-	for (n = m->next; n < m->records->nr; n++) {
+	for (; n < m->records->nr; n++) {
 		if (is_padding(m, n))
 			continue;
 		m->slots[n] = find_slot(m, n, sp, lbrcs_scan_limit(sample, sp, LARGEST_FRAME));
@@ -178,29 +177,30 @@ u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 		return 0;
 	if (!m->verify) {
 		if ((m->placed & BIT(m->next) && m->slots[m->next] >= frame->sp) ||
-		    place_records(m, frame->sp))
+		    place_records(m, m->next, frame->sp))
 			return m->slots[m->next];
 		m->verify = true;
 		m->found->irregular = true;
 	}
-	if (lbrcs_lookup_pc(frame) - entry_of(m, m->next) >= LBRCS_SMALL_FUNCTION ||
+	if (lbrcs_lookup_pc(frame) - lbrcs_lbr_next_entry(m) >= LBRCS_SMALL_FUNCTION ||
 	    call_of(m, m->next)->ret == frame->pc)
 		return 0;
 	return find_slot(m, m->next, frame->sp, lbrcs_scan_limit(sample, frame->sp, LBRCS_NEAR_FRAME));
 }
 
-/* The function that the next record has called, once lbrcs_lbr_slot() has found it. */
-u64 lbrcs_lbr_next_entry(struct lbrcs_matcher *m)
+/* Whether the records after the next one are on the stack from @sp up. After lbrcs_lbr_slot(). */
+bool lbrcs_lbr_fits_above(struct lbrcs_matcher *m, u64 sp)
 {
-	return entry_of(m, m->next);
+	const bool fits = m->verify || place_records(m, m->next + 1, sp);
+
+	m->placed = 0;
+	return fits;
 }
 
-/* The same for a record that is left and names @ret, or 0. After lbrcs_lbr_catch_up(). */
-u64 lbrcs_lbr_entry_for(struct lbrcs_matcher *m, u64 ret)
+/* Whether a record that is left names @ret. After lbrcs_lbr_catch_up(). */
+bool lbrcs_lbr_names(struct lbrcs_matcher *m, u64 ret)
 {
-	const unsigned int n = find_record(m, ret);
-
-	return n < m->records->nr ? entry_of(m, n) : 0;
+	return find_record(m, ret) < m->records->nr;
 }
 
 static unsigned int find_marker(const struct lbrcs_matcher *m, u64 signal_frame)

@@ -62,8 +62,8 @@ struct lbrcs_region {
  * @reg: any other register, or 0 if it is not known
  * @code_at: what kind of mapping holds an address
  * @region_at: finds the region of an address
- * @table_rule: looks an address up in its region's table, and finds the
- *	start of its function or 0. Returns false if it had too few steps.
+ * @table_rule: looks an address up in its table, and finds the start of its function or 0.
+ *	Returns false if there is no table, or too few steps.
  * @record: the record at an index, or 0. Cheaper than @records.
  * @records: all the calls that the LBR believes to be pending. Sets *@wary if the task's
  *	recent samples had stale ones.

@@ -136,8 +136,7 @@ static bool record_overrules(struct query *q, u64 function)
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
 	u64 entry;
 
-	if (!slot || q->lbr->verify || lbrcs_stack_word(q->sample, slot) == q->caller->pc ||
-	    lbrcs_lbr_entry_for(q->lbr, q->caller->pc))
+	if (!slot || q->lbr->verify || lbrcs_lbr_names(q->lbr, q->caller->pc))
 		return false;
 	entry = lbrcs_lbr_next_entry(q->lbr);
 	return function ? entry == function : q->pc - entry < LBRCS_SMALL_FUNCTION &&
@@ -149,17 +148,6 @@ static bool gives_same_caller(struct query *q, const struct lbrcs_rule *rule)
 	struct lbrcs_frame other;
 
 	return lbrcs_rule_apply(q->sample, q->frame, rule, &other) && other.sp == q->caller->sp;
-}
-
-static bool read_code(struct query *q, enum lbrcs_goal goal, u64 entry, int steps,
-		      struct lbrcs_reading *reading)
-{
-	const struct lbrcs_question question = {
-		goal, entry, q->frame->pc, lbrcs_after_call(q->frame),
-		min(steps, lbrcs_spare_steps(q->sample))
-	};
-
-	return lbrcs_read(q->reader, &question, reading);
 }
 
 /* What the machine code makes of the caller that the table's rule has given. */
@@ -175,11 +163,11 @@ static enum opinion ask_code(struct query *q, u64 function)
 		return CODE_SILENT;
 	if (lbrcs_spare_steps(sample) < 2 * CHECK_STEPS)
 		return CODE_UNASKED;
-	if (!read_code(q, LBRCS_TO_NEAR_RETURN, 0, CHECK_STEPS, &to_return))
+	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_TO_NEAR_RETURN, 0, CHECK_STEPS, &to_return))
 		return CODE_SILENT;
 	if (gives_same_caller(q, &to_return.rule))
 		return CODE_AGREES;
-	if (!read_code(q, LBRCS_FROM_ENTRY, function, CHECK_STEPS, &from_entry) ||
+	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_ENTRY, function, CHECK_STEPS, &from_entry) ||
 	    !lbrcs_readings_overrule(&q->table.rule, &to_return.rule, &from_entry.rule) ||
 	    !sample->table_rule(sample, function, &first, &function) ||
 	    !lbrcs_rule_is_entry(&first, lbrcs_word_size(&sample->text)))
@@ -299,7 +287,7 @@ static bool by_return(struct query *q, enum lbrcs_goal goal)
 
 	if (!is_untried(q, LBRCS_TRIED(goal)))
 		return false;
-	if (!read_code(q, goal, 0, LBRCS_READING_STEPS, &reading) ||
+	if (!lbrcs_read_frame(q->reader, q->frame, goal, 0, LBRCS_READING_STEPS, &reading) ||
 	    reading.rule.kind == LBRCS_RULE_NONE)
 		return give_up(q, LBRCS_TRIED(goal), had);
 	adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal));
@@ -319,7 +307,7 @@ static bool by_prologue(struct query *q)
 	if (!is_untried(q, LBRCS_TRIED_PROLOGUE))
 		return false;
 	entry = lbrcs_find_prologue(q->reader, q->pc, min(had, LBRCS_READING_STEPS / 2));
-	if (!entry || !read_code(q, LBRCS_FROM_PROLOGUE, entry, CHECK_STEPS, &reading) ||
+	if (!entry || !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, CHECK_STEPS, &reading) ||
 	    (q->frame->callees && reading.rule.offset % 16) || !gives_caller(q, &reading.rule) ||
 	    (q->caller->callee && !calls(q, entry)))
 		return give_up(q, LBRCS_TRIED_PROLOGUE, had);
@@ -334,6 +322,13 @@ static void learn(struct query *q, const struct lbrcs_rule *rule, u64 function)
 		adopt(q, rule, function, q->pc, LBRCS_CACHED_LEARNT);
 }
 
+static void adopt_link(struct query *q)
+{
+	const struct lbrcs_rule rule = lbrcs_link_rule(q->sample);
+
+	adopt(q, &rule, 0, q->pc, LBRCS_CACHED_LINK | LBRCS_CACHED_BELIEVED);
+}
+
 /* Whether the frame's link is a better guide than a record's return address at @slot. */
 static bool link_is_closer(struct query *q, const struct lbrcs_frame *link, u64 slot)
 {
@@ -346,34 +341,44 @@ static bool link_is_closer(struct query *q, const struct lbrcs_frame *link, u64 
 		return !q->frame->inexact && lbrcs_lbr_next_entry(q->lbr) &&
 		       q->pc - lbrcs_lbr_next_entry(q->lbr) >= LBRCS_SMALL_FUNCTION &&
 		       lbrcs_link_is_sound(q->lbr->scanner, q->frame, link);
-	/* The copy below is a dead one, unless the function has not made its link yet. */
-	return link->sp == slot + word || (link->pc == lbrcs_stack_word(q->sample, slot) &&
-					   (q->frame->callees || slot > q->frame->sp + word));
+	if (link->sp == slot + word)
+		return true;
+	/*
+	 * The copy below is a dead one, unless the function has not made its link yet, or the
+	 * link is that of an outer call from the same place.
+	 */
+	return link->pc == lbrcs_stack_word(q->sample, slot) &&
+	       (q->frame->callees || slot > q->frame->sp + word) &&
+	       (q->frame->linked || lbrcs_lbr_fits_above(q->lbr, link->sp));
 }
 
 static bool by_record(struct query *q, const struct lbrcs_frame *link)
 {
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
-	struct lbrcs_rule rule;
-	u64 entry;
+	struct lbrcs_reading reading;
+	u64 entry = 0;
 
 	if (!slot)
 		return false;
 	if (link_is_closer(q, link, slot)) {
 		*q->caller = *link;
 		q->source = LBRCS_FROM_FP;
-		if (ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees) {
-			rule = lbrcs_link_rule(q->sample);
-			adopt(q, &rule, 0, q->pc, LBRCS_CACHED_LINK | LBRCS_CACHED_BELIEVED);
-		}
+		if (ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees && q->sample->reads_code)
+			adopt_link(q);
 		return true;
 	}
-	entry = q->sample->reads_code ? lbrcs_lbr_next_entry(q->lbr) : 0;
-	rule = lbrcs_rule_for_slot(q->lbr, q->reader, q->frame, slot, entry);
-	if (!gives_caller(q, &rule))
-		return false;
-	learn(q, &rule, entry);
-	q->caller->inexact = true;
+	if (q->sample->reads_code)
+		entry = lbrcs_lbr_next_entry(q->lbr);
+	/* The first copy of the return address may be a dead one. The prologue knows better. */
+	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
+	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, CHECK_STEPS, &reading) ||
+	    !gives_caller(q, &reading.rule) || ask_record(q) != LBRCS_RECORD_AGREES) {
+		reading.rule = lbrcs_rule_for_slot(q->reader, q->frame, slot, entry);
+		if (!gives_caller(q, &reading.rule))
+			return false;
+		q->caller->inexact = true;
+	}
+	learn(q, &reading.rule, entry);
 	q->source = LBRCS_FROM_LBR;
 	return true;
 }
@@ -387,7 +392,7 @@ static bool by_search(struct query *q, const struct lbrcs_frame *link)
 	/* Another stack may show more. With a link to fall back on, one search is enough. */
 	if (!is_untried(q, link ? LBRCS_TRIED_SEARCH : 0))
 		return false;
-	entry = lbrcs_search_caller(q->lbr, q->reader, q->frame, link, &rule);
+	entry = lbrcs_search_caller(q->lbr->scanner, q->reader, q->frame, link, &rule);
 	if (!entry || !gives_caller(q, &rule))
 		return give_up(q, LBRCS_TRIED_SEARCH, had);
 	learn(q, &rule, entry);
@@ -406,7 +411,6 @@ static bool by_long_reading(struct query *q, const struct lbrcs_frame *link)
 static bool by_link(struct query *q, const struct lbrcs_frame *link)
 {
 	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH && lbrcs_spare_steps(q->sample) > 0;
-	const struct lbrcs_rule rule = lbrcs_link_rule(q->sample);
 
 	if (!link || !lbrcs_link_is_sound(q->lbr->scanner, q->frame, link))
 		return false;
@@ -419,7 +423,7 @@ static bool by_link(struct query *q, const struct lbrcs_frame *link)
 	q->source = LBRCS_FROM_FP;
 	if (last_resort && q->own.rule.kind == LBRCS_RULE_NONE && link->site == LBRCS_SITE_CALL &&
 	    lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp))
-		adopt(q, &rule, 0, q->pc, LBRCS_CACHED_LINK | LBRCS_CACHED_BELIEVED);
+		adopt_link(q);
 	return true;
 }
 
@@ -483,7 +487,7 @@ static unsigned int ask_sources(struct query *q, const struct lbrcs_region *regi
 
 	q->lbr->found->needs_lbr = true;
 	link = lbrcs_link_read(q->sample, frame, &linked) ? &linked : NULL;
-	if (by_search(q, link) || by_record(q, link) || by_long_reading(q, link) || by_link(q, link))
+	if (by_record(q, link) || by_search(q, link) || by_long_reading(q, link) || by_link(q, link))
 		return q->source;
 	return LBRCS_NO_CALLER;
 }
