@@ -9,8 +9,9 @@ lbr_callstack-y := \
 	$(addprefix callstack/cfi/, cfi.o cfi_entry.o cfi_expr.o cfi_program.o elf.o \
 		elf_checkpoints.o elf_headers.o elf_index.o) \
 	$(addprefix callstack/code/, call_site.o insn.o machine.o reader.o) \
-	$(addprefix callstack/unwind/, frame.o frame_pointer.o lbr_match.o rule_cache.o \
-		search.o signal_frame.o sources.o stack_scan.o walker.o) \
+	$(addprefix callstack/unwind/, frame.o frame_pointer.o lbr_match.o own_rule.o \
+		query.o rule_cache.o search.o signal_frame.o sources.o stack_scan.o \
+		table_rule.o walker.o) \
 	$(addprefix callstack/tables/, address_space.o background.o exec_maps.o \
 		lifecycle.o loader.o lookup.o mm_hooks.o prefetch.o quota.o read_table.o \
 		reclaim.o table.o vma_scan.o) \

@@ -63,7 +63,7 @@ def test_a_program_arms_while_it_is_loaded(machine):
 
 def test_a_program_older_than_the_module(machine, figures):
     program = machine.program("sources", "-static")
-    script = (f"insmod {machine.module} tables=0 && {program} all 2 && "
+    script = (f"insmod {machine.module} tables=0 code=0 && {program} all 2 && "
               f"{until_stat('armed', '= 1')} && {program} all {ROUNDS}")
     output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
     samples = list(map(Symbols(program).sample, output.splitlines()))

@@ -166,7 +166,8 @@ def test_device_memory_is_not_read(machine, tables):
                 if sample.symbols[0] == "astray"}
 
     machine.load(tables=tables)
-    assert callers() == {()}
+    # The code tells where the true stack is. The device's memory holds a frame of main().
+    assert {names[:1] for names in callers()} <= {(), ("device_stack",)}
     machine.switch(False)
     assert ("main",) in callers()
 

@@ -38,6 +38,8 @@ def test_tables_spare_most_accesses(machine):
     assert accesses_per_switch(machine, branch=sampler.Branch.CALL_GRAPH_LBR) >= 2 * depth
     machine.set_parameter("tables", 0)
     assert accesses_per_switch(machine) >= 2 * depth
+    assert accesses_per_sample(machine) <= 2
+    machine.set_parameter("code", 0)
     assert accesses_per_sample(machine) >= depth
 
 
@@ -49,13 +51,14 @@ def test_lbr_off_touches_no_register(machine):
     assert accesses_per_sample(machine) == 0
 
 
-def test_lbr_off_loses_only_the_frames_without_tables(machine, figures):
+def test_lbr_off_loses_only_the_frames_without_rules(machine, figures):
     def verdict(name):
         [case] = (kind.case("shallow") for kind in KINDS if kind.name == name)
         return cases.verdict(case, cases.record(machine, case))
 
     machine.load()
     machine.set_parameter("lbr", 0)
+    machine.set_parameter("code", 0)
     figures("with tables", verdict("realigned")).require(complete=99, wrong=0.1)
     without = figures("without", verdict("no_cfi_varying"))
     without.require(callers=1, wrong=0.1)
@@ -64,11 +67,12 @@ def test_lbr_off_loses_only_the_frames_without_tables(machine, figures):
     figures("on again", verdict("no_cfi_varying")).require(complete=99, wrong=0.1)
 
 
-def test_a_frame_without_a_table_ends_cheap_switches(machine, figures):
+def test_a_frame_without_a_rule_ends_cheap_switches(machine, figures):
     case = cases.Case("naps", "flow_naps", "naps",
                       judge.path("work", "napper", *["descend"] * 8, "inward", "bare_varying",
                                  "naps", "main"))
     machine.load()
+    machine.set_parameter("code", 0)
     samples = cases.record(machine, case)
     figures("whole run", cases.verdict(case, samples)).require(complete=90, wrong=0.1)
     figures("second half", cases.verdict(case, cases.second_half(samples))).require(complete=99)

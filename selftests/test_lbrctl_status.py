@@ -96,6 +96,8 @@ def test_machine_without_a_usable_lbr(machine):
     assert f"LBR:     not in use: {fault}\n" in text and "Tables:  in use" in text
 
     machine.set_parameter("tables", 0)
+    status(machine, "working")
+    machine.set_parameter("code", 0)
     report = status(machine, state, lbrctl.AS_NOBODY)[1]
     assert report["reason"] == fault
     machine.run(re.search("'(.*)'", report["advice"])[1])
@@ -147,10 +149,13 @@ def test_tables_on_and_off(machine):
     text = status(machine, "working")[0]
     assert "LBR:     not in use: the parameter lbr is off" in text and "recording" not in text
     machine.set_parameter("tables", 0)
-    assert "both off" in status(machine, "switched-off")[0]
+    status(machine, "working")
+    machine.set_parameter("code", 0)
+    assert "all off" in status(machine, "switched-off")[0]
 
     machine.set_parameter("lbr", 1)
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    assert "Code:    not in use" in text and report["sources"]["code"]["in_use"] is False
     assert "Tables:  not in use" in text and report["module"]["tables_enabled"] is False
     machine.run(re.search("'(.*)'", report["advice"])[1])
     assert status(machine, "working")[1]["module"]["tables_enabled"]
@@ -180,7 +185,7 @@ def test_files_without_a_table(machine):
 
 
 def test_the_limit_on_tasks(machine):
-    machine.load("max_tasks=1 tables=0")
+    machine.load("max_tasks=1 tables=0 code=0")
     nested = machine.program("nested")
     samples = sampler.record(machine, f"sh -c '{nested}; exec {nested}'").samples
     text, report = status(machine, "working")
@@ -197,6 +202,8 @@ def test_the_limit_on_tasks(machine):
 def test_the_limit_on_work(machine):
     machine.load(fresh=True)
     machine.set_parameter("max_unwind_mips", 1)
+    # So that every sample searches the stack.
+    machine.set_parameter("code", 0)
     work = f"env MODE=deep {machine.program('flow_cfi')} no_cfi_varying 10000"
     samples = sampler.record(machine, work, *[sampler.event()] * 4).raw
     text, report = status(machine, "working")
@@ -237,5 +244,7 @@ def test_lbr_held_by_a_branch_recording(machine):
     assert "LBR:     not in use: the LBR is held by a perf event" in text
 
     machine.set_parameter("tables", 0)
+    status(machine, "working")
+    machine.set_parameter("code", 0)
     text, report = status(machine, "lbr-held", lbrctl.AS_NOBODY)
     assert "perf record -b" in text and report["module"]["holder"] == "perf"

@@ -46,8 +46,8 @@ def files_left(machine):
 
 
 @pytest.mark.cpus(*FAULTS)
-def test_without_an_lbr_only_tables_0_is_refused(machine):
-    result = machine.run(f"insmod {machine.module} tables=0", check=False)
+def test_without_an_lbr_some_source_of_rules_is_needed(machine):
+    result = machine.run(f"insmod {machine.module} tables=0 code=0", check=False)
     assert result.status and result.stderr.endswith(": No such device\n")
     assert not files_left(machine)
     machine.load(fresh=True)

@@ -9,63 +9,43 @@ import dataclasses
 import pytest
 
 from harness import cases
-from harness.odd_frames import CALLEE, KINDS, MODES, Unrecorded
+from harness.odd_frames import KINDS, MODES, Unrecorded
 
+COMPLETE = 98
 MAX_WRONG = 0.1
-# A sample in the prologue or the epilogue of a frame without a table or a record has no callers.
-DIRECT_COMPLETE = 97
+[OPAQUE] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.EARLIER_RECORD)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
-def test_odd_frame(machine, figures, kind, mode):
+@pytest.mark.parametrize("mode, lbr", [*((mode, 1) for mode in MODES), ("deep", 0)])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not OPAQUE],
+                         ids=lambda kind: kind.name)
+def test_odd_frame(machine, figures, kind, mode, lbr):
     machine.load()
+    machine.set_parameter("lbr", lbr)
     case = kind.case(mode)
-    if mode == "deep" and kind.unrecorded is Unrecorded.EARLIER_RECORD:
-        # One sample in thirty has the record. A move to the other CPU means waiting for one again.
-        case = dataclasses.replace(case, event={"period": 30_011})
-    samples = cases.record(machine, case)
-    whole = figures("whole run", cases.verdict(case, samples))
-
-    if mode != "deep" or kind.unrecorded is Unrecorded.TABLE:
-        whole.require(complete=99, wrong=MAX_WRONG)
-    else:
-        # Whatever becomes of the frame, the calls below it have tables.
-        cases.verdict_since_landing(case, cases.cut_after(samples, CALLEE)).require(
-            complete=99, wrong=MAX_WRONG)
-        if kind.unrecorded is not Unrecorded.WRONG_TABLE:
-            whole.require(callers=1, wrong=MAX_WRONG)
-        if kind.unrecorded is Unrecorded.DIRECT_CALL:
-            whole.require(complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
-        if kind.unrecorded in (Unrecorded.DIRECT_CALL, Unrecorded.EARLIER_RECORD):
-            late = figures("second half", cases.verdict(case, cases.second_half(samples)))
-            late.require(complete=90, wrong=MAX_WRONG)
-
-    if kind.unrecorded is Unrecorded.WRONG_TABLE:
+    figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
+        complete=COMPLETE, wrong=MAX_WRONG)
+    if kind.unrecorded is Unrecorded.CODE_AGAINST_TABLE:
         assert machine.stats()["rules_contradicted"] > 0
     elif kind.unrecorded is Unrecorded.TABLE:
         assert machine.stats()["rules_contradicted"] == 0
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in KINDS if kind.unrecorded is Unrecorded.DIRECT_CALL],
-    ids=lambda kind: kind.name)
-def test_a_direct_call_needs_no_record(machine, figures, kind):
-    """Without the LBR, no lucky sample can teach the frame's size."""
+@pytest.mark.parametrize("mode", ["shallow", "under"])
+def test_only_the_lbr_crosses_code_that_cannot_be_followed(machine, figures, mode):
+    case = OPAQUE.case(mode)
     machine.load()
+    figures("with", cases.verdict(case, cases.record(machine, case))).require(
+        complete=COMPLETE, wrong=MAX_WRONG)
     machine.set_parameter("lbr", 0)
-    case = kind.case("deep")
-    figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
-        complete=DIRECT_COMPLETE, wrong=MAX_WRONG)
+    assert figures("without", cases.verdict(case, cases.record(machine, case))).complete_percent < 10
 
 
-def test_a_contradicted_rule_is_not_used_beyond_the_lbr(machine, figures):
-    """Samples are so frequent that nearly all eight frames are soon caught with their records."""
-    [kind] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.WRONG_TABLE)
-    # Each CPU learns by itself.
-    case = dataclasses.replace(kind.case("deep"), event={"period": 10_007},
-                               environment="MODE=deep taskset -c 0")
+def test_the_lbr_overrules_a_table_where_no_code_is_read(machine, figures):
+    [kind] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.CODE_AGAINST_TABLE)
+    case = dataclasses.replace(kind.case("shallow"), event={"period": 30_011})
     machine.load()
-    samples = cases.record(machine, case)
-    figures("second half", cases.verdict(case, cases.second_half(samples))).require(
-        complete=75, wrong=25)
+    machine.set_parameter("code", 0)
+    figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
+        complete=COMPLETE, wrong=1)
+    assert machine.stats()["rules_contradicted"] > 0

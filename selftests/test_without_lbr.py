@@ -84,11 +84,11 @@ def test_bpftrace(machine, figures, name):
 
 
 @pytest.mark.cpus("amd")
-@pytest.mark.parametrize("flags, whole", [
-    pytest.param((), True, id="tables"),
-    pytest.param((NO_TABLES, *programs.FRAME_POINTERS), True, id="pointers"),
-    pytest.param((NO_TABLES,), False, id="neither")])
-def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags, whole):
+@pytest.mark.parametrize("flags", [
+    pytest.param((), id="tables"),
+    pytest.param((NO_TABLES, *programs.FRAME_POINTERS), id="pointers"),
+    pytest.param((NO_TABLES,), id="neither")])
+def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags):
     def record(label):
         command = f"sh -c 'for n in 1 2 3 4 5 6; do {machine.program('nested', *flags)}; done'"
         event = sampler.event(type=1, config=0, period=1_000_000)
@@ -102,10 +102,7 @@ def test_code_without_tables_is_never_worse_than_stock(machine, figures, flags, 
     machine.switch(True)
     ours = record("ours")
     assert stock.complete == 0 and ours.mean_callers >= stock.mean_callers
-    if whole:
-        ours.require(complete=99)
-    else:
-        assert ours.complete == ours.wrong == 0
+    ours.require(complete=99, wrong=0)
 
 
 @pytest.mark.parametrize("flags", [

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Which sources of frames are in use and why, and what to do if neither is. */
+/* Which sources of frames are in use and why, and what to do if none is. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,10 +90,13 @@ static void diagnose_sources(const struct module_state *module, struct diagnosis
 	int lbr_status = examine_lbr(module, &found->lbr);
 
 	examine_tables(module, &found->tables);
-	found->status = found->tables.in_use ? EXIT_SUCCESS : lbr_status;
+	found->code.in_use = module->code_enabled;
+	SET(found->code.detail, "%s", module->code_enabled ?
+	    "read where a table is missing or wrong" : "the parameter code is off");
+	found->status = found->tables.in_use || found->code.in_use ? EXIT_SUCCESS : lbr_status;
 
 	if (found->status == EXIT_SWITCHED_OFF)
-		SET(found->reason, "the parameters tables and lbr are both off");
+		SET(found->reason, "the parameters tables, code and lbr are all off");
 	else if (found->status)
 		SET(found->reason, "%s", found->lbr.detail);
 	else if (module->armed)
@@ -103,7 +106,7 @@ static void diagnose_sources(const struct module_state *module, struct diagnosis
 	else
 		SET(found->reason, "ready for any profiler that asks for user stacks");
 
-	if (!found->tables.in_use)
+	if (!found->tables.in_use && !found->code.in_use)
 		SET(found->advice,
 		    "For stacks %s the LBR, run 'echo 1 >" PARAMETERS "tables' as root.",
 		    found->status ? "without" : "deeper than");
@@ -130,6 +133,7 @@ struct diagnosis diagnose(const struct module_state *module)
 		predict_lbr(&found.lbr);
 	}
 	strcpy(found.tables.detail, found.reason);
+	strcpy(found.code.detail, found.reason);
 	return found;
 }
 
@@ -142,6 +146,7 @@ static void print_source(FILE *out, const char *label, const struct source *sour
 void diagnosis_print_sources(FILE *out, const struct diagnosis *diagnosis)
 {
 	print_source(out, "Tables:", &diagnosis->tables);
+	print_source(out, "Code:", &diagnosis->code);
 	print_source(out, "LBR:", &diagnosis->lbr);
 }
 
@@ -159,6 +164,7 @@ void diagnosis_print_json(FILE *out, const struct diagnosis *diagnosis)
 	json_string(out, ", \"reason\": ", diagnosis->reason);
 	json_string(out, ", \"advice\": ", diagnosis->advice);
 	print_json_source(out, ", \"sources\": {\"tables\": ", &diagnosis->tables);
+	print_json_source(out, ", \"code\": ", &diagnosis->code);
 	print_json_source(out, ", \"lbr\": ", &diagnosis->lbr);
 	fputc('}', out);
 }

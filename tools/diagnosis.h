@@ -18,7 +18,7 @@ struct diagnosis {
 	int status;
 	char reason[256];
 	char advice[256];
-	struct source tables, lbr;
+	struct source tables, code, lbr;
 };
 
 /* @module is NULL if it is not loaded. */

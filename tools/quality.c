@@ -15,14 +15,14 @@
 static const struct {
 	const char *counter, *key, *words;
 } frame_sources[] = {
-	{ "frames_rules", "tables", "unwind tables" },
+	{ "frames_rules", "tables", "unwind tables or code" },
 	{ "frames_lbr", "lbr", "the LBR" },
 	{ "frames_fp", "frame_pointers", "frame pointers" },
 	{ "frames_signal", "signal_frames", "signal frames" },
 };
 
 /* Which modes of the module a cause applies to. */
-enum { WITH_TABLES = 1, WITHOUT_TABLES = 2, ALWAYS = WITH_TABLES | WITHOUT_TABLES };
+enum { WITH_RULES = 1, WITHOUT_RULES = 2, ALWAYS = WITH_RULES | WITHOUT_RULES };
 
 static const struct cause {
 	const char *counter;
@@ -31,27 +31,27 @@ static const struct cause {
 } causes[] = {
 	{ "end_depth", ALWAYS, "were deeper than the profiler's limit on frames",
 	  "Raise kernel.perf_event_max_stack, and the profiler's own limit if it has one." },
-	{ "end_exhausted", WITH_TABLES, "ended in code that has no unwind table", ADD_TABLES },
-	{ "end_exhausted", WITHOUT_TABLES,
+	{ "end_exhausted", WITH_RULES, "ended in code that has no unwind table", ADD_TABLES },
+	{ "end_exhausted", WITHOUT_RULES,
 	  "were deeper than the LBR, or began before the profile did", USE_TABLES },
-	{ "end_stale", WITH_TABLES,
+	{ "end_stale", WITH_RULES,
 	  "ended in code that has no unwind table, where the LBR did not match the stack",
 	  ADD_TABLES },
-	{ "end_stale", WITHOUT_TABLES,
+	{ "end_stale", WITHOUT_RULES,
 	  "ended where the LBR did not match the stack, as after longjmp or an exception",
 	  USE_TABLES },
 	{ "end_unreadable", ALWAYS, "ended where the stack could not be read",
 	  "If it was swapped out, give the program more memory." },
-	{ "end_budget", WITH_TABLES, "needed more work than one sample may take",
-	  "A few are normal at first. If it lasts, large frames lack an unwind table." },
-	{ "end_budget", WITHOUT_TABLES, "had frames too large to search", USE_TABLES },
+	{ "end_budget", WITH_RULES, "needed more work than one sample may take",
+	  "A few are normal at first. If it lasts, much of the code lacks an unwind table." },
+	{ "end_budget", WITHOUT_RULES, "had frames too large to search", USE_TABLES },
 	{ "fallback_overload", ALWAYS,
 	  "were left to the kernel, as stacks were taking too much of the CPU's time",
 	  "Sample less often, or with fewer events." },
-	/* With tables these two stacks are built all the same, and count under their end. */
-	{ "fallback_held", WITHOUT_TABLES, "were left to the kernel, as another user held the LBR",
+	/* With rules these two stacks are built all the same, and count under their end. */
+	{ "fallback_held", WITHOUT_RULES, "were left to the kernel, as another user held the LBR",
 	  USE_TABLES },
-	{ "fallback_unarmed", WITHOUT_TABLES,
+	{ "fallback_unarmed", WITHOUT_RULES,
 	  "were left to the kernel, as their task's calls were not being recorded", USE_TABLES },
 };
 
@@ -87,7 +87,8 @@ static int compare_files(const void *first, const void *second)
 
 static struct quality measure(const struct module_state *module)
 {
-	unsigned int mode = module->tables_enabled ? WITH_TABLES : WITHOUT_TABLES;
+	const bool has_rules = module->tables_enabled || module->code_enabled;
+	unsigned int mode = has_rules ? WITH_RULES : WITHOUT_RULES;
 	const struct counts *counters = &module->counters;
 	struct quality found = { .files = module->cut_files };
 	struct counts *files = &found.files;

@@ -158,6 +158,7 @@ enum sysfs_result sysfs_read_module(struct module_state *state)
 	state->enabled = strcmp(text, "0");
 
 	state->tables_enabled = read_number(PARAMETERS "tables");
+	state->code_enabled = read_number(PARAMETERS "code");
 	state->lbr_enabled = read_number(PARAMETERS "lbr");
 	state->max_tasks = read_number(PARAMETERS "max_tasks");
 	state->max_unwind_mips = read_number(PARAMETERS "max_unwind_mips");

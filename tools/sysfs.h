@@ -31,7 +31,7 @@ struct module_state {
 	ino_t instance;
 	char holder[32];
 	char lbr_fault[256];
-	bool enabled, armed, lbr_enabled, tables_enabled;
+	bool enabled, armed, lbr_enabled, tables_enabled, code_enabled;
 	unsigned long long depth, tasks, max_tasks, max_unwind_mips;
 	unsigned long long tables, tables_bytes, tables_pending, max_tables_kb;
 	/* Both are empty unless the caller is root. */

@@ -172,7 +172,9 @@ void lbrcs_fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 	u64 leaf = in_user ? regs->ip : current_pt_regs()->ip;
 	u64 ips[LBRCS_MAX_RECORDS + 1], sites[LBRCS_MAX_RECORDS + 1];
 	struct lbrcs_chain chain = { .ips = ips, .sites = sites, .max = depth + 1 };
+	struct lbrcs_moment moment = { .phase = LBRCS_IN_ENTRY_CODE };
 	struct lbrcs_request request = {
+		.moment = &moment,
 		.quiet = event->attr.sample_type & PERF_SAMPLE_CALLCHAIN &&
 			 !event->attr.exclude_callchain_user,
 	};
@@ -187,11 +189,9 @@ void lbrcs_fill_call_stack(struct perf_event *event, struct pt_regs *regs,
 	 * unless the event excludes both of its parts.
 	 */
 	if (!precise)
-		lbrcs_moment_set(&request.moment, regs);
+		lbrcs_moment_set(&moment, regs);
 	else if (!event->attr.exclude_callchain_kernel || !event->attr.exclude_callchain_user)
-		request.moment = lbrcs_splice_moment();
-	else
-		request.moment.phase = LBRCS_IN_ENTRY_CODE;
+		moment = lbrcs_splice_moment();
 	if (lbrcs_allowed_chain(&request, in_user && !precise ? regs : current_pt_regs(), &chain)) {
 		if (!precise || !in_user ||
 		    !add_recorded(stack, event, leaf, &chain, &request.top)) {

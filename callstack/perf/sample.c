@@ -317,7 +317,7 @@ static bool has_calls(void)
 bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 			struct lbrcs_chain *chain)
 {
-	struct scratch *scratch = get_scratch(regs, request->moment.phase);
+	struct scratch *scratch = get_scratch(regs, request->moment->phase);
 	struct lbrcs_lookup *lookup;
 	int steps;
 
@@ -334,12 +334,12 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 	}
 	steps = LBRCS_STEPS - min(request->kernel_frames, MAX_KERNEL_FRAMES) * STEPS_PER_KERNEL_FRAME;
 	lookup->sample.text.steps = steps;
-	walk(scratch, regs, &request->moment, chain);
+	walk(scratch, regs, request->moment, chain);
 
 	if (unlikely(chain->found)) {
 		request->top = scratch->records.top;
 		lbrcs_count(LBRCS_STAT_RULES_CONTRADICTED, chain->found->contradicted);
-		if (scratch->has_records && (request->moment.phase == LBRCS_IN_USER || in_task()))
+		if (scratch->has_records && (request->moment->phase == LBRCS_IN_USER || in_task()))
 			tend_lbr(scratch, chain);
 	}
 	if (likely(!request->quiet))

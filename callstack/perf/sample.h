@@ -16,7 +16,7 @@
  * @steps: set to how many the chain took. See allowance.c.
  */
 struct lbrcs_request {
-	struct lbrcs_moment moment;
+	const struct lbrcs_moment *moment;
 	bool quiet;
 	unsigned int kernel_frames;
 	unsigned int top;

@@ -50,8 +50,10 @@ struct lbrcs_moment lbrcs_splice_moment(void)
 static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct pt_regs *regs)
 {
 	struct lbrcs_moment *moment = this_moment();
-	struct lbrcs_request request;
-	struct lbrcs_chain chain;
+	struct lbrcs_request request = { .moment = moment, .kernel_frames = ctx->nr };
+	struct lbrcs_chain chain = {
+		.ips = &ctx->entry->ip[ctx->entry->nr], .max = ctx->max_stack - ctx->nr
+	};
 
 	if (unlikely(!lbrcs_is_enabled() || ctx->contexts_maxed || ctx->nr >= ctx->max_stack))
 		return;
@@ -63,10 +65,6 @@ static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct 
 			moment->phase = LBRCS_IN_KERNEL;
 	}
 
-	request = (struct lbrcs_request){ .moment = *moment, .kernel_frames = ctx->nr };
-	chain.ips = &ctx->entry->ip[ctx->entry->nr];
-	chain.sites = NULL;
-	chain.max = ctx->max_stack - ctx->nr;
 	if (!lbrcs_allowed_chain(&request, regs, &chain))
 		return;
 	if (unlikely(chain.end != LBRCS_END_ROOT))
@@ -87,7 +85,8 @@ static LBRCS_HANDLER(on_user_callchain)
 /* Returns how many of the current task's frames are in @ips, or 0 for the kernel's own walk. */
 static unsigned int walk_current(u64 *ips, unsigned int max)
 {
-	struct lbrcs_request request = { .moment.phase = LBRCS_IN_KERNEL };
+	static const struct lbrcs_moment moment = { .phase = LBRCS_IN_KERNEL };
+	struct lbrcs_request request = { .moment = &moment };
 	struct lbrcs_chain chain = { .ips = ips, .max = max };
 	bool built;
 

@@ -13,7 +13,6 @@
 /* How much of the stack is searched: above the frame, or below a link on another stack. */
 #define SEARCHED_FRAME	1024
 #define SKIPPED_FRAMES	256
-#define PROLOGUE_STEPS	(LBRCS_READING_STEPS / 4)
 
 static struct lbrcs_sample *sample_of(const struct lbrcs_reader *reader)
 {
@@ -42,7 +41,7 @@ static bool rule_at_dispatch(struct lbrcs_reader *reader, const struct lbrcs_fra
 	struct lbrcs_reading reading;
 
 	if (!lbrcs_is_user(entry) ||
-	    !lbrcs_read_frame(reader, frame, LBRCS_TO_DISPATCH, entry, PROLOGUE_STEPS, &reading))
+	    !lbrcs_read_frame(reader, frame, LBRCS_TO_DISPATCH, entry, LBRCS_PROLOGUE_STEPS, &reading))
 		return false;
 	*rule = reading.rule;
 	rule->offset = size;
@@ -73,7 +72,7 @@ static bool has_frame_to(struct lbrcs_reader *reader, const struct lbrcs_frame *
 	struct lbrcs_reading reading;
 
 	if (!lbrcs_read_frame(reader, frame, same_stack ? LBRCS_FROM_PROLOGUE : LBRCS_FROM_ENTRY, entry,
-			      PROLOGUE_STEPS, &reading))
+			      LBRCS_PROLOGUE_STEPS, &reading))
 		return false;
 	*rule = reading.rule;
 	if (rule->kind != LBRCS_RULE_NONE)

@@ -6,6 +6,7 @@
 #include "code/reader.h"
 #include "stack_scan.h"
 
+#define LBRCS_PROLOGUE_STEPS	(LBRCS_READING_STEPS / 4)
 /* In place of a function's entry: whichever a call through a pointer has led to. */
 #define LBRCS_ANY_FUNCTION	1
 

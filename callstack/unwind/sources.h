@@ -3,8 +3,7 @@
 #ifndef LBRCS_SOURCES_H
 #define LBRCS_SOURCES_H
 
-#include "code/reader.h"
-#include "lbr_match.h"
+#include "query.h"
 
 /* Scratch space for one sample, from lbrcs_sources_begin() on. It belongs to sources.c. */
 struct lbrcs_sources {
@@ -13,10 +12,6 @@ struct lbrcs_sources {
 	struct lbrcs_matcher matcher;
 	struct lbrcs_reader reader;
 };
-
-/* In place of an &enum lbrcs_source. */
-#define LBRCS_NO_CALLER		LBRCS_SOURCES
-#define LBRCS_AT_ROOT		(LBRCS_SOURCES + 1)
 
 /* Both: any context in which the sample's functions may be called. */
 void lbrcs_sources_begin(struct lbrcs_sources *sources, struct lbrcs_sample *sample,

@@ -31,9 +31,6 @@ struct place {
  * @sample: the task
  * @last: the last place in the room for the chain
  * @stack_end: the inner loop reads no stack from here on
- * @entry: what the cache has for @frame, once the inner loop has stopped
- * @cfa: where that rule has found the caller
- * @ret: and the caller's address
  * @here: the one of @places that was used last
  * @other: the other one, as calls often lead back to the code before the last
  * @places: room for them
@@ -43,8 +40,6 @@ struct walk {
 	struct lbrcs_sample *sample;
 	const u64 *last;
 	u64 stack_end;
-	const struct lbrcs_cached *entry;
-	u64 cfa, ret;
 	struct place *here, *other, places[2];
 };
 
@@ -103,7 +98,8 @@ static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32
 }
 
 /* The entry for @address, if it has all the @flags. The inner loop then uses its key too. */
-static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64 address, u32 flags)
+static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64 address,
+							     unsigned int flags)
 {
 	struct place *place = place_of(w, address);
 	const struct lbrcs_region *region = &place->region;
@@ -129,101 +125,75 @@ static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64
 }
 
 /*
- * The inner loop. Moves to the caller at @w->cfa, whose own entry is @next, and on from
- * there. Returns true if it stops only because it cannot find a caller's entry.
+ * The inner loop: takes frames for as long as their rules and their callers' are cached and
+ * believed. Returns true at the root.
  */
-static noinline bool take_frames(struct walk *w, const struct lbrcs_cached *next)
+static __always_inline bool take_quick_frames(struct walk *w)
 {
 	struct lbrcs_rule_cache *const cache = w->sample->cache;
-	u64 sp = w->cfa, *ip = w->frame.ip, cfa, ret = w->ret, offset;
-	/* Where %rbp is saved. It is read only when it is needed. */
-	u64 saved_bp = w->entry->bp ? sp + w->entry->bp : 0;
-	const struct lbrcs_cached *entry;
-	struct place *here = w->here;
-	bool has_caller = false;
+	struct lbrcs_frame *const frame = &w->frame;
+	const struct lbrcs_cached *entry, *next;
+	/* Where %rbp is saved, or 0 if @frame has it. It is read only when it is needed. */
+	u64 saved_bp = 0, sp = frame->sp, *ip = frame->ip, cfa, ret, offset;
+	struct place *here;
 
-	if (!stack_access_begin(w))
+	entry = bound_stack(w) ? find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK) : NULL;
+	if (unlikely(!entry || !stack_access_begin(w)))
 		return false;
-	for (;;) {
-		entry = next;
-		*++ip = ret;
+	for (here = w->here; ; entry = next) {
 		cfa = sp + entry->size;
 		if (unlikely(cfa > w->stack_end)) {
 			if (entry->rule.kind == LBRCS_RULE_ROOT || entry->rule.base != LBRCS_BP)
 				break;
 			if (saved_bp)
-				unsafe_get_user(w->frame.bp, (u64 __user *)saved_bp, out);
-			cfa = cfa_from_bp(w, sp, w->frame.bp, entry->rule.offset);
+				unsafe_get_user(frame->bp, (u64 __user *)saved_bp, stop);
+			cfa = cfa_from_bp(w, sp, frame->bp, entry->rule.offset);
 			if (cfa > w->stack_end)
 				break;
 		}
 		if (unlikely(ip == w->last))
 			break;
-		unsafe_get_user(ret, (u64 __user *)cfa - 1, out);
+		unsafe_get_user(ret, (u64 __user *)cfa - 1, stop);
 
 		offset = ret - 1 - here->region.start;
-		if (unlikely(offset >= here->region.size)) {
-			has_caller = !holds(w->other, ret - 1);
-			if (has_caller)
-				break;
-			swap(here, w->other);
+		if (unlikely(offset >= here->region.size) && holds(w->other, ret - 1)) {
+			swap(w->here, w->other);
+			here = w->here;
 			offset = ret - 1 - here->region.start;
 		}
-		next = lbrcs_cache_find(cache, here->key, offset + here->offset);
+		next = likely(offset < here->region.size) ?
+		       lbrcs_cache_find(cache, here->key, offset + here->offset) : NULL;
 		if (unlikely(!next || (u8)next->flags != (READY | LBRCS_CACHED_BELIEVED))) {
-			has_caller = true;
-			break;
+			user_access_end();
+			next = w->sample->text.steps > -LAST_STEPS ? find_quick(w, ret - 1, READY) : NULL;
+			if (!stack_access_begin(w))
+				goto closed;
+			if (!next)
+				break;
+			here = w->here;
 		}
 		if (entry->bp)
 			saved_bp = cfa + entry->bp;
 		sp = cfa;
+		*++ip = ret;
 	}
-out:
-	if (saved_bp && entry->rule.kind != LBRCS_RULE_ROOT) {
-		w->frame.bp = 0;
-		unsafe_get_user(w->frame.bp, (u64 __user *)saved_bp, end);
+stop:
+	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp) {
+		frame->bp = 0;
+		unsafe_get_user(frame->bp, (u64 __user *)saved_bp, end);
 	}
 end:
 	user_access_end();
-	w->frame.sp = sp;
-	w->frame.ip = ip;
-	w->here = here;
-	w->entry = entry;
-	w->cfa = cfa;
-	w->ret = ret;
-	return has_caller;
-}
-
-/* Takes frames for as long as their rules are cached and believed. Returns true at the root. */
-static __always_inline bool take_quick_frames(struct walk *w)
-{
-	static const struct lbrcs_cached stay;
-	struct lbrcs_frame *const frame = &w->frame;
-	u64 *const first = frame->ip;
-	const struct lbrcs_cached *next;
-
-	if (!bound_stack(w))
-		return false;
-	next = find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK);
-	if (!next)
-		return false;
-	/* The loop begins with a move, so let that lead to where the walk is. */
-	w->entry = &stay;
-	w->cfa = frame->sp;
-	w->ret = frame->pc;
-	frame->ip--;
-	while (take_frames(w, next) && w->sample->text.steps > -LAST_STEPS &&
-	       (next = find_quick(w, w->ret - 1, READY)))
-		;
-	if (frame->ip <= first) {
-		frame->ip = first;
-	} else {
-		frame->callees += frame->ip - first;
-		frame->pc = *frame->ip;
+closed:
+	if (likely(ip != frame->ip)) {
+		frame->callees += ip - frame->ip;
+		frame->ip = ip;
+		frame->pc = *ip;
+		frame->sp = sp;
 		frame->site = LBRCS_SITE_CALL;
 		frame->linked = false;
 	}
-	return w->entry->rule.kind == LBRCS_RULE_ROOT;
+	return entry->rule.kind == LBRCS_RULE_ROOT;
 }
 
 /*

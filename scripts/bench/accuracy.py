@@ -85,21 +85,18 @@ def _case_row(case: cases.Case, group: str) -> Row:
                roots)
 
 
-def _odd_group(kind: odd_frames.Kind, mode: str) -> str:
-    if kind.unrecorded is odd_frames.Unrecorded.TABLE:
-        return "unusual CFI"
-    if mode != "deep":
-        return "wrong or no CFI, in reach"
-    return {odd_frames.Unrecorded.DIRECT_CALL: "no CFI, deep, direct call",
-            odd_frames.Unrecorded.EARLIER_RECORD: "no CFI, deep, indirect call",
-            odd_frames.Unrecorded.NOTHING: "no CFI, deep, size varies",
-            odd_frames.Unrecorded.WRONG_TABLE: "wrong CFI, deep"}[kind.unrecorded]
+def _odd_group(kind: odd_frames.Kind) -> str:
+    return {odd_frames.Unrecorded.TABLE: "unusual CFI",
+            odd_frames.Unrecorded.CODE: "no CFI",
+            odd_frames.Unrecorded.CODE_AGAINST_TABLE: "wrong CFI",
+            odd_frames.Unrecorded.EARLIER_RECORD: "no CFI, code that cannot be followed",
+            }[kind.unrecorded]
 
 
 ROWS = [*map(_program_row, jobs.NAMES),
         *(_case_row(case, GROUP_TITLES[name]) for name, group in cases.GROUPS.items()
           for case in group),
-        *(_case_row(kind.case(mode), _odd_group(kind, mode))
+        *(_case_row(kind.case(mode), _odd_group(kind))
           for mode in ("shallow", "under", "deep") for kind in odd_frames.KINDS)]
 
 

@@ -224,6 +224,9 @@ GROUPS: dict[str, Sequence[Case]] = {
         Case("entering and leaving a handler", "flow_signals", "signal_edges", _edges(),
              complete=95, rounds=5000, event={"period": 307}),
         STORM,
+        # The frame at address 0 is left out, as tools take that for the end of the chain.
+        Case("a handler after a call through a null pointer", "flow_signals", "null_calls",
+             _in_handler("first", "fault_handler", [stack("call_null", "null_calls", "main")])),
     ],
     "tasks": [
         Case("``fork``", "flow_tasks", "fork_children",

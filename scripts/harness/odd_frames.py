@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from .cases import MUSL_START, Case
 from .judge import Stack, stack
-from .programs import MUSL
+from .programs import FRAME_POINTERS, MUSL
 
 MODES = ("shallow", "deep", "under")
 CALLEE = "inward"  # what each unusual frame calls
@@ -17,10 +17,9 @@ class Unrecorded(Enum):
     """What tells a frame's size once its record has been pushed out of the LBR."""
 
     TABLE = auto()
-    DIRECT_CALL = auto()
+    CODE = auto()
+    CODE_AGAINST_TABLE = auto()
     EARLIER_RECORD = auto()
-    NOTHING = auto()
-    WRONG_TABLE = auto()
 
 
 @dataclass(frozen=True)
@@ -61,29 +60,35 @@ _BSEARCH = [("compare", "bsearch", "searcher")]
 
 KINDS = [
     Kind("wrong CFI", "flow_cfi", "wrong_cfi",
-         [(f"miscounted_{size}",) for size in range(16, 129, 16)], Unrecorded.WRONG_TABLE),
+         [(f"miscounted_{size}",) for size in range(16, 129, 16)], Unrecorded.CODE_AGAINST_TABLE),
     Kind("GCC's realigned frame", "flow_cfi", "realigned", [("realigner",)]),
     Kind("CFA saved in the frame", "flow_cfi", "cfa_in_frame", [("cfa_saver",)]),
     Kind("CFA in ``rbx``", "flow_cfi", "cfa_in_rbx", [("rbx_framer",)]),
     Kind("call on another stack", "flow_cfi", "other_stack", [("stack_switcher",)]),
-    Kind("no CFI", "flow_cfi", "no_cfi", [("bare",)], Unrecorded.EARLIER_RECORD),
+    Kind("no CFI", "flow_cfi", "no_cfi", [("bare",)], Unrecorded.CODE),
     Kind("no CFI, with the only copy of ``rbp``", "flow_cfi", "no_cfi", [("bare",)],
-         Unrecorded.EARLIER_RECORD, "_lean", ["-DLEAN_REPEAT"]),
+         Unrecorded.CODE, "_lean", ["-DLEAN_REPEAT"]),
     Kind("no CFI, called directly", "flow_cfi", "no_cfi_direct",
-         [("bare_scheduled", "direct_caller")], Unrecorded.DIRECT_CALL),
+         [("bare_scheduled", "direct_caller")], Unrecorded.CODE),
     Kind("no CFI, size varies", "flow_cfi", "no_cfi_varying", [("bare_varying",)],
-         Unrecorded.NOTHING),
-    Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.DIRECT_CALL, "_static",
+         Unrecorded.CODE),
+    Kind("a probing loop that the CFI leaves out", "flow_cfi", "probing_loop", [("prober",)],
+         Unrecorded.CODE),
+    Kind("code that cannot be followed", "flow_cfi", "opaque_code", [("opaque",)],
+         Unrecorded.EARLIER_RECORD),
+    Kind("static musl", "flow_musl", "musl", _BSEARCH, Unrecorded.CODE, "_static",
          [MUSL, "-static"]),
     # Its _start need not be found.
-    Kind("dynamic musl", "flow_musl", "musl", _BSEARCH, Unrecorded.DIRECT_CALL, "_dynamic",
+    Kind("dynamic musl", "flow_musl", "musl", _BSEARCH, Unrecorded.CODE, "_dynamic",
          [MUSL], through=MUSL_START),
     Kind("code replaced with ``mprotect``", "flow_generated", "replaced_code", [("generated_0",)],
-         Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
+         Unrecorded.CODE, callers=("run_versions",)),
     Kind("code overwritten in place", "flow_generated", "overwritten_code", [("generated_0",)],
-         Unrecorded.EARLIER_RECORD, callers=("run_versions",)),
+         Unrecorded.CODE, callers=("run_versions",)),
     # run()'s link is in %rbp, and its dead frames are where the later versions have their locals.
     Kind("code replaced, under an outer function's link", "flow_generated", "replaced_code",
-         [("generated_0",)], Unrecorded.EARLIER_RECORD, "_lean", ["-DLEAN_REPEAT"],
+         [("generated_0",)], Unrecorded.CODE, "_lean", ["-DLEAN_REPEAT"],
          ("run_versions",)),
+    Kind("generated code without a link, among links", "flow_generated", "replaced_code",
+         [("generated_0",)], Unrecorded.CODE, "_fp", FRAME_POINTERS, ("run_versions",)),
 ]

@@ -4,7 +4,7 @@
 
 odd_frame miscounted_16, miscounted_32, miscounted_48, miscounted_64, miscounted_80, miscounted_96,
 	miscounted_112, miscounted_128, cfa_saver, rbx_framer, stack_switcher, bare, bare_varying,
-	bare_scheduled;
+	bare_scheduled, prober, opaque;
 
 #define DEFINE_ASM(name, body)							\
 	asm(".pushsection .text; .type " #name ", @function\n"			\
@@ -83,6 +83,17 @@ DEFINE_ASM(bare_scheduled,
 	   "lea 8(%rdi, %rdi, 2), %rbp; push %rbx; xor %ebx, %ebx; sub $208, %rsp\n"
 	   WORK "add $208, %rsp; pop %rbx; pop %rbp; pop %r12; 3: ret");
 
+/* It touches each page of a large frame in a loop, and its CFI tells of that only afterwards. */
+DEFINE_ASM(prober, ENTER(rbx)
+	   "lea -0x40000(%rsp), %r11\n"
+	   "3: sub $4096, %rsp; orq $0, (%rsp); cmp %r11, %rsp; jne 3b\n"
+	   ".cfi_adjust_cfa_offset 0x40000; call inward; add $0x40000, %rsp\n" RETURN(rbx));
+
+/* No reading can follow it from its entry, or to its return. Only the LBR knows its caller. */
+DEFINE_ASM(opaque,
+	   "lea 3f(%rip), %rax; jmp *%rax; 3: lea -104(%rsp), %rsp; mov %rbp, 96(%rsp)\n"
+	   WORK "lea 4f(%rip), %rax; jmp *%rax; 4: mov 96(%rsp), %rbp; add $104, %rsp; ret");
+
 static FRAME void direct_caller(long size)
 {
 	bare_scheduled(size);
@@ -98,7 +109,9 @@ DEFINE_SCENARIO(other_stack, stack_switcher)
 DEFINE_SCENARIO(no_cfi, bare)
 DEFINE_SCENARIO(no_cfi_direct, direct_caller)
 DEFINE_SCENARIO(no_cfi_varying, bare_varying)
+DEFINE_SCENARIO(probing_loop, prober)
+DEFINE_SCENARIO(opaque_code, opaque)
 
 DEFINE_MAIN(SCENARIO(wrong_cfi), SCENARIO(realigned), SCENARIO(cfa_in_frame), SCENARIO(cfa_in_rbx),
 	    SCENARIO(other_stack), SCENARIO(no_cfi), SCENARIO(no_cfi_direct),
-	    SCENARIO(no_cfi_varying))
+	    SCENARIO(no_cfi_varying), SCENARIO(probing_loop), SCENARIO(opaque_code))

@@ -135,5 +135,34 @@ static FRAME void signal_storm(long rounds)
 	burn(1);
 }
 
+/* Returns on behalf of the function that has faulted at its first instruction. */
+static FRAME void fault_handler(int number, siginfo_t *info, void *context)
+{
+	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+
+	first_outer(10);
+	handled += number == info->si_signo;
+	registers[REG_RIP] = *(greg_t *)registers[REG_RSP];
+	registers[REG_RSP] += sizeof(greg_t);
+}
+
+static FRAME void call_null(void)
+{
+	static void (*volatile null)(void);
+
+	null();
+	burn(1);
+}
+
+static FRAME void null_calls(long rounds)
+{
+	const struct sigaction action = { .sa_sigaction = fault_handler, .sa_flags = SA_SIGINFO };
+
+	check(!sigaction(SIGSEGV, &action, NULL), "sigaction");
+	for (; rounds > 0; rounds -= 10)
+		call_null();
+}
+
 DEFINE_MAIN(SCENARIO(signal_loop), SCENARIO(signal_nested), SCENARIO(signal_alternate),
-	    SCENARIO(signal_timer), SCENARIO(signal_edges), SCENARIO(signal_storm))
+	    SCENARIO(signal_timer), SCENARIO(signal_edges), SCENARIO(signal_storm),
+	    SCENARIO(null_calls))

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Where no table serves, a rule comes from the machine code, from a record, from a search of
+ * the stack or from the frame pointer. The cache keeps one such rule for an address, and which
+ * ways have failed there, so that the next sample gets further.
+ */
+
+#include <linux/kernel.h>
+
+#include "frame_pointer.h"
+#include "own_rule.h"
+#include "search.h"
+
+/* The address space's own rule: from the code, or learnt from an earlier sample's stack. */
+bool lbrcs_by_own_rule(struct lbrcs_query *q)
+{
+	enum lbrcs_verdict verdict;
+
+	if (!lbrcs_query_try(q, &q->own.rule))
+		return false;
+	q->source = q->own.flags & LBRCS_CACHED_LINK ? LBRCS_FROM_FP : LBRCS_FROM_RULES;
+	if (q->own.flags & LBRCS_CACHED_BELIEVED)
+		return true;
+	verdict = lbrcs_query_ask_record(q);
+	/* The size of a frame that was only measured may vary, so it must be borne out. */
+	if (q->own.flags & LBRCS_CACHED_LEARNT && verdict != LBRCS_RECORD_AGREES)
+		return lbrcs_query_calls(q, q->pc - q->own.into_function);
+	if (verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_record_wins(q, 0))
+		return false;
+	if (!q->frame->inexact)
+		lbrcs_query_remember(q, &q->own, LBRCS_CACHED_BELIEVED);
+	return true;
+}
+
+/* Notes that a @way of finding the rule has failed, unless the sample @had too few steps for it. */
+static bool give_up(struct lbrcs_query *q, unsigned int way, int had)
+{
+	/* Code that cannot be read may be paged in later. */
+	if ((had >= LBRCS_READING_STEPS * 3 / 4 || lbrcs_spare_steps(q->sample) > 0) &&
+	    q->frame->site != LBRCS_SITE_UNREADABLE)
+		lbrcs_query_remember(q, &q->own, way);
+	return false;
+}
+
+static bool is_untried(const struct lbrcs_query *q, unsigned int way)
+{
+	return q->sample->reads_code && !(q->own.flags & way) && lbrcs_spare_steps(q->sample) > 0;
+}
+
+bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
+{
+	const int had = lbrcs_spare_steps(q->sample);
+	struct lbrcs_reading reading;
+
+	if (!is_untried(q, LBRCS_TRIED(goal)))
+		return false;
+	if (!lbrcs_read_frame(q->reader, q->frame, goal, 0, LBRCS_READING_STEPS, &reading) ||
+	    reading.rule.kind == LBRCS_RULE_NONE)
+		return give_up(q, LBRCS_TRIED(goal), had);
+	lbrcs_query_adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal));
+	return lbrcs_by_own_rule(q);
+}
+
+/*
+ * Most functions make their frame once, so the prologue gives the rule of all the body. That
+ * is a guess, and so is the prologue. It is dropped if the caller has called another function.
+ */
+bool lbrcs_by_prologue(struct lbrcs_query *q)
+{
+	const int had = lbrcs_spare_steps(q->sample);
+	struct lbrcs_reading reading;
+	u64 entry;
+
+	if (!is_untried(q, LBRCS_TRIED_PROLOGUE))
+		return false;
+	entry = lbrcs_find_prologue(q->reader, q->pc, min(had, LBRCS_READING_STEPS / 2));
+	if (!entry || !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
+	    (q->frame->callees && reading.rule.offset % 16) || !lbrcs_query_try(q, &reading.rule) ||
+	    !lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION))
+		return give_up(q, LBRCS_TRIED_PROLOGUE, had);
+	lbrcs_query_adopt(q, &reading.rule, entry, reading.witness, LBRCS_TRIED_PROLOGUE);
+	return lbrcs_by_own_rule(q);
+}
+
+/* Keeps a @rule that a search has made for the next sample. @function is its entry, or 0. */
+static void learn(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function)
+{
+	if (q->sample->reads_code && !q->frame->inexact)
+		lbrcs_query_adopt(q, rule, function, q->pc, LBRCS_CACHED_LEARNT);
+}
+
+static void adopt_link(struct lbrcs_query *q)
+{
+	const struct lbrcs_rule rule = lbrcs_link_rule(q->sample);
+
+	lbrcs_query_adopt(q, &rule, 0, q->pc, LBRCS_CACHED_LINK | LBRCS_CACHED_BELIEVED);
+}
+
+/* Whether the frame's link is a better guide than a record's return address at @slot. */
+static bool link_is_closer(struct lbrcs_query *q, const struct lbrcs_frame *link, u64 slot)
+{
+	const unsigned int word = lbrcs_word_size(&q->sample->text);
+
+	if (!link || !lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp))
+		return false;
+	/* The frame has no record, as it was entered by a jump. */
+	if (link->sp <= slot)
+		return !q->frame->inexact && lbrcs_lbr_next_entry(q->lbr) &&
+		       q->pc - lbrcs_lbr_next_entry(q->lbr) >= LBRCS_SMALL_FUNCTION &&
+		       lbrcs_link_is_sound(q->lbr->scanner, q->frame, link);
+	if (link->sp == slot + word)
+		return true;
+	/*
+	 * The copy below is a dead one, unless the function has not made its link yet, or the
+	 * link is that of an outer call from the same place.
+	 */
+	return link->pc == lbrcs_stack_word(q->sample, slot) &&
+	       (q->frame->callees || slot > q->frame->sp + word) &&
+	       (q->frame->linked || lbrcs_lbr_fits_above(q->lbr, link->sp));
+}
+
+bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
+	struct lbrcs_reading reading;
+	u64 entry = 0;
+
+	if (!slot)
+		return false;
+	if (link_is_closer(q, link, slot)) {
+		*q->caller = *link;
+		q->source = LBRCS_FROM_FP;
+		if (lbrcs_query_ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees && q->sample->reads_code)
+			adopt_link(q);
+		return true;
+	}
+	if (q->sample->reads_code)
+		entry = lbrcs_lbr_next_entry(q->lbr);
+	/* The first copy of the return address may be a dead one. The prologue knows better. */
+	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
+	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
+	    !lbrcs_query_try(q, &reading.rule) || lbrcs_query_ask_record(q) != LBRCS_RECORD_AGREES) {
+		reading.rule = lbrcs_rule_for_slot(q->reader, q->frame, slot, entry);
+		if (!lbrcs_query_try(q, &reading.rule))
+			return false;
+		q->caller->inexact = true;
+	}
+	learn(q, &reading.rule, entry);
+	q->source = LBRCS_FROM_LBR;
+	return true;
+}
+
+bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	const int had = lbrcs_spare_steps(q->sample);
+	struct lbrcs_rule rule;
+	u64 entry;
+
+	/* Another stack may show more. With a link to fall back on, one search is enough. */
+	if (!is_untried(q, link ? LBRCS_TRIED_SEARCH : 0))
+		return false;
+	entry = lbrcs_search_caller(q->lbr->scanner, q->reader, q->frame, link, &rule);
+	if (!entry || !lbrcs_query_try(q, &rule))
+		return give_up(q, LBRCS_TRIED_SEARCH, had);
+	learn(q, &rule, entry);
+	q->source = LBRCS_FROM_RULES;
+	return true;
+}
+
+bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH && lbrcs_spare_steps(q->sample) > 0;
+
+	if (!link || !lbrcs_link_is_sound(q->lbr->scanner, q->frame, link))
+		return false;
+	/* The other sources have lacked the steps, and the link seems to be another function's. */
+	if (!last_resort && q->sample->reads_code && link->callee &&
+	    !(q->frame->linked && lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp)) &&
+	    q->pc - lbrcs_past_stub(q->sample, link->callee) >= LBRCS_LARGE_FUNCTION)
+		return false;
+	*q->caller = *link;
+	q->source = LBRCS_FROM_FP;
+	if (last_resort && q->own.rule.kind == LBRCS_RULE_NONE && link->site == LBRCS_SITE_CALL &&
+	    lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp))
+		adopt_link(q);
+	return true;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The search for one frame's caller, and what every source needs for it. */
+#ifndef LBRCS_QUERY_H
+#define LBRCS_QUERY_H
+
+#include "code/reader.h"
+#include "lbr_match.h"
+
+/* In place of an &enum lbrcs_source. */
+#define LBRCS_NO_CALLER		LBRCS_SOURCES
+#define LBRCS_AT_ROOT		(LBRCS_SOURCES + 1)
+
+/**
+ * struct lbrcs_query - the search for one frame's caller
+ * @sample: the task
+ * @lbr: its records
+ * @reader: scratch space
+ * @frame: the frame
+ * @caller: the result of the last rule that was tried
+ * @pc: the address that is looked up
+ * @table: what its table says; the key is 0 if it has none
+ * @own: what else is known of it in this address space
+ * @source: which source the result is to the credit of
+ */
+struct lbrcs_query {
+	struct lbrcs_sample *sample;
+	struct lbrcs_matcher *lbr;
+	struct lbrcs_reader *reader;
+	const struct lbrcs_frame *frame;
+	struct lbrcs_frame *caller;
+	u64 pc;
+	struct lbrcs_cached table, own;
+	unsigned int source;
+};
+
+/* All: any context in which the sample's functions may be called. */
+bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry, u64 key, u64 address);
+void lbrcs_query_recall_own(struct lbrcs_query *q);
+void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, unsigned int flags);
+void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function, u64 witness,
+		  unsigned int flags);
+bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule);
+bool lbrcs_query_calls(struct lbrcs_query *q, u64 function);
+enum lbrcs_verdict lbrcs_query_ask_record(struct lbrcs_query *q);
+bool lbrcs_query_record_wins(struct lbrcs_query *q, u64 function);
+
+#endif /* LBRCS_QUERY_H */
