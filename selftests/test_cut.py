@@ -20,8 +20,8 @@ NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 
 
 def cut_work(program):
-    """flow_cfi under a frame that has no table, no fixed size and no record left in the LBR."""
-    return f"env MODE=deep {program} no_cfi_varying 10000"
+    """flow_cfi under a frame that has no table, code that cannot be followed, and no record."""
+    return f"env MODE=deep {program} opaque_code 10000"
 
 
 def mixed_work(machine):
@@ -89,6 +89,7 @@ def test_bpf_gets_the_constant(machine):
     machine.load()
     machine.set_parameter("mark_cut", 1)
     machine.set_parameter("lbr", 0)
+    machine.set_parameter("code", 0)
     for flags, is_cut in ((), False), (NO_TABLES, True):
         program = resident(machine, machine.program("sources", "-static", *flags))
         chains = machine.run(f"{machine.program('bpf_client')} stack {program} all 4").stdout
@@ -116,6 +117,7 @@ def test_the_file_is_named_as_text(machine):
 def test_generated_code_is_named_anon(machine):
     machine.load()
     machine.set_parameter("lbr", 0)
+    machine.set_parameter("code", 0)
     work = f"{machine.program('flow_generated')} replaced_code 10000"
     record = sampler.command_line(machine, "/dev/null", work)
     text = machine.run(f"{lbrctl.binary(machine)} run {record}").stderr
@@ -155,6 +157,7 @@ def test_what_bpftrace_and_ftrace_show(machine):
     machine.load()
     machine.set_parameter("mark_cut", 1)
     machine.set_parameter("lbr", 0)
+    machine.set_parameter("code", 0)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
     machine.set("/sys/kernel/tracing/options/userstacktrace", 1)
     machine.set("/sys/kernel/tracing/events/syscalls/sys_enter_getsid/enable", 1)

@@ -202,9 +202,7 @@ def test_the_limit_on_tasks(machine):
 def test_the_limit_on_work(machine):
     machine.load(fresh=True)
     machine.set_parameter("max_unwind_mips", 1)
-    # So that every sample searches the stack.
-    machine.set_parameter("code", 0)
-    work = f"env MODE=deep {machine.program('flow_cfi')} no_cfi_varying 10000"
+    work = f"env MODE=deep {machine.program('flow_cfi')} opaque_code 10000"
     samples = sampler.record(machine, work, *[sampler.event()] * 4).raw
     text, report = status(machine, "working")
     share = 100 * machine.stats()["fallback_overload"] / len(samples)

@@ -52,7 +52,7 @@ def serve(machine, file=None):
 
 @pytest.fixture
 def server(machine):
-    machine.load()
+    machine.load(code=False)
     # The server is killed first. rmmod is refused until the reads have seen that.
     machine.defer(f"[ ! -e {scenes.STATS} ] || {{ {until_stat('tables_pending', '= 0')}; }}")
     return serve(machine)
@@ -195,7 +195,7 @@ def test_rmmod_is_refused_during_a_read_that_no_signal_ends(machine, server):
 
 def test_reads_are_small(machine):
     """virtiofs needs contiguous memory for each request, and tries for ever to get it."""
-    machine.load()
+    machine.load(code=False)
     server = serve(machine, steps.large_library(machine))
     server.job.signal(SIGUSR1)
     task = script(machine, "mmap", server.file(FIRST_DIRECT))

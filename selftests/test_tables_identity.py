@@ -52,7 +52,7 @@ def mount_point(machine):
                                             ("squashfs", True)],
                          ids=["squashfs", "erofs", "ext4", "overlay"])
 def test_a_rebuilt_image_on_the_same_loop_device(machine, kind, overlaid):
-    machine.load()
+    machine.load(code=False)
     assert library(machine, SMALL).stat().st_size == library(machine, LARGE).stat().st_size
     built = images(machine, kind, SMALL, LARGE)
     lower, empty, merged = (mount_point(machine) for _ in range(3))
@@ -71,7 +71,7 @@ def test_a_rebuilt_image_on_the_same_loop_device(machine, kind, overlaid):
 
 @DEBIAN_KERNELS
 def test_subvolumes_repeat_inode_numbers(machine):
-    machine.load()
+    machine.load(code=False)
     [image] = images(machine, "btrfs", SMALL)
     place = mount_point(machine)
     machine.run(f"mount -t btrfs -o loop {image} {place}")
@@ -92,7 +92,7 @@ def test_subvolumes_repeat_inode_numbers(machine):
 
 
 def test_a_copy_up_leaves_the_old_mapping_its_table(machine):
-    machine.load()
+    machine.load(code=False)
     lower = scenes.local_copy(machine, library(machine))
     layer, merged = scenes.local_copy(machine, library(machine)), mount_point(machine)
     machine.run(f"mkdir {layer}/upper {layer}/work && mount -t overlay none {merged} "

@@ -23,7 +23,7 @@ def test_ready_before_the_first_instruction(machine, figures):
 
     That is promised only for files in the page cache.
     """
-    machine.load()
+    machine.load(code=False)
     script = Script(machine)
     script.sample("first exec", "dive")
     script.sample("constructor", "dlopen", resident(machine, library(machine)))
@@ -47,13 +47,15 @@ def test_ready_before_the_first_instruction(machine, figures):
 
 
 @EVERY_KERNEL
-def test_no_stale_rule(machine):
+@pytest.mark.parametrize("reads_code", [False, True], ids=["tables", "code"])
+def test_no_stale_rule(machine, reads_code):
     """Each step follows a sample that left the rule for the smaller frame in use."""
-    machine.load()
+    machine.load(code=reads_code)
     small, large = library(machine, SMALL), library(machine, LARGE)
     files = copies(machine, small=small, large=large, replaced=small, replacement=large,
                    unmapped=small, mapped=small)
     script = Script(machine)
+    without_table = Chain.COMPLETE if reads_code else Chain.TO_LIBRARY
 
     def prime(name):
         script.do("mmap", files / name)
@@ -79,12 +81,12 @@ def test_no_stale_rule(machine):
     for label, steps_before in ("generated over", []), ("generated after munmap", ["munmap"]):
         prime("small")
         script.do(*steps_before, "generate", files / "large")
-        script.sample(label, chain=Chain.TO_LIBRARY)
+        script.sample(label, chain=without_table)
 
     script.do("slot", 1)
     prime("small")
     script.do("munmap", "grow", files / "large")
-    script.sample("grown over after munmap", chain=Chain.TO_LIBRARY)
+    script.sample("grown over after munmap", chain=without_table)
 
     prime("replaced")
     script.do("shell", f"mv {files}/replacement {files}/replaced")
@@ -106,7 +108,7 @@ def test_no_stale_rule(machine):
 
 
 def test_a_library_keeps_its_table_when_its_text_is_moved(machine):
-    machine.load()
+    machine.load(code=False)
     files = copies(machine, part=library(machine), whole=library(machine))
     script = Script(machine)
     script.do("mmap", files / "part", "move_text")
@@ -120,7 +122,7 @@ def test_a_library_keeps_its_table_when_its_text_is_moved(machine):
 
 def test_two_writes_in_one_clock_tick(machine):
     """Some of these pairs leave the file's times as they were when its table was read."""
-    machine.load()
+    machine.load(code=False)
     files = copies(machine, small=library(machine), large=library(machine, LARGE),
                    file=library(machine))
     script = Script(machine)
@@ -133,7 +135,7 @@ def test_two_writes_in_one_clock_tick(machine):
 
 def test_a_file_overwritten_through_a_shared_mapping(machine):
     """On tmpfs, that leaves the file's times as they were."""
-    machine.load()
+    machine.load(code=False)
     files = copies(machine, unmapped=library(machine), mapped=library(machine))
     script = Script(machine)
     script.do("mmap", files / "unmapped")
@@ -149,7 +151,7 @@ def test_a_file_overwritten_through_a_shared_mapping(machine):
 
 
 def test_a_file_is_read_again_only_if_it_changed_between_runs(machine):
-    machine.load()
+    machine.load(code=False)
     file = copies(machine, library=library(machine)) / "library"
     script = Script(machine)
     script.show("before", "tables_loaded")
@@ -169,7 +171,7 @@ def test_a_file_is_read_again_only_if_it_changed_between_runs(machine):
 
 
 def test_a_cached_table_does_not_hold_its_file_system(machine):
-    machine.load()
+    machine.load(code=False)
     place = copies(machine, library=library(machine)) / "mount"
     machine.defer(f"! mountpoint -q {place} || umount --lazy {place}")
     script = Script(machine)
@@ -189,7 +191,7 @@ def test_a_cached_table_does_not_hold_its_file_system(machine):
 
 @pytest.mark.model
 def test_only_regular_files_are_read(machine):
-    machine.load()
+    machine.load(code=False)
     machine.run(f"{{ [ -b /dev/ram0 ] || modprobe brd; }} && cat {library(machine)} >/dev/ram0")
     counters = "tables", "tables_loaded", "tables_damaged", "tables_unreadable"
     script = Script(machine)
@@ -202,7 +204,7 @@ def test_only_regular_files_are_read(machine):
 
 
 def test_tables_switched_while_recording(machine):
-    machine.load()
+    machine.load(code=False)
     machine.set_parameter("tables", 0)
     script = Script(machine)
     script.do("mmap", library(machine))

@@ -30,7 +30,7 @@ def large_libraries(machine, count):
 
 
 def test_the_limit_evicts_unmapped_tables_and_then_refuses(machine):
-    machine.load()
+    machine.load(code=False)
     (kept, dropped, third, fourth), size, base = large_libraries(machine, 4)
     limit_kb = (base + size * 5 // 2) // 1024
     machine.set_parameter("max_tables_kb", limit_kb)
@@ -66,7 +66,7 @@ def test_the_limit_evicts_unmapped_tables_and_then_refuses(machine):
 
 
 def test_one_user_cannot_take_it_all(machine):
-    machine.load()
+    machine.load(code=False)
     (roots_own, *theirs), size, base = large_libraries(machine, 6)
     # Their five would leave no room for the sixth. Half of the limit holds two.
     machine.set_parameter("max_tables_kb", (base + size * 21 // 4) // 1024)
@@ -91,7 +91,7 @@ def test_one_user_cannot_take_it_all(machine):
 
 
 def test_workers_share_one_copy_and_all_goes_when_idle(machine):
-    machine.load()
+    machine.load(code=False)
     script = Script(machine)
     script.show("one", "tables", "tables_loaded", "tables_bytes")
     script.sample("worker", "workers", WORKERS)
@@ -110,7 +110,7 @@ def test_workers_share_one_copy_and_all_goes_when_idle(machine):
 
 
 def test_a_damaged_file_gets_no_table(machine):
-    machine.load()
+    machine.load(code=False)
     frames = elf.read(library(machine)).section(".eh_frame")
     damages = {"a record longer than the file": (frames.start, b"\xf0\xff\xff\x7f"),
                "junk for CFI": (frames.start, b"\xa5" * len(frames)),

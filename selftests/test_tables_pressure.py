@@ -65,7 +65,7 @@ def test_a_full_machine(pool, pair, tmp_path):
 @pytest.mark.model
 def test_a_small_container_pins_no_memory(machine):
     """Its tables are larger than its memory.max, and it keeps all of their files mapped."""
-    machine.load()
+    machine.load(code=False)
     group = machine.new_file("cgroups") / "small"
     machine.run(f"mkdir {group.parent} && mount -t cgroup2 none {group.parent} && mkdir {group} && "
                 f"echo +memory >{group.parent}/cgroup.subtree_control && "
@@ -94,7 +94,7 @@ def test_a_small_container_pins_no_memory(machine):
 @pytest.mark.parametrize("change", ["rewritten", "linked"])
 def test_a_new_version_replaces_the_old(machine, change):
     """A new link changes the ctime, and with that the version."""
-    machine.load()
+    machine.load(code=False)
     file = scenes.local_copy(machine, library(machine)) / "tables_library"
     script = Script(machine)
     for number in range(10):
@@ -110,7 +110,7 @@ def test_a_new_version_replaces_the_old(machine, change):
 
 def test_a_hole_takes_no_memory(machine):
     """The file's .eh_frame ends in a hole, and is larger than the limit."""
-    machine.load()
+    machine.load(code=False)
     machine.set_parameter("max_tables_kb", 32 * 1024)
     built = library(machine, steps.SMALL, 0, "-Wl,--no-eh-frame-hdr")
     frames, content = elf.read(built).section(".eh_frame"), built.read_bytes()
@@ -138,7 +138,7 @@ def test_a_hole_takes_no_memory(machine):
 
 def test_code_that_was_mapped_at_the_limit_gets_its_table(machine):
     """Other threads often hold the mmap lock when mmap() returns, and no memory is to be had."""
-    machine.load()
+    machine.load(code=False)
     file = scenes.local_copy(machine, large_library(machine)) / "tables_library"
     machine.set_parameter("max_tables_kb", 32 * 1024)
     script = Script(machine)

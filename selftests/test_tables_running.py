@@ -26,7 +26,7 @@ def start(machine, subject, copy=unread_copy):
 
 
 def test_attaching_is_complete_from_the_first_sample(machine, figures):
-    machine.load()
+    machine.load(code=False)
     subject = Subject()
     job, named = start(machine, subject)
     samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -p {job.pid}", "").samples)
@@ -35,7 +35,7 @@ def test_attaching_is_complete_from_the_first_sample(machine, figures):
 
 @pytest.mark.matrix
 def test_attaching_after_the_main_thread_has_ended(machine):
-    machine.load()
+    machine.load(code=False)
     job, named = start(machine, Subject(action="main_exits"))
     samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -p {job.pid}", "").samples)
     # perf finds no mappings for such a process, so start_thread and clone have no names.
@@ -44,7 +44,7 @@ def test_attaching_after_the_main_thread_has_ended(machine):
 
 
 def test_all_cpus(machine, figures):
-    machine.load()
+    machine.load(code=False)
     job, named = start(machine, Subject(), steps.resident)
     samples = named(perf.record(machine, f"{EVENT} {SOME_SAMPLES} -a", "").select(pid=job.pid))
     verdict = figures("-a", roots.judge_all(samples, Subject().stacks("deep")))
@@ -54,7 +54,7 @@ def test_all_cpus(machine, figures):
 
 
 def test_bpf(machine):
-    machine.load()
+    machine.load(code=False)
     program = unread_copy(machine, steps.program(machine))
     script = Script(machine)
     script.do("mmap", unread_copy(machine, library(machine)), "pause", "shallow",

@@ -41,7 +41,7 @@ def in_memory(machine, file):
 
 
 def test_a_real_time_task_copies_a_table_itself(machine):
-    machine.load()
+    machine.load(code=False)
     script = Script(machine)
     script.do("mlockall")
     script.await_loads()
@@ -55,7 +55,7 @@ def test_a_real_time_task_copies_a_table_itself(machine):
                          ids=["real-time", "threads"])
 def test_generated_code_starts_no_thread(machine, words):
     """The mmap lock is often taken here, by another thread, when mprotect() returns."""
-    machine.load()
+    machine.load(code=False)
     script = Script(machine)
     script.do("generate", library(machine), *words, "flip", 300)
     with held_open(machine, SILENT, all_cpus=True):
@@ -66,7 +66,7 @@ def test_generated_code_starts_no_thread(machine, words):
 
 
 def test_a_memfd_starts_no_thread_and_leaves_no_table(machine):
-    machine.load()
+    machine.load(code=False)
     file = in_memory(machine, library(machine))
     script = Script(machine)
     script.await_loads()
@@ -87,7 +87,7 @@ def test_samples_of_irq_work_do_not_feed_themselves(machine):
 
     With one CPU, no worker can run and end such a chain.
     """
-    machine.load()
+    machine.load(code=False)
     machine.set_parameter("max_tables_kb", 1024)
     machine.set(CPU1, 0)
     instance = f"{TRACING}/instances/interrupts"
@@ -106,7 +106,7 @@ def test_samples_of_irq_work_do_not_feed_themselves(machine):
 @pytest.mark.model
 def test_recordings_start_beside_a_real_time_poller(machine):
     """To remove an ftrace hook takes a worker on every CPU, and so would take for ever here."""
-    machine.load()
+    machine.load(code=False)
     machine.set_parameter("idle_seconds", 1)
     machine.set("/proc/sys/kernel/sched_rt_runtime_us", -1)
     # From 6.12 on, this too keeps some time for ordinary tasks.
@@ -133,7 +133,7 @@ def with_unsorted_entries(machine, count):
 
 @pytest.mark.model
 def test_a_long_computation_is_given_up(machine):
-    machine.load()
+    machine.load(code=False)
     machine.set_parameter("tables", 1)
     count, period = 500_000, 1_000_003
     script = Script(machine)

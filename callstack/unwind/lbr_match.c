@@ -90,7 +90,7 @@ bool lbrcs_lbr_catch_up(struct lbrcs_matcher *m, const struct lbrcs_frame *frame
 		    find_record(m, chain->ips[m->matched]) : m->records->nr;
 		if (chain->sites)
 			chain->sites[m->matched] = n < m->records->nr ? m->records->from[n] :
-									chain->ips[m->matched] - 1;
+				chain->ips[m->matched] - (m->matched != m->interrupted);
 		if (n < m->records->nr) {
 			pass_to(m, n);
 			m->next++;
@@ -220,6 +220,9 @@ void lbrcs_lbr_pass_signal(struct lbrcs_matcher *m, const struct lbrcs_frame *fr
 		pass_to(m, find_marker(m, signal_frame));
 		m->next++;
 	}
+	/* Neither address follows a call. */
+	if (m->chain->sites)
+		m->chain->sites[m->matched - 1] = *frame->ip;
 	m->interrupted = m->matched;
 }
 

@@ -63,7 +63,8 @@ bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
 
 /*
  * Most functions make their frame once, so the prologue gives the rule of all the body. That
- * is a guess, and so is the prologue. It is dropped if the caller has called another function.
+ * is a guess, and so is the prologue. It is dropped if the caller has called another function,
+ * unless it leads to the very top of the stack, which shows that tail calls lie between the two.
  */
 bool lbrcs_by_prologue(struct lbrcs_query *q)
 {
@@ -76,7 +77,8 @@ bool lbrcs_by_prologue(struct lbrcs_query *q)
 	entry = lbrcs_find_prologue(q->reader, q->pc, min(had, LBRCS_READING_STEPS / 2));
 	if (!entry || !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
 	    (q->frame->callees && reading.rule.offset % 16) || !lbrcs_query_try(q, &reading.rule) ||
-	    !lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION))
+	    !(lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION) ||
+	      lbrcs_is_program_entry(q->sample, q->caller)))
 		return give_up(q, LBRCS_TRIED_PROLOGUE, had);
 	lbrcs_query_adopt(q, &reading.rule, entry, reading.witness, LBRCS_TRIED_PROLOGUE);
 	return lbrcs_by_own_rule(q);

@@ -10,8 +10,6 @@
 #include "table_rule.h"
 
 #define STEPS_PER_FRAME		5
-/* A program's entry point pushes no more than this before it makes its one call. */
-#define ENTRY_FRAME		48
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA		(16 * 1024)
 
@@ -26,13 +24,11 @@ static bool by_long_reading(struct lbrcs_query *q, const struct lbrcs_frame *lin
 /* Whether a frame that has no table is the first of a program or of a thread. */
 static bool is_first_frame(struct lbrcs_query *q)
 {
-	const u64 top = lbrcs_stack_top(q->sample, q->frame->sp), above = top - q->frame->sp;
+	const struct lbrcs_frame *frame = q->frame;
 
-	if (!top || !q->frame->callees)
-		return false;
-	if (top == q->sample->main_stack)
-		return above <= ENTRY_FRAME / (q->sample->text.is32 ? 1 : 2);
-	return above < THREAD_DATA && !q->frame->bp &&
+	if (lbrcs_is_program_entry(q->sample, frame))
+		return true;
+	return frame->callees && !frame->bp && q->sample->thread_stack - frame->sp < THREAD_DATA &&
 	       lbrcs_code_halts(&q->sample->text, q->frame->pc);
 }
 

@@ -114,11 +114,12 @@ class Machine:
         """lbr_callstack.ko for this kernel, built on first use."""
         return self._build_module()
 
-    def load(self, parameters: str = "", fresh: bool = False, tables: bool = True) -> None:
+    def load(self, parameters: str = "", fresh: bool = False, tables: bool = True,
+             code: bool | None = None) -> None:
         """Load the module. With `fresh`, an earlier test's will not do.
 
-        A test of the LBR turns `tables` off, and with them the reading of code. Either would make
-        up for its faults.
+        Each source makes up for the faults of the others. So a test of tables turns the reading of
+        `code` off, and a test of the LBR turns `tables` off, and by default `code` with them.
         """
         if self._inherited and not parameters and not fresh:
             self._inherited = False
@@ -131,6 +132,7 @@ class Machine:
             self._as_loaded = self.run(_CONDITION).stdout
         if not tables:
             self.set_parameter("tables", 0)
+        if not (tables if code is None else code):
             self.set_parameter("code", 0)
 
     def unload(self) -> None:
