@@ -14,11 +14,11 @@
 #define user_access_end()		program_access_end()
 #define unsafe_get_user(to, from, label)					\
 	do {									\
-		u64 label##_word;						\
+		u64 got = 0;							\
 										\
-		if (!program_get_user((__force u64)(from), &label##_word))	\
+		if (!program_get_user((__force u64)(from), &got, sizeof(*(from))))	\
 			goto label;						\
-		(to) = label##_word;						\
+		(to) = got;							\
 	} while (0)
 
 #include "../callstack/code/call_site.c"

@@ -356,8 +356,8 @@ static void callers_outlast_leaves_in_the_cache(struct kunit *test)
 	for (entry.key = 1; entry.key <= 50; entry.key++) {
 		entry.flags = entry.key == 10 ? LBRCS_CACHED_RETURN : 0;
 		entry.rule.offset = entry.key;
-		lbrcs_cache_put(cache, &entry);
-		lbrcs_cache_put(cache, &entry);
+		lbrcs_cache_put(cache, &entry, 8);
+		lbrcs_cache_put(cache, &entry, 8);
 		found = lbrcs_cache_find(cache, entry.key, PROGRAM_CODE);
 		KUNIT_EXPECT_TRUE(test, found && found->rule.offset == entry.rule.offset);
 		KUNIT_EXPECT_EQ(test, cached_entries(test->priv),

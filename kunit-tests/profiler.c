@@ -58,14 +58,14 @@ void program_access_end(void)
 	walked->open = false;
 }
 
-bool program_get_user(u64 from, u64 *word)
+bool program_get_user(u64 from, u64 *word, unsigned int size)
 {
 	struct program *p = walked;
 
 	program_check(p, p->open && from - p->open_from < p->open_size &&
-		      from - p->open_from + sizeof(*word) <= p->open_size);
+		      from - p->open_from + size <= p->open_size);
 	p->direct_reads++;
-	return copy_data(p, word, from, sizeof(*word)) == sizeof(*word);
+	return copy_data(p, word, from, size) == size;
 }
 
 static unsigned int read_code(struct lbrcs_text *text, void *to, u64 from, unsigned int size)

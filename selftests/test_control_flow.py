@@ -5,7 +5,6 @@ harness/cases.py lists the cases. A test runs a group of them, and reports each 
 """
 
 import dataclasses
-import itertools
 import warnings
 
 import pytest
@@ -18,6 +17,8 @@ MAX_WRONG_WITH_TABLES = 0.1
 RUN_TO_RUN = 1
 # The most kernel instructions in one interrupt, of which the stock kernel takes under 10,000.
 WORK_CEILING = 100_000
+# Only a table has the rule of a landing pad, which no path leads to and none returns from.
+LANDING_PADS = {"throw_dead_frames"}
 WORST_NMI = 0x105  # the PMU model's counter; reading resets it
 
 
@@ -42,8 +43,7 @@ def check_case(machine, figures, case, depth):
     verdict.require(complete=complete, callers=callers, wrong=MAX_WRONG)
     if case.landing:
         since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
-        # The walk that first meets stale records starts over, and may run out of budget. A
-        # context switch loses the targets of indirect calls. Either can cut a single chain.
+        # A context switch loses the targets of indirect calls, which can cut a single chain.
         since.require(complete=99, wrong=100)
     return verdict
 
@@ -57,6 +57,16 @@ def test_cases_from_the_lbr_alone(machine, figures, group):
     machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
+
+
+@pytest.mark.parametrize("group", ["exits", "tasks", "frames"])
+def test_cases_without_tables(machine, figures, group):
+    def check(case):
+        figures(case.name, cases.verdict(case, cases.record(machine, case))).require(
+            complete=0 if case.name in LANDING_PADS else 95, callers=1, wrong=MAX_WRONG)
+
+    machine.load(tables=False, code=True)
+    check_each(machine, cases.GROUPS[group], check)
 
 
 def is_between_stacks(leaf):
@@ -109,16 +119,9 @@ def test_frame_pointers_are_never_worse_off(machine, figures):
 def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables, case):
     """It has no record, and no link at its start and end. Few samples fall there: take many."""
     case = dataclasses.replace(case, event={"period": 10_007})
-    machine.load(tables=tables)
-    samples = cases.record(machine, case)
-    if tables or not case.landing:
-        figures(case.name, cases.verdict(case, samples)).require(complete=100, wrong=0)
-        return
-    # With no table or link, nothing tells of lost records until a chain has met the interpreter.
-    samples = list(itertools.dropwhile(
-        lambda sample: not sample.symbols[0].startswith(("work_", "generated_")), samples))
-    figures(case.name, cases.verdict(case, samples)).require(callers=1, wrong=0)
-    cases.verdict_since_landing(case, samples).require(complete=100, wrong=0)
+    machine.load(tables=tables, code=True)
+    figures(case.name, cases.verdict(case, cases.record(machine, case))).require(complete=100,
+                                                                                 wrong=0)
 
 
 @pytest.mark.model

@@ -33,11 +33,13 @@ bool lbrcs_ends_function(const u8 *end)
 	memcpy(&bytes, end - sizeof(bytes), sizeof(bytes));
 	if ((end[-DIRECT_LENGTH] & ~1) == OP_CALL || end[-2] == 0xeb || bytes >> 48 == 0x0b0f)
 		return true;
-	if (end[-1])
-		return end[-1] == 0xc3 || end[-1] == 0xcc || end[-1] == 0x90;
-	/* A long NOP is 0x0f 0x1f, perhaps a ModRM byte, and zeroes. */
-	bytes <<= __builtin_clzll(bytes | 1) & ~7;
-	return bytes >> 48 == 0x1f0f || (u16)(bytes >> 40) == 0x1f0f;
+	/* A long NOP is 0x0f 0x1f, perhaps a ModRM byte, and zeroes. Zeroes also part sections. */
+	if (!end[-1]) {
+		bytes <<= __builtin_clzll(bytes | 1) & ~7;
+		if (!bytes || bytes >> 48 == 0x1f0f || (u16)(bytes >> 40) == 0x1f0f)
+			return true;
+	}
+	return bytes >> 56 == 0xc3 || bytes >> 56 == 0xcc || bytes >> 56 == 0x90;
 }
 
 /* A direct call of the next instruction only pushes an address. So does a retpoline's. */

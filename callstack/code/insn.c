@@ -170,11 +170,13 @@ static __always_inline unsigned int read_opcode(struct decoder *d, struct lbrcs_
 	const u8 *const end = d->at + LBRCS_MAX_INSN;
 	unsigned int flags;
 
-	for (;;) {
+	insn->opcode = *d->at++;
+	/* This is all the prefix that most instructions have. */
+	if ((insn->opcode & 0xf0) == REX_ANY && !d->is32) {
+		d->prefixes = insn->opcode;
 		insn->opcode = *d->at++;
-		flags = one_byte[insn->opcode];
-		if (flags < PF)
-			break;
+	}
+	for (flags = one_byte[insn->opcode]; unlikely(flags >= PF); flags = one_byte[insn->opcode]) {
 		if (d->at == end)
 			return XX;
 		/* In 32-bit code these are INC and DEC. REX counts only just before the opcode. */
@@ -182,8 +184,9 @@ static __always_inline unsigned int read_opcode(struct decoder *d, struct lbrcs_
 			return OP;
 		d->prefixes &= ~0xff;
 		d->prefixes |= flags == RX ? insn->opcode : legacy_prefix(insn->opcode);
+		insn->opcode = *d->at++;
 	}
-	if (flags != ES)
+	if (likely(flags != ES))
 		return flags;
 	if (insn->opcode != 0x0f)
 		return read_vex(d, insn);

@@ -59,25 +59,35 @@ void lbrcs_machine_start(struct lbrcs_machine *m, struct lbrcs_symbols *symbols,
 
 	for (n = 0; n < LBRCS_GPRS; n++)
 		m->regs[n] = VALUE(n);
+	m->unknown = 0;
 	m->nr_stores = 0;
 	symbols->nr = LBRCS_GPRS;
 	symbols->word = word;
 }
 
+static u64 get(const struct lbrcs_machine *m, unsigned int reg)
+{
+	return reg < LBRCS_GPRS && !(m->unknown & BIT(reg)) ? m->regs[reg] : UNKNOWN;
+}
+
 /* Code that aligns its stack keeps the old pointer there, so the new one gets a symbol. */
 static void set(struct lbrcs_machine *m, struct lbrcs_symbols *symbols, unsigned int reg, u64 value)
 {
-	if (reg < LBRCS_GPRS)
-		m->regs[reg] = reg != GPR_SP || is_known(value) ? value :
-								  new_symbol(symbols, UNKNOWN);
+	if (reg >= LBRCS_GPRS)
+		return;
+	m->unknown &= ~BIT(reg);
+	m->regs[reg] = reg != GPR_SP || is_known(value) ? value : new_symbol(symbols, UNKNOWN);
 }
 
-/* Makes the registers unknown that have a bit in @regs. */
-void lbrcs_machine_clobber(struct lbrcs_machine *m, struct lbrcs_symbols *symbols,
-			   unsigned int regs)
+void lbrcs_machine_lose_sp(struct lbrcs_machine *m, struct lbrcs_symbols *symbols)
 {
-	for (; regs; regs &= regs - 1)
-		set(m, symbols, __builtin_ctz(regs), UNKNOWN);
+	set(m, symbols, GPR_SP, UNKNOWN);
+}
+
+/* The stack pointer has been found to equal @reg. */
+void lbrcs_machine_set_sp(struct lbrcs_machine *m, unsigned int reg)
+{
+	m->regs[GPR_SP] = get(m, reg);
 }
 
 static struct lbrcs_store *find_store(struct lbrcs_machine *m, u64 address)
@@ -128,9 +138,9 @@ static u64 pop(struct lbrcs_machine *m, struct lbrcs_symbols *symbols)
 void lbrcs_machine_execute(struct lbrcs_machine *m, struct lbrcs_symbols *symbols,
 			   const struct lbrcs_insn *insn)
 {
-	const u64 address = insn->base < LBRCS_GPRS ? m->regs[insn->base] + insn->disp : UNKNOWN;
+	const u64 address = get(m, insn->base) + insn->disp;
 	const bool in_register = insn->rm < LBRCS_GPRS;
-	u64 value = in_register ? m->regs[insn->rm] : UNKNOWN;
+	u64 value = get(m, insn->rm);
 
 	switch (insn->kind) {
 	case INSN_LOAD:
@@ -138,9 +148,9 @@ void lbrcs_machine_execute(struct lbrcs_machine *m, struct lbrcs_symbols *symbol
 		break;
 	case INSN_STORE:
 		if (in_register)
-			set(m, symbols, insn->rm, m->regs[insn->reg]);
+			set(m, symbols, insn->rm, get(m, insn->reg));
 		else
-			store(m, address, m->regs[insn->reg]);
+			store(m, address, get(m, insn->reg));
 		break;
 	case INSN_LEA:
 		set(m, symbols, insn->reg, address);
@@ -158,8 +168,8 @@ void lbrcs_machine_execute(struct lbrcs_machine *m, struct lbrcs_symbols *symbol
 		set(m, symbols, insn->rm, pop(m, symbols));
 		break;
 	case INSN_LEAVE:
-		set(m, symbols, GPR_SP, m->regs[GPR_BP]);
-		m->regs[GPR_BP] = pop(m, symbols);
+		set(m, symbols, GPR_SP, get(m, GPR_BP));
+		set(m, symbols, GPR_BP, pop(m, symbols));
 		break;
 	}
 }
@@ -167,7 +177,7 @@ void lbrcs_machine_execute(struct lbrcs_machine *m, struct lbrcs_symbols *symbol
 /* If the path has saved %rbp and pointed it at that slot, undoes the frame as LEAVE would. */
 bool lbrcs_machine_leave_link(struct lbrcs_machine *m, struct lbrcs_symbols *symbols)
 {
-	const struct lbrcs_store *link = find_store(m, m->regs[GPR_BP]);
+	const struct lbrcs_store *link = find_store(m, get(m, GPR_BP));
 
 	/* The link is the last thing pushed, or lies in the frame that was just made. */
 	if (!link || link->value != VALUE(GPR_BP) || (s64)(link->address - m->regs[GPR_SP]) < 0)
@@ -229,8 +239,8 @@ void lbrcs_machine_rule_at_start(struct lbrcs_machine *m, struct lbrcs_symbols *
 	for (reg = GPR_BX; reg < LBRCS_GPRS; reg++) {
 		const int index = lbrcs_saved_index(dwarf_number[reg], symbols->word == 4);
 
-		if (index >= 0 && m->regs[reg] != VALUE(reg))
-			rule->saved[index] = place_at_start(symbols, m->regs[reg], cfa);
+		if (index >= 0 && get(m, reg) != VALUE(reg))
+			rule->saved[index] = place_at_start(symbols, get(m, reg), cfa);
 	}
 }
 
@@ -245,7 +255,7 @@ static u16 place_at_end(const struct lbrcs_machine *m, unsigned int word, unsign
 			return lbrcs_saved_at(LBRCS_SAVED_BELOW_CFA,
 					      VALUE(GPR_SP) + word - store->address, word == 4);
 	}
-	return m->regs[reg] == VALUE(reg) ? LBRCS_SAVED_UNCHANGED : LBRCS_SAVED_UNKNOWN;
+	return get(m, reg) == VALUE(reg) ? LBRCS_SAVED_UNCHANGED : LBRCS_SAVED_UNKNOWN;
 }
 
 /* For a path that began at a function's entry: the rule where it is now. Its kind may be none. */
@@ -253,7 +263,7 @@ void lbrcs_machine_rule_at_end(const struct lbrcs_machine *m, const struct lbrcs
 			       struct lbrcs_rule *rule)
 {
 	const u64 cfa = VALUE(GPR_SP) + symbols->word;
-	const bool linked = m->regs[GPR_BP] == cfa - 2 * symbols->word;
+	const bool linked = get(m, GPR_BP) == cfa - 2 * symbols->word;
 	/* A frame pointer holds on every path, also on one that has called alloca(). */
 	const unsigned int base = linked ? GPR_BP : GPR_SP;
 	unsigned int reg;

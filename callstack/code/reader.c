@@ -18,6 +18,7 @@
 
 /* Beyond its decoding, following an instruction takes a step. So does copying a path. */
 #define STEPS_TO_FETCH		2
+#define STEPS_TO_SIFT		4
 #define STEPS_FOR_RULE		4
 /* How many calls and dead ends %LBRCS_TO_NEAR_RETURN goes past. */
 #define NEAR_DETOURS		8
@@ -33,27 +34,25 @@ static bool seeks_return(const struct lbrcs_reader *reader)
 	return reader->q.goal < LBRCS_FROM_ENTRY;
 }
 
-/* The code at @address, with at least @size bytes of it in the window; or NULL. */
-static __always_inline const u8 *fetch(struct lbrcs_reader *reader, u64 address, unsigned int size)
+static void fetch(struct lbrcs_reader *reader, u64 address)
 {
-	const u64 offset = address - reader->window_start;
-
-	if (likely(offset < reader->window_size && offset + size <= reader->window_size))
-		return reader->window + offset;
 	reader->text->steps -= STEPS_TO_FETCH;
 	reader->window_start = address;
 	reader->window_size = reader->text->read(reader->text, reader->window, address,
 						 LBRCS_CODE_WINDOW);
-	return reader->window_size ? reader->window : NULL;
+	reader->window_starts = max(reader->window_size, LBRCS_MAX_INSN + 0U) - LBRCS_MAX_INSN;
 }
 
 static __always_inline bool decode(struct lbrcs_reader *reader, u64 pc, struct lbrcs_insn *insn)
 {
-	const u8 *code = fetch(reader, pc, LBRCS_MAX_INSN);
+	const u64 offset = pc - reader->window_start;
 
 	reader->text->steps--;
-	return code && lbrcs_insn_decode(code, reader->text->is32, insn) &&
-	       pc + insn->length - reader->window_start <= reader->window_size;
+	if (likely(offset < reader->window_starts))
+		return lbrcs_insn_decode(reader->window + offset, reader->text->is32, insn);
+	fetch(reader, pc);
+	return lbrcs_insn_decode(reader->window, reader->text->is32, insn) &&
+	       insn->length <= reader->window_size;
 }
 
 /* Whether any path has been at @pc before. Far addresses may share a bit, which loses a path. */
@@ -113,11 +112,10 @@ static void pass_call(struct lbrcs_reader *reader)
  * out of any loop, and an address in its direction.
  *
  * A loop that probes the pages of a large frame moves the stack pointer until that
- * equals a register, @compared. A reading that starts at such a loop's branch has not
+ * equals a register. A reading that starts at such a loop's branch has not
  * seen the comparison, so it goes round @once.
  */
-static void branch(struct lbrcs_reader *reader, const struct lbrcs_insn *insn,
-		   unsigned int compared, bool once)
+static void branch(struct lbrcs_reader *reader, const struct lbrcs_insn *insn, bool once)
 {
 	struct lbrcs_path *path = &reader->path, *other;
 	const u64 next = path->pc, target = lbrcs_relative(reader->text, next, insn->imm);
@@ -127,11 +125,9 @@ static void branch(struct lbrcs_reader *reader, const struct lbrcs_insn *insn,
 
 	other = postpone(reader, jump ? next : target);
 	path->pc = jump ? target : next;
-	if (compared != GPR_NONE && (insn->opcode & 0xe) == CONDITION_EQUAL) {
-		struct lbrcs_machine *equal = &(jump == !(insn->opcode & 1) ? path : other)->machine;
-
-		equal->regs[GPR_SP] = equal->regs[compared];
-	}
+	if (reader->compared_at == next - insn->length && (insn->opcode & 0xe) == CONDITION_EQUAL)
+		lbrcs_machine_set_sp(&(jump == !(insn->opcode & 1) ? path : other)->machine,
+				     reader->compared);
 }
 
 /* Follows an instruction that moves data. Returns true if that has shown the return address. */
@@ -139,6 +135,12 @@ static bool execute(struct lbrcs_reader *reader, const struct lbrcs_insn *insn)
 {
 	struct lbrcs_path *path = &reader->path;
 
+	if (insn->kind == INSN_COMPARE) {
+		reader->compared = insn->rm == GPR_SP ? insn->reg : insn->rm;
+		if (reader->compared < LBRCS_GPRS && (insn->rm == GPR_SP || insn->reg == GPR_SP))
+			reader->compared_at = path->pc;
+		return false;
+	}
 	if (insn->writes & BIT(GPR_SP) && !path->left_function)
 		path->witness = path->pc - insn->length;
 	reader->text->steps--;
@@ -157,8 +159,7 @@ static bool concerns_frame(const struct lbrcs_insn *insn)
 enum outcome { GOES_ON, ENDS, AT_GOAL };
 
 /* Follows an instruction that jumps, which was at @pc. */
-static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_insn *insn, u64 pc,
-			     unsigned int compared)
+static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_insn *insn, u64 pc)
 {
 	const enum lbrcs_goal goal = reader->q.goal;
 	struct lbrcs_path *path = &reader->path;
@@ -178,7 +179,7 @@ static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_ins
 		path->pc = lbrcs_relative(reader->text, path->pc, insn->imm);
 		path->left_function |= path->witness && !(path->pc % LBRCS_FUNCTION_ALIGN);
 	} else if (insn->kind == INSN_BRANCH) {
-		branch(reader, insn, compared, is_first);
+		branch(reader, insn, is_first);
 	} else if (insn->kind == INSN_CALL && !insn->imm) {
 		/* It only pushes its own address. */
 		path->machine.regs[GPR_SP] -= reader->symbols.word;
@@ -201,34 +202,30 @@ static bool follow(struct lbrcs_reader *reader)
 {
 	const u64 end = seeks_return(reader) ? 0 : reader->q.pc;
 	struct lbrcs_path *path = &reader->path;
-	unsigned int compared = GPR_NONE;
 	enum outcome outcome = GOES_ON;
 	struct lbrcs_insn insn;
 
 	while (outcome == GOES_ON) {
 		const u64 pc = path->pc;
 
-		/* If a call never returns, other paths come to its return address with other frames. */
+		/* If a call never returns, its return address is reached with other frames. */
 		if (unlikely(pc == end) && path->after_call >= reader->q.after_call)
 			return true;
 		if (reader->text->steps <= reader->last_step || !decode(reader, pc, &insn))
 			return false;
-		path->pc += insn.length;
-		if (unlikely(path->after_call) && !end && (insn.kind == INSN_NOP || insn.kind == INSN_ENDBR))
-			return false;
-		path->after_call = false;
-
-		if (insn.kind > INSN_LEAVE) {
-			outcome = transfer(reader, &insn, pc, compared);
-		} else if (insn.kind == INSN_COMPARE) {
-			compared = insn.rm == GPR_SP ? insn.reg : insn.reg == GPR_SP ? insn.rm : GPR_NONE;
-			continue;
-		} else if (insn.kind >= INSN_LOAD && concerns_frame(&insn)) {
-			outcome = execute(reader, &insn) ? AT_GOAL : GOES_ON;
-		} else if (insn.writes) {
-			lbrcs_machine_clobber(&path->machine, &reader->symbols, insn.writes);
+		path->pc = pc + insn.length;
+		if (unlikely(path->after_call)) {
+			if (!end && (insn.kind == INSN_NOP || insn.kind == INSN_ENDBR))
+				return false;
+			path->after_call = false;
 		}
-		compared = GPR_NONE;
+
+		if (insn.kind > INSN_LEAVE)
+			outcome = transfer(reader, &insn, pc);
+		else if (insn.kind >= INSN_LOAD && concerns_frame(&insn))
+			outcome = execute(reader, &insn) ? AT_GOAL : GOES_ON;
+		else
+			lbrcs_machine_clobber(&path->machine, &reader->symbols, insn.writes);
 	}
 	return outcome == AT_GOAL;
 }
@@ -256,7 +253,8 @@ static void begin(struct lbrcs_reader *reader, const struct lbrcs_question *q)
 	reader->last_step = reader->text->steps - q->steps;
 	reader->text->steps -= STEPS_FOR_RULE;
 	reader->nr_paths = 0;
-	reader->window_size = 0;
+	reader->window_starts = 0;
+	reader->compared_at = 0;
 	memset(reader->visited, 0, sizeof(reader->visited));
 	path->pc = reader->start;
 	path->witness = 0;
@@ -298,6 +296,7 @@ bool lbrcs_read(struct lbrcs_reader *reader, const struct lbrcs_question *q,
 		else
 			lbrcs_machine_rule_at_end(&path->machine, &reader->symbols, &reading->rule);
 		reading->witness = path->witness ?: reader->start;
+		reading->passed_call = path->calls;
 		if (!doubtful)
 			return true;
 		found = true;
@@ -326,21 +325,23 @@ static bool is_prologue(struct lbrcs_reader *reader, u64 pc)
 /* The closest address up to @pc that looks like a function's entry, or 0. It is only a guess. */
 u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, int steps)
 {
-	const int last_step = reader->text->steps - steps;
+	struct lbrcs_text *text = reader->text;
+	const int last_step = text->steps - steps;
 	u64 entry = round_down(pc, LBRCS_FUNCTION_ALIGN);
+	u8 code[LBRCS_CODE_WINDOW];
 
-	reader->window_size = 0;
-	for (; pc - entry < PROLOGUE_SEARCH && reader->text->steps > last_step;
-	     entry -= LBRCS_FUNCTION_ALIGN) {
-		const u64 base = round_down(entry - 1, LBRCS_CODE_WINDOW);
-		const u8 *code = fetch(reader, base, entry - base);
+	reader->window_starts = 0;
+	while (pc - entry < PROLOGUE_SEARCH && text->steps > last_step) {
+		const u64 base = round_down(entry - 1, sizeof(code));
 
-		reader->text->steps -= !(entry % (4 * LBRCS_FUNCTION_ALIGN));
+		text->steps -= STEPS_TO_FETCH + STEPS_TO_SIFT;
 		/* Nothing precedes the first function of a mapping. */
-		if ((!code || lbrcs_ends_function(code + (entry - base))) && is_prologue(reader, entry))
-			return entry;
-		if (!code)
-			break;
+		if (text->read(text, code, base, sizeof(code)) < sizeof(code))
+			return is_prologue(reader, entry) ? entry : 0;
+		for (; entry > base && text->steps > last_step; entry -= LBRCS_FUNCTION_ALIGN) {
+			if (lbrcs_ends_function(code + (entry - base)) && is_prologue(reader, entry))
+				return entry;
+		}
 	}
 	return 0;
 }

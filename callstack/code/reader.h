@@ -7,7 +7,7 @@
 #include "text.h"
 
 /* The most steps that one reading takes. */
-#define LBRCS_READING_STEPS	800
+#define LBRCS_READING_STEPS	560
 
 #define LBRCS_CODE_WINDOW	256
 #define LBRCS_MAX_PATHS		16
@@ -42,10 +42,12 @@ struct lbrcs_question {
  * struct lbrcs_reading - what the code says of an address
  * @rule: the rule. If its kind is none, the stack pointer is overwritten on the way.
  * @witness: the instruction that has most to do with the frame's size
+ * @passed_call: the path goes on after a call, so it is wrong if that never returns
  */
 struct lbrcs_reading {
 	struct lbrcs_rule rule;
 	u64 witness;
+	bool passed_call;
 };
 
 /**
@@ -70,8 +72,8 @@ struct lbrcs_reader {
 	struct lbrcs_text *text;
 	struct lbrcs_question q;
 	int last_step, detours;
-	u64 start, window_start;
-	unsigned int window_size, nr_paths;
+	u64 start, window_start, window_starts, compared_at;
+	unsigned int window_size, nr_paths, compared;
 	u8 window[LBRCS_CODE_WINDOW + LBRCS_INSN_BUFFER];
 	u64 visited[LBRCS_VISITED_BITS / 64];
 	struct lbrcs_path path, waiting[LBRCS_MAX_PATHS];

@@ -10,9 +10,9 @@
 /* How many instructions a CPU may be ahead of its allowance. */
 #define LBRCS_MAX_DEBT		500000
 /* The most that one of a chain's steps takes, in instructions. */
-#define LBRCS_STEP_COST		80
+#define LBRCS_STEP_COST		128
 /* The kernel's own walk of 127 frames costs as much as these steps, so they are free. */
-#define LBRCS_CHEAP_CHAIN	64
+#define LBRCS_CHEAP_CHAIN	48
 
 DECLARE_PER_CPU(unsigned long, lbrcs_debt);
 

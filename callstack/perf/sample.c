@@ -21,7 +21,7 @@
 /* As many frames as perf takes by default. */
 #define TRIAL_DEPTH	PERF_MAX_STACK_DEPTH
 /* The steps that one of the sample's kernel frames counts as, and how many are allowed for. */
-#define STEPS_PER_KERNEL_FRAME	5
+#define STEPS_PER_KERNEL_FRAME	4
 #define MAX_KERNEL_FRAMES	64U
 /* Each sample that finds stale records makes this many more wary of them, up to a limit. */
 #define WARY_STEP		32
@@ -271,7 +271,9 @@ static bool rules_suffice(void)
 	suffice = READ_ONCE(lbrcs_tables_in_use);
 	if (suffice) {
 		walk(scratch, regs, &moment, &chain);
-		suffice = chain.end <= LBRCS_END_DEPTH && !(chain.found && chain.found->needs_lbr);
+		/* A cold cache is no reason to keep more. A later sample can still ask for it. */
+		suffice = (chain.end <= LBRCS_END_DEPTH || chain.end == LBRCS_END_BUDGET) &&
+			  !(chain.found && chain.found->needs_lbr);
 	}
 	put_scratch(scratch);
 	return suffice;

@@ -9,7 +9,7 @@
 #include "util/stats.h"
 
 /* The parser counts its work in finer units. */
-#define CFI_WORK_PER_STEP	80
+#define CFI_WORK_PER_STEP	120
 
 DEFINE_PER_CPU(struct lbrcs_cpu_cache *, lbrcs_cpu_cache);
 

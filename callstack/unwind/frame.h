@@ -50,13 +50,6 @@ static inline u64 lbrcs_slot_of(const struct lbrcs_sample *sample, const struct 
 	return frame->sp - lbrcs_word_size(&sample->text);
 }
 
-/* Whether @frame is that of a program's entry point, which pushes little before its one call. */
-static inline bool lbrcs_is_program_entry(const struct lbrcs_sample *sample,
-					  const struct lbrcs_frame *frame)
-{
-	return frame->callees && sample->main_stack - frame->sp <= (sample->text.is32 ? 48 : 24);
-}
-
 /* The rule for a frame of @size bytes, of whose registers nothing is known but %rbp. */
 static inline struct lbrcs_rule lbrcs_make_rule(enum lbrcs_reg base, s32 size, u16 bp)
 {

@@ -26,6 +26,7 @@ bool lbrcs_link_read(struct lbrcs_sample *sample, const struct lbrcs_frame *fram
 {
 	const struct lbrcs_rule rule = lbrcs_link_rule(sample);
 
+	sample->text.steps--;
 	if (!lbrcs_rule_apply(sample, frame, &rule, caller))
 		return false;
 	caller->site = lbrcs_site_of(sample, caller->pc, &caller->callee);

@@ -51,7 +51,7 @@ static unsigned int find_record(struct lbrcs_matcher *m, u64 ret)
 		    (is_short_call(records->from[n], ret) || call_of(m, n)->ret == ret))
 			break;
 	}
-	m->scanner->sample->text.steps -= (n - m->next + 4) / 8;
+	m->scanner->sample->text.steps -= (n - m->next + 8) / 16;
 	return n;
 }
 

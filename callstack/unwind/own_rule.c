@@ -11,13 +11,11 @@
 #include "own_rule.h"
 #include "search.h"
 
-/* The address space's own rule: from the code, or learnt from an earlier sample's stack. */
-bool lbrcs_by_own_rule(struct lbrcs_query *q)
+/* Checks the caller that the own rule has given. */
+static bool own_rule_holds(struct lbrcs_query *q)
 {
 	enum lbrcs_verdict verdict;
 
-	if (!lbrcs_query_try(q, &q->own.rule))
-		return false;
 	q->source = q->own.flags & LBRCS_CACHED_LINK ? LBRCS_FROM_FP : LBRCS_FROM_RULES;
 	if (q->own.flags & LBRCS_CACHED_BELIEVED)
 		return true;
@@ -30,6 +28,12 @@ bool lbrcs_by_own_rule(struct lbrcs_query *q)
 	if (!q->frame->inexact)
 		lbrcs_query_remember(q, &q->own, LBRCS_CACHED_BELIEVED);
 	return true;
+}
+
+/* The address space's own rule: from the code, or learnt from an earlier sample's stack. */
+bool lbrcs_by_own_rule(struct lbrcs_query *q)
+{
+	return lbrcs_query_try(q, &q->own.rule) && own_rule_holds(q);
 }
 
 /* Notes that a @way of finding the rule has failed, unless the sample @had too few steps for it. */
@@ -47,24 +51,52 @@ static bool is_untried(const struct lbrcs_query *q, unsigned int way)
 	return q->sample->reads_code && !(q->own.flags & way) && lbrcs_spare_steps(q->sample) > 0;
 }
 
+/*
+ * After a call that never returns, a path runs into another function, whose frame may end at a
+ * dead return address. So it is not believed if the caller has called into another mapping.
+ */
+static bool has_strayed(struct lbrcs_query *q)
+{
+	struct lbrcs_region region;
+
+	if (!q->caller->callee || q->pc - q->caller->callee < LBRCS_SMALL_FUNCTION ||
+	    q->sample->code_at(q->sample, q->pc) != LBRCS_CODE_FILE)
+		return false;
+	q->sample->region_at(q->sample, q->pc, &region);
+	return lbrcs_past_stub(q->sample, q->caller->callee) - region.start >= region.size;
+}
+
 bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
 {
 	const int had = lbrcs_spare_steps(q->sample);
 	struct lbrcs_reading reading;
+	bool gives_caller;
 
 	if (!is_untried(q, LBRCS_TRIED(goal)))
 		return false;
 	if (!lbrcs_read_frame(q->reader, q->frame, goal, 0, LBRCS_READING_STEPS, &reading) ||
 	    reading.rule.kind == LBRCS_RULE_NONE)
 		return give_up(q, LBRCS_TRIED(goal), had);
+	gives_caller = lbrcs_query_try(q, &reading.rule);
+	if (gives_caller && reading.passed_call && has_strayed(q))
+		return give_up(q, LBRCS_TRIED(goal), had);
 	lbrcs_query_adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal));
-	return lbrcs_by_own_rule(q);
+	return gives_caller && own_rule_holds(q);
+}
+
+/* Reads from @entry, and tries the rule. The ABI aligns the stack at every call. */
+static bool try_from(struct lbrcs_query *q, enum lbrcs_goal goal, u64 entry,
+		     struct lbrcs_reading *reading)
+{
+	return lbrcs_read_frame(q->reader, q->frame, goal, entry, LBRCS_PROLOGUE_STEPS, reading) &&
+	       !(q->frame->callees && reading->rule.offset % 16) &&
+	       lbrcs_query_try(q, &reading->rule);
 }
 
 /*
  * Most functions make their frame once, so the prologue gives the rule of all the body. That
- * is a guess, and so is the prologue. It is dropped if the caller has called another function,
- * unless it leads to the very top of the stack, which shows that tail calls lie between the two.
+ * is a guess, and so is the prologue. If the caller has called another function, which may have
+ * made a tail call, it takes a whole path from the prologue to this address.
  */
 bool lbrcs_by_prologue(struct lbrcs_query *q)
 {
@@ -75,13 +107,12 @@ bool lbrcs_by_prologue(struct lbrcs_query *q)
 	if (!is_untried(q, LBRCS_TRIED_PROLOGUE))
 		return false;
 	entry = lbrcs_find_prologue(q->reader, q->pc, min(had, LBRCS_READING_STEPS / 2));
-	if (!entry || !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
-	    (q->frame->callees && reading.rule.offset % 16) || !lbrcs_query_try(q, &reading.rule) ||
-	    !(lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION) ||
-	      lbrcs_is_program_entry(q->sample, q->caller)))
+	if (!entry || !try_from(q, LBRCS_FROM_PROLOGUE, entry, &reading) ||
+	    (!lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION) &&
+	     !try_from(q, LBRCS_FROM_ENTRY, entry, &reading)))
 		return give_up(q, LBRCS_TRIED_PROLOGUE, had);
 	lbrcs_query_adopt(q, &reading.rule, entry, reading.witness, LBRCS_TRIED_PROLOGUE);
-	return lbrcs_by_own_rule(q);
+	return own_rule_holds(q);
 }
 
 /* Keeps a @rule that a search has made for the next sample. @function is its entry, or 0. */
@@ -99,16 +130,21 @@ static void adopt_link(struct lbrcs_query *q)
 }
 
 /* Whether the frame's link is a better guide than a record's return address at @slot. */
-static bool link_is_closer(struct lbrcs_query *q, const struct lbrcs_frame *link, u64 slot)
+static bool link_is_closer(struct lbrcs_query *q, const struct lbrcs_frame *link, u64 slot,
+			   u64 entry)
 {
 	const unsigned int word = lbrcs_word_size(&q->sample->text);
 
 	if (!link || !lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp))
 		return false;
-	/* The frame has no record, as it was entered by a jump. */
+	/*
+	 * The frame was entered by a jump and has no record, or the record is another fiber's. That
+	 * is likely if it has called a distant function, or among links and stale records.
+	 */
 	if (link->sp <= slot)
-		return !q->frame->inexact && lbrcs_lbr_next_entry(q->lbr) &&
-		       q->pc - lbrcs_lbr_next_entry(q->lbr) >= LBRCS_SMALL_FUNCTION &&
+		return !q->frame->inexact &&
+		       ((entry && q->pc - entry >= LBRCS_SMALL_FUNCTION) ||
+			(q->frame->linked && q->lbr->verify)) &&
 		       lbrcs_link_is_sound(q->lbr->scanner, q->frame, link);
 	if (link->sp == slot + word)
 		return true;
@@ -125,19 +161,18 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
 	struct lbrcs_reading reading;
-	u64 entry = 0;
+	u64 entry;
 
 	if (!slot)
 		return false;
-	if (link_is_closer(q, link, slot)) {
+	entry = link || q->sample->reads_code ? lbrcs_lbr_next_entry(q->lbr) : 0;
+	if (link_is_closer(q, link, slot, entry)) {
 		*q->caller = *link;
 		q->source = LBRCS_FROM_FP;
 		if (lbrcs_query_ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees && q->sample->reads_code)
 			adopt_link(q);
 		return true;
 	}
-	if (q->sample->reads_code)
-		entry = lbrcs_lbr_next_entry(q->lbr);
 	/* The first copy of the return address may be a dead one. The prologue knows better. */
 	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
 	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
@@ -158,8 +193,7 @@ bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	struct lbrcs_rule rule;
 	u64 entry;
 
-	/* Another stack may show more. With a link to fall back on, one search is enough. */
-	if (!is_untried(q, link ? LBRCS_TRIED_SEARCH : 0))
+	if (!is_untried(q, 0))
 		return false;
 	entry = lbrcs_search_caller(q->lbr->scanner, q->reader, q->frame, link, &rule);
 	if (!entry || !lbrcs_query_try(q, &rule))

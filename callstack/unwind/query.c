@@ -41,7 +41,7 @@ void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, uns
 		entry->flags |= LBRCS_CACHED_VOLATILE;
 		entry->checksum = lbrcs_checksum(q->sample, &q->own);
 	}
-	lbrcs_cache_put(sample->cache, entry);
+	lbrcs_cache_put(sample->cache, entry, lbrcs_word_size(&sample->text));
 }
 
 /* Makes @rule the address space's own for this address. @function is its entry, or 0. */

@@ -6,17 +6,17 @@
 
 #include "rule_cache.h"
 
-/* Makes @entry quick if its rule needs only %rsp, %rbp and 64-bit words from the red zone up. */
-static void make_quick(struct lbrcs_cached *entry)
+/* Makes @entry quick if its rule needs only %rsp, %rbp and the stack from the red zone up. */
+static void make_quick(struct lbrcs_cached *entry, unsigned int word)
 {
 	const struct lbrcs_rule *rule = &entry->rule;
-	const unsigned int bp = rule->saved[0], below = (bp & LBRCS_SAVED_MASK) * 8;
+	const unsigned int bp = rule->saved[0], below = (bp & LBRCS_SAVED_MASK) * word;
 
 	entry->size = ~0U;
 	if (rule->kind != LBRCS_RULE_ROOT) {
 		if (rule->kind != LBRCS_RULE_REG || rule->ret != LBRCS_NO_REG ||
 		    (rule->base != LBRCS_SP && rule->base != LBRCS_BP) || rule->offset <= 0 ||
-		    rule->offset % 8)
+		    rule->offset & (word - 1))
 			return;
 		if (bp != LBRCS_SAVED_UNCHANGED &&
 		    ((bp & ~LBRCS_SAVED_MASK) != LBRCS_SAVED_BELOW_CFA ||
@@ -41,14 +41,14 @@ static void replace(struct lbrcs_cached *to, const struct lbrcs_cached *from)
 	WRITE_ONCE(to->key, from->key);
 }
 
-/* Adds @entry or updates it, and decides whether it is %LBRCS_CACHED_QUICK. */
-void lbrcs_cache_put(struct lbrcs_rule_cache *cache, struct lbrcs_cached *entry)
+/* Adds @entry or updates it, and decides whether it is quick with a @word of that size. */
+void lbrcs_cache_put(struct lbrcs_rule_cache *cache, struct lbrcs_cached *entry, unsigned int word)
 {
 	struct lbrcs_cached *set = lbrcs_cache_set(cache, entry->address), *way;
 
 	entry->flags &= ~LBRCS_CACHED_QUICK;
 	if (entry->flags & LBRCS_CACHED_BELIEVED)
-		make_quick(entry);
+		make_quick(entry, word);
 
 	way = lbrcs_cache_find(cache, entry->key, entry->address);
 	if (!way) {

@@ -87,6 +87,6 @@ static __always_inline struct lbrcs_cached *lbrcs_cache_find(struct lbrcs_rule_c
 	return entry;
 }
 
-void lbrcs_cache_put(struct lbrcs_rule_cache *cache, struct lbrcs_cached *entry);
+void lbrcs_cache_put(struct lbrcs_rule_cache *cache, struct lbrcs_cached *entry, unsigned int word);
 
 #endif /* LBRCS_RULE_CACHE_H */

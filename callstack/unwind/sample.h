@@ -19,9 +19,9 @@
  * The steps that one sample has. Decoding an instruction takes one, and other work
  * counts as a few. Frames whose rules are cached and believed take none.
  */
-#define LBRCS_STEPS		1200
+#define LBRCS_STEPS		660
 /* Reading and searching leave this many, for the outer frames that need neither. */
-#define LBRCS_STEPS_KEPT	160
+#define LBRCS_STEPS_KEPT	56
 
 /* What kind of mapping holds an address. */
 enum lbrcs_code {

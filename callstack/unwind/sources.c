@@ -10,6 +10,8 @@
 #include "table_rule.h"
 
 #define STEPS_PER_FRAME		5
+/* A 32-bit program's entry point pushes no more than this before its one call; others half. */
+#define ENTRY_FRAME		48
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA		(16 * 1024)
 
@@ -26,9 +28,11 @@ static bool is_first_frame(struct lbrcs_query *q)
 {
 	const struct lbrcs_frame *frame = q->frame;
 
-	if (lbrcs_is_program_entry(q->sample, frame))
+	if (!frame->callees)
+		return false;
+	if (q->sample->main_stack - frame->sp <= ENTRY_FRAME / (q->sample->text.is32 ? 1 : 2))
 		return true;
-	return frame->callees && !frame->bp && q->sample->thread_stack - frame->sp < THREAD_DATA &&
+	return !frame->bp && q->sample->thread_stack - frame->sp < THREAD_DATA &&
 	       lbrcs_code_halts(&q->sample->text, q->frame->pc);
 }
 
@@ -61,6 +65,7 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 {
 	const struct lbrcs_frame *frame = q->frame;
 	struct lbrcs_frame linked, *link;
+	bool searched;
 
 	/* A fiber's stack begins with an address that follows no call. */
 	if (frame->callees && (frame->site == LBRCS_SITE_ENTRY ||
@@ -77,9 +82,14 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_prologue(q))
 		return q->source;
 
-	q->lbr->found->needs_lbr = true;
+	q->lbr->found->needs_lbr |= lbrcs_spare_steps(q->sample) > 0;
 	link = lbrcs_link_read(q->sample, frame, &linked) ? &linked : NULL;
-	if (lbrcs_by_record(q, link) || lbrcs_by_search(q, link) || by_long_reading(q, link) || lbrcs_by_link(q, link))
+	searched = q->own.flags & LBRCS_TRIED_SEARCH;
+	if (lbrcs_by_record(q, link) || (!searched && lbrcs_by_search(q, link)) ||
+	    by_long_reading(q, link) || lbrcs_by_link(q, link))
+		return q->source;
+	/* Another stack may show more. This comes last, so that it starves no other source. */
+	if (searched && !link && lbrcs_by_search(q, NULL))
 		return q->source;
 	return LBRCS_NO_CALLER;
 }

@@ -5,7 +5,7 @@
 
 #include "stack_scan.h"
 
-#define WORDS_PER_STEP	12
+#define WORDS_PER_STEP	18
 
 /* The end of the stack within @distance of @sp. */
 u64 lbrcs_scan_limit(const struct lbrcs_sample *sample, u64 sp, u64 distance)
@@ -20,7 +20,7 @@ static bool load_window(struct lbrcs_scanner *scanner, u64 base)
 	struct lbrcs_sample *sample = scanner->sample;
 
 	if (scanner->base != base) {
-		sample->text.steps -= 2;
+		sample->text.steps--;
 		scanner->base = lbrcs_is_user(base) &&
 				sample->read_stack(sample, scanner->words, base, LBRCS_STACK_WINDOW) ==
 				LBRCS_STACK_WINDOW ? base : 1;

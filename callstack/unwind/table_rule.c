@@ -78,7 +78,7 @@ static bool table_holds(struct lbrcs_query *q)
 			return !q->caller->callee;
 		call.into_function = q->caller->pc;
 		if (q->sample->owns_cache && !q->sample->outdated)
-			lbrcs_cache_put(q->sample->cache, &call);
+			lbrcs_cache_put(q->sample->cache, &call, 0);
 	}
 	q->table.flags |= LBRCS_CACHED_BELIEVED;
 	return true;

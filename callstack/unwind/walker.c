@@ -19,6 +19,14 @@
 /* The steps that the inner loop may overdraw, to go on in other regions. */
 #define LAST_STEPS	16
 
+/* Reads a stack word of @size bytes, while user access is open. */
+#define get_word(value, address, size, label) do {					\
+	if ((size) == 4)								\
+		unsafe_get_user(value, (u32 __user *)(address), label);			\
+	else										\
+		unsafe_get_user(value, (u64 __user *)(address), label);			\
+} while (0)
+
 /* A region, and the @key and @offset by which the inner loop looks its addresses up. */
 struct place {
 	struct lbrcs_region region;
@@ -65,7 +73,7 @@ static __always_inline struct place *place_of(struct walk *w, u64 address)
  * Sets @w->stack_end, or returns false if the stack cannot be read directly. Any other stack
  * than the thread's own may end at the next page, and a device's registers begin there.
  */
-static __always_inline bool bound_stack(struct walk *w)
+static __always_inline bool bound_stack(struct walk *w, unsigned int word)
 {
 	struct lbrcs_sample *sample = w->sample;
 	const u64 sp = w->frame.sp, low = sp - LBRCS_RED_ZONE;
@@ -77,7 +85,7 @@ static __always_inline bool bound_stack(struct walk *w)
 			return false;
 		w->stack_end = (sp | (LBRCS_PAGE_SIZE - 1)) + 1;
 	}
-	return likely(sample->may_read && !sample->text.is32 && !(sp % 8));
+	return likely(sample->may_read && !(sp & (word - 1)));
 }
 
 /* Opens user access for all that a quick rule can read. No call may be made until it ends. */
@@ -89,9 +97,10 @@ static __always_inline bool stack_access_begin(const struct walk *w)
 }
 
 /* The CFA of a frame whose @rule counts from @bp, or one beyond any stack. */
-static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32 offset)
+static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32 offset,
+				       unsigned int word)
 {
-	if (unlikely(bp - sp > w->stack_end - sp || bp % 8))
+	if (unlikely(bp - sp > w->stack_end - sp || bp & (word - 1)))
 		return ~0ULL;
 	/* Not even speculatively may the user's %rbp lead into the kernel. */
 	return sp + array_index_nospec(bp - sp, (unsigned long)LBRCS_THREAD_STACK) + offset;
@@ -128,7 +137,7 @@ static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64
  * The inner loop: takes frames for as long as their rules and their callers' are cached and
  * believed. Returns true at the root.
  */
-static __always_inline bool take_quick_frames(struct walk *w)
+static __always_inline bool take_quick_frames(struct walk *w, unsigned int word)
 {
 	struct lbrcs_rule_cache *const cache = w->sample->cache;
 	struct lbrcs_frame *const frame = &w->frame;
@@ -137,7 +146,7 @@ static __always_inline bool take_quick_frames(struct walk *w)
 	u64 saved_bp = 0, sp = frame->sp, *ip = frame->ip, cfa, ret, offset;
 	struct place *here;
 
-	entry = bound_stack(w) ? find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK) : NULL;
+	entry = bound_stack(w, word) ? find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK) : NULL;
 	if (unlikely(!entry || !stack_access_begin(w)))
 		return false;
 	for (here = w->here; ; entry = next) {
@@ -146,14 +155,14 @@ static __always_inline bool take_quick_frames(struct walk *w)
 			if (entry->rule.kind == LBRCS_RULE_ROOT || entry->rule.base != LBRCS_BP)
 				break;
 			if (saved_bp)
-				unsafe_get_user(frame->bp, (u64 __user *)saved_bp, stop);
-			cfa = cfa_from_bp(w, sp, frame->bp, entry->rule.offset);
+				get_word(frame->bp, saved_bp, word, stop);
+			cfa = cfa_from_bp(w, sp, frame->bp, entry->rule.offset, word);
 			if (cfa > w->stack_end)
 				break;
 		}
 		if (unlikely(ip == w->last))
 			break;
-		unsafe_get_user(ret, (u64 __user *)cfa - 1, stop);
+		get_word(ret, cfa - word, word, stop);
 
 		offset = ret - 1 - here->region.start;
 		if (unlikely(offset >= here->region.size) && holds(w->other, ret - 1)) {
@@ -180,7 +189,7 @@ static __always_inline bool take_quick_frames(struct walk *w)
 stop:
 	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp) {
 		frame->bp = 0;
-		unsafe_get_user(frame->bp, (u64 __user *)saved_bp, end);
+		get_word(frame->bp, saved_bp, word, end);
 	}
 end:
 	user_access_end();
@@ -196,6 +205,11 @@ closed:
 	return entry->rule.kind == LBRCS_RULE_ROOT;
 }
 
+static noinline bool take_quick_frames32(struct walk *w)
+{
+	return take_quick_frames(w, 4);
+}
+
 /*
  * Once the steps have run out: follows rising links as the kernel's own walk does, so
  * that the chain is no shorter than that. It leaves the last link, which leads to no
@@ -203,17 +217,18 @@ closed:
  */
 static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *found)
 {
+	const unsigned int word = lbrcs_word_size(&w->sample->text);
 	struct lbrcs_frame *frame = &w->frame;
 	u64 cfa, next, ret;
 
-	if (!bound_stack(w) || !stack_access_begin(w))
+	if (!bound_stack(w, word) || !stack_access_begin(w))
 		return;
 	while (frame->ip < w->last) {
-		cfa = cfa_from_bp(w, frame->sp, frame->bp, 16);
+		cfa = cfa_from_bp(w, frame->sp, frame->bp, 2 * word, word);
 		if (cfa > w->stack_end)
 			break;
-		unsafe_get_user(next, (u64 __user *)cfa - 2, out);
-		unsafe_get_user(ret, (u64 __user *)cfa - 1, out);
+		get_word(next, cfa - 2 * word, word, out);
+		get_word(ret, cfa - word, word, out);
 		if (next - cfa > w->stack_end - cfa || !lbrcs_is_user(ret))
 			break;
 		frame->pc = ret;
@@ -310,7 +325,8 @@ void lbrcs_walk(struct lbrcs_sample *sample, struct lbrcs_sources *sources,
 	chain->found = NULL;
 	do {
 		if (likely(quick && is_ordinary(&w.frame) && !w.frame.inexact &&
-			   take_quick_frames(&w)))
+			   (unlikely(sample->text.is32) ? take_quick_frames32(&w) :
+							  take_quick_frames(&w, 8))))
 			end = LBRCS_END_ROOT;
 		else
 			end = take_one_frame(&w, sources, chain);
