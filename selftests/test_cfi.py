@@ -15,7 +15,7 @@ from testbed import apt, cache
 from testbed.process import run
 
 LIB = Path("/usr/lib/x86_64-linux-gnu")
-VERDICTS = ("equal", "partial", "none", "costly", "wrong")
+VERDICTS = ("equal", "partial", "none", "wrong")
 PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474e550
 SAVED_UNCHANGED, SAVED_BELOW_BP, SAVED_UNKNOWN = 0, 0x4000, 0xe000
 both_sizes = pytest.mark.parametrize("bits", ["-m64", "-m32"])
@@ -40,7 +40,7 @@ class Oracle:
         return json.loads(run(self.program, "load", file, *map(str, addresses)))
 
     def judge(self, file, reference):
-        return json.loads(run(self.program, "compare", file, reference))
+        return json.loads(run("timeout", "300", self.program, "compare", file, reference))
 
     def compare(self, file, reference=None):
         """The parser's result, none of whose rows may differ from libdw's."""
@@ -198,23 +198,86 @@ def test_index_is_sorted_and_yields(oracle, built):
     assert result["yields"] > 2 * result["eh_frame"] // 4096 + 1
 
 
-def test_long_fde_costs_bounded_work(oracle, built):
-    file = cfi.shapes(built, "bfd", "-DLONG_FDE")
-    address = symbols(file)["expect_none_too_long"]
-    late, early = oracle.load(file, address, address - 1)["rows"]
-    assert (late["kind"], late["function"]) == ("none", address - 1)
-    assert late["work"] < 59_000
-    assert early["kind"] == "reg" and early["work"] < 1000
-
-
 @both_sizes
 @pytest.mark.parametrize("layout", ["bfd", "no-header", "debug-frame"])
-def test_checkpoints_give_every_row_of_a_long_fde(oracle, built, layout, bits):
-    file = cfi.shapes(built, layout, bits, "-DMANY_ROWS")
-    result = check_shapes(oracle, file)
-    assert rows(result, "equal") > 3000 and not rows(result, "costly")
-    [last] = oracle.load(file, symbols(file)["expect_reg_many_rows"])["rows"]
-    assert last["work"] < 20_000
+def test_no_fde_is_too_long_or_too_dear(oracle, built, layout, bits):
+    file = cfi.shapes(built, layout, bits, "-DLONG_FDES")
+    assert rows(check_shapes(oracle, file), "equal") > 3000
+    marks = [address for name, address in symbols(file).items() if "_long_" in name]
+    assert len(marks) > 5 and max(row["work"] for row in oracle.load(file, *marks)["rows"]) < 300
+
+
+FUNCTION = """.globl f; f: .cfi_startproc; sub $24, %rsp; .cfi_def_cfa_offset 32
+              at: call *%rdi; add $24, %rsp; .cfi_def_cfa_offset 8; ret; .cfi_endproc
+           """
+OTHER = ".text; .globl _start; _start: .cfi_startproc; call *%rdi; hlt; .cfi_endproc\n"
+EMPTY = ".cfi_startproc; .cfi_endproc\n"
+
+
+def written_out(letters, size):
+    """A CIE and an FDE for _start, as no assembler would write them."""
+    return f"""{OTHER.replace(".cfi_startproc", "").replace(".cfi_endproc", "")}
+        .section .eh_frame, "a", @unwind
+        1: .long 3f - 2f; 2: .long 0; .byte 1; .asciz "{letters}"; .byte 1, 0x78, 16, 1, 0x1b
+        .byte 0x0c, 7, 8, 0x90, 1; .balign 4; 3:
+        .long 5f - 4f; 4: .long 4b - 1b, _start - ., {size}; .byte 0; .balign 4; 5: .text
+    """
+
+
+def link(tmp_path, *sources, flags=()):
+    files = [tmp_path / f"{number}.s" for number in range(len(sources))]
+    for file, source in zip(files, sources):
+        file.write_text(f'{source}\n.section .note.GNU-stack, "", @progbits\n')
+    apt.install("lld", "mold")
+    run("gcc", "-nostdlib", "-o", tmp_path / "linked", *flags, *files)
+    return tmp_path / "linked"
+
+
+ODD_FILES = {
+    **{f"empty-{linker}": ([OTHER + EMPTY + FUNCTION], f"-fuse-ld={linker}")
+       for linker in ("bfd", "gold", "lld", "mold")},
+    "code-on-both-sides": ([OTHER + '.section .early, "ax"\n' + FUNCTION], "-fuse-ld=lld",
+                           "-no-pie", "-Wl,-z,separate-code,--section-start=.early=0x100000"),
+    "unknown-letter-last": ([FUNCTION, written_out("zRQ", 3)],),
+    "unknown-letter-first": ([written_out("zQR", 3), FUNCTION],),
+    "negative-range": ([FUNCTION, written_out("zR", -3)], "-Wl,--no-eh-frame-hdr"),
+}
+
+
+@pytest.mark.parametrize("name", ODD_FILES)
+def test_an_odd_entry_costs_no_other(oracle, tmp_path, name):
+    sources, *flags = ODD_FILES[name]
+    file = link(tmp_path, *sources, flags=flags)
+    [row] = oracle.load(file, symbols(file)["at"])["rows"]
+    assert (row["kind"], row["function"]) == ("reg", symbols(file)["f"])
+    # libdw must come to an end too, though it is misled by some of these.
+    assert oracle.judge(file, file)["status"] == "OK"
+
+
+def test_code_that_is_far_away(oracle, tmp_path):
+    source = tmp_path / "far.c"
+    source.write_text("""__attribute__((section(".far"))) void f(void (*g)(void)) { g(); g(); }
+                         void _start(void) { f(0); f(0); }""")
+    file = link(tmp_path, flags=[
+        source, "-mcmodel=large", "-fno-pie", "-no-pie", "-fno-dwarf2-cfi-asm",
+        "-Wl,--no-eh-frame-hdr,--section-start=.far=0x180000000"])
+    result = oracle.compare(file)
+    assert result["eh_frame"] == 2 and covered(result) == 100
+
+
+def test_gold_leaves_discarded_fdes_over_live_code(oracle, tmp_path):
+    def functions(name, size):
+        return ".cfi_sections .debug_frame\n" + "".join(
+            f".p2align 4; {name}{n}: .cfi_startproc; nop; .cfi_def_cfa_offset {size};"
+            f".skip {20 + n * size % 37}; .cfi_endproc\n" for n in range(200))
+
+    live = ".globl _start; _start:\n" + functions("live", 16)
+    flags = ["-fuse-ld=gold", "-pie", "-Wl,--gc-sections"]
+    reference = link(tmp_path, live, flags=flags).rename(tmp_path / "reference")
+    file = link(tmp_path, functions("dead", 32), live, functions("gone", 48), flags=flags)
+    assert symbols(file) == symbols(reference) and symbols(file)["_start"] < 200 * 20
+    result = oracle.compare(file, reference)
+    assert result["debug_frame"] == 200 and rows(result, "equal") == 400
 
 
 def test_realigned_frame_does_not_trust_a_popped_rbp(oracle, built):
@@ -283,17 +346,11 @@ DAMAGE = {
     "33-segments": ("bfd", many_segments(33), "ENOEXEC"),
     "65535-segments": ("bfd", many_segments(65535), "ENOEXEC"),
     "too-many-sections": ("no-header", many_sections, "ENOEXEC"),
-    "header-version": ("bfd", put(".eh_frame_hdr", "B", 0, 2), "ENOEXEC"),
-    "eh-frame-outside": ("bfd", put(".eh_frame_hdr", "i", 4, 1 << 30), "ENOEXEC"),
-    "table-past-header": ("bfd", put(".eh_frame_hdr", "I", 8, 1 << 20), "ENOEXEC"),
-    "table-unsorted": ("bfd", put(".eh_frame_hdr", "i", 12, 1 << 30), "ENOEXEC"),
-    "fde-outside": ("bfd", put(".eh_frame_hdr", "i", 16, 1 << 30), "ENOEXEC"),
-    "huge-table": ("bfd", huge_table, "ENOEXEC"),
     "huge-section": ("no-header", huge_section(".eh_frame"), "ENOEXEC"),
     "eh-frame-zeros": ("bfd", lambda image: image.fill(".eh_frame", 0), "ENOEXEC"),
     "eh-frame-ones": ("bfd", lambda image: image.fill(".eh_frame", 0xff), "ENOEXEC"),
     "entry-past-section": ("no-header", put(".eh_frame", "I", 0, 1 << 20), "ENOEXEC"),
-    "cie-version": ("no-header", put(".eh_frame", "B", 8, 9), "ENOEXEC"),
+    "cie-version": ("no-header", put(".eh_frame", "B", 8, 9), "ENODATA"),
 }
 
 
@@ -306,6 +363,19 @@ def test_damaged_file_is_refused(oracle, built, tmp_path, name):
     result, whole = oracle.load(image.save()), oracle.load(original)
     assert (whole["status"], result["status"]) == ("OK", error)
     assert result["allocated"] <= whole["allocated"] and result["read"] <= 2 * whole["read"]
+
+
+@pytest.mark.parametrize("damage", [
+    put(".eh_frame_hdr", "B", 0, 2), put(".eh_frame_hdr", "i", 4, 1 << 30),
+    put(".eh_frame_hdr", "I", 8, 1 << 20), put(".eh_frame_hdr", "i", 12, 1 << 30),
+    put(".eh_frame_hdr", "i", 16, 1 << 30), huge_table],
+    ids=["version", "eh-frame-outside", "table-past-header", "unsorted", "fde-outside", "huge"])
+def test_a_damaged_search_table_is_done_without(oracle, built, tmp_path, damage):
+    original = cfi.shapes(built, "bfd")
+    image = Image(original, tmp_path)
+    damage(image)
+    result, whole = check_shapes(oracle, image.save(), original), oracle.load(original)
+    assert result["kept"] == whole["kept"] and result["allocated"] <= 2 * whole["allocated"]
 
 
 def test_too_many_fdes(oracle, built, tmp_path):
@@ -327,6 +397,7 @@ def test_damaged_debug_frame_keeps_eh_frame(oracle, built, tmp_path, damage):
     result, whole = oracle.compare(image.save(), original), oracle.load(original)
     assert result["eh_frame"] == whole["eh_frame"] and rows(result, "equal") > 30
     assert whole["debug_frame"] and not result["debug_frame"]
+    assert (whole["kept"], result["kept"]) == (4, 2)
 
 
 @pytest.mark.matrix
@@ -362,7 +433,6 @@ def test_all_of_usr(oracle):
             print(file, result)
     assert not [file for file, result in results.items()
                 if result["status"] == "ENOEXEC" or rows(result, "wrong")]
-    # How many rows lie past the bound on work depends on what is installed, and is only printed.
     shapeless, total = (sum(rows(result, *kinds) for result in results.values())
                         for kinds in (["none"], VERDICTS))
     assert len(results) > 500 and shapeless <= total / 1000

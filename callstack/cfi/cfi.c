@@ -1,97 +1,84 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Finds the FDE that covers an address, and has its row computed. */
-#include <linux/kernel.h>
 
 #include "cfi.h"
 #include "cfi_program.h"
 
-/* In CPU instructions: a search of the largest index, and a byte of a header. */
-#define COST_SEARCH		400
-#define COST_HEADER_BYTE	20
-
-/* The last entry of the index that starts at or before @address, or NULL. */
-static __always_inline const struct lbrcs_cfi_entry *
-search(const struct lbrcs_cfi_section *section, u64 address)
+/* Sets @fde, and returns true if one covers @address. */
+static __always_inline bool find_fde(const struct lbrcs_cfi_section *section, u64 address,
+				     struct lbrcs_fde *fde)
 {
-	const struct lbrcs_cfi_entry *entry = section->index, *probe;
-	const s64 offset = address - section->code_base;
-	const s32 key = min_t(s64, offset, S32_MAX);
-	size_t step;
+	const u64 offset = address - section->code_base;
+	const u64 key = offset << LBRCS_FDE_BITS | (LBRCS_MAX_CFI_BYTES - 1);
+	u32 first = 0, nr = section->nr;
 
-	if (!section->nr || offset < entry->start)
-		return NULL;
-	/* The first probe leaves a power of two of entries. A step in bytes saves a shift. */
-	step = sizeof(*entry) << (31 - __builtin_clz(section->nr));
-	probe = (const void *)(entry + section->nr) - step;
-	do {
-		if (probe->start <= key)
-			entry = probe;
-		step /= 2;
-		probe = (const void *)entry + step;
-	} while (step >= sizeof(*entry));
-	return entry;
+	if (!nr || offset >= LBRCS_MAX_CODE_SPAN)
+		return false;
+	/*@ loop invariant 0 < nr && first + nr <= section->nr; LOOP(nr, first, nr) */
+	while (nr > 1) {
+		if (section->index[first + nr / 2] <= key)
+			first += nr / 2;
+		nr -= nr / 2;
+	}
+	return lbrcs_cfi_fde(section, section->index[first] % LBRCS_MAX_CFI_BYTES, fde) &&
+	       address - fde->start < fde->size;
 }
 
-/* The last checkpoint at or before @address in the FDE that is number @entry, or NULL. */
-static noinline const struct lbrcs_cfi_checkpoint *
-find_checkpoint(const struct lbrcs_cfi_section *section, u32 entry, u64 address)
+/* How many checkpoints lie before the FDE whose instructions are from @at to @end, or @wanted in it. */
+static u32 count_checkpoints(const struct lbrcs_cfi_section *section, u32 at, u32 end, u64 wanted)
 {
-	const struct lbrcs_cfi_checkpoint *all = section->checkpoints;
 	u32 low = 0, high = section->nr_checkpoints;
 
+	/*@ loop invariant low <= high <= section->nr_checkpoints; LOOP(high - low, low, high) */
 	while (low < high) {
-		const u32 middle = (low + high) / 2;
+		const u32 middle = low + (high - low) / 2;
+		const struct lbrcs_cfi_state *state = &section->checkpoints[middle];
 
-		if (all[middle].entry == entry ? all[middle].location <= address :
-						 all[middle].entry < entry)
+		if (state->at <= at || (state->at <= end && state->location <= wanted))
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return low && all[low - 1].entry == entry ? &all[low - 1] : NULL;
+	return low;
 }
 
-/* Returns the entry of the FDE that covers @address, or NULL. */
-static __always_inline const struct lbrcs_cfi_entry *
-find_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section, u64 address,
-	 struct lbrcs_fde *fde, int *work)
+/* Moves @m on to its FDE's last checkpoint that is not beyond @wanted, if there is one. */
+static void skip_to_checkpoint(const struct lbrcs_cfi_section *section,
+			       struct lbrcs_cfi_machine *m, u64 wanted)
 {
-	const struct lbrcs_cfi_entry *entry = search(section, address);
+	struct cfi_cursor *program = &m->fde.program;
+	const u32 nr = count_checkpoints(section, program->at, program->end, wanted);
 
-	*work += COST_SEARCH;
-	if (!entry || !lbrcs_cfi_fde(cfi, section, section->fde_base + entry->fde, fde))
-		return NULL;
-	*work += fde->decoded * COST_HEADER_BYTE;
-	return address - fde->start < fde->size ? entry : NULL;
+	if (nr && section->checkpoints[nr - 1].at > program->at) {
+		m->state = section->checkpoints[nr - 1];
+		cfi_skip(program, m->state.at - program->at);
+	}
 }
 
-int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, int max_work, struct lbrcs_rule *row,
-		   u64 *function)
+static __always_inline unsigned int find_in(const struct lbrcs_cfi_section *section, u64 address,
+					    struct lbrcs_rule *rule, u64 *function)
 {
-	const struct lbrcs_cfi_section *section = &cfi->eh_frame;
-	const struct lbrcs_cfi_checkpoint *from = NULL;
-	const struct lbrcs_cfi_entry *entry;
-	struct lbrcs_fde fde;
-	int work = 0;
+	struct lbrcs_cfi_machine m;
 
-	*row = LBRCS_EMPTY_RULE;
+	if (!find_fde(section, address, &m.fde))
+		return 0;
+	*function = m.fde.start;
+	if (lbrcs_cfi_begin(&m)) {
+		if (unlikely(cfi_left(&m.fde.program) > LBRCS_CFI_STRETCH))
+			skip_to_checkpoint(section, &m, address - m.fde.start);
+		if (!lbrcs_cfi_run(&m, address - m.fde.start))
+			lbrcs_cfi_make_rule(&m, address, rule);
+	}
+	return m.work;
+}
+
+unsigned int lbrcs_cfi_find(const struct lbrcs_cfi *cfi, u64 address, struct lbrcs_rule *rule,
+			    u64 *function)
+{
+	unsigned int work;
+
+	*rule = LBRCS_EMPTY_RULE;
 	*function = 0;
-
-	entry = find_fde(cfi, section, address, &fde, &work);
-	if (!entry) {
-		section = &cfi->debug_frame;
-		entry = find_fde(cfi, section, address, &fde, &work);
-		if (!entry)
-			return work;
-	}
-	*function = fde.start;
-
-	/* The walk knows the kernel's signal frames without CFI. */
-	if (fde.signal)
-		return work;
-	if (unlikely(cfi_left(&fde.program) >= LBRCS_LONG_FDE)) {
-		from = find_checkpoint(section, entry - section->index, address);
-		work += COST_SEARCH;
-	}
-	return work + lbrcs_cfi_run(section, &fde, cfi->is32, from, address, max_work - work, row);
+	work = find_in(&cfi->eh_frame, address, rule, function);
+	return *function ? work : find_in(&cfi->debug_frame, address, rule, function);
 }

@@ -9,21 +9,27 @@
 #define LBRCS_CFI_CURSOR_H
 
 #include <linux/compiler.h>
-#include <linux/string.h>
 #include <linux/types.h>
 
+/* The bytes of @data from offset @at up to @end are left to read. */
 struct cfi_cursor {
-	const u8 *at;
-	const u8 *end;
+	const u8 *data;
+	u32 at, end;
 	bool failed;
 };
 
-static inline struct cfi_cursor cfi_cursor(const u8 *data, size_t size)
+/* A little-endian number of 2, 4 or 8 bytes. With a constant @size, compilers make it one load. */
+static __always_inline u64 cfi_load(const u8 *p, unsigned int size)
 {
-	return (struct cfi_cursor){ .at = data, .end = data + size };
+	if (size < 4)
+		return p[0] | p[1] << 8;
+	if (size < 8)
+		return p[0] | p[1] << 8 | p[2] << 16 | (u32)p[3] << 24;
+	return p[0] | p[1] << 8 | p[2] << 16 | (u64)p[3] << 24 | (u64)p[4] << 32 |
+	       (u64)p[5] << 40 | (u64)p[6] << 48 | (u64)p[7] << 56;
 }
 
-static inline size_t cfi_left(const struct cfi_cursor *c)
+static inline u32 cfi_left(const struct cfi_cursor *c)
 {
 	return c->end - c->at;
 }
@@ -35,50 +41,45 @@ static inline u64 cfi_fail(struct cfi_cursor *c)
 	return 0;
 }
 
-static inline u8 cfi_byte(struct cfi_cursor *c)
+static __always_inline u8 cfi_byte(struct cfi_cursor *c)
 {
-	return likely(c->at < c->end) ? *c->at++ : cfi_fail(c);
+	return likely(c->at < c->end) ? c->data[c->at++] : cfi_fail(c);
 }
 
 /* Consumes the next byte if it equals @byte. */
 static inline bool cfi_accept(struct cfi_cursor *c, u8 byte)
 {
-	if (c->at == c->end || *c->at != byte)
+	if (c->at == c->end || c->data[c->at] != byte)
 		return false;
 	c->at++;
 	return true;
 }
 
-/* A little-endian number. @size is a constant, at most 8. */
-static __always_inline u64 cfi_fixed(struct cfi_cursor *c, size_t size)
+/* As cfi_load(). */
+static __always_inline u64 cfi_fixed(struct cfi_cursor *c, unsigned int size)
 {
-	u64 value = 0;
+	const u32 at = c->at;
 
 	if (unlikely(cfi_left(c) < size))
 		return cfi_fail(c);
-	memcpy(&value, c->at, size);
 	c->at += size;
-	return value;
+	return cfi_load(c->data + at, size);
 }
 
 /* A LEB128 number of at most ten bytes. A signed one is returned in two's complement. */
-static __always_inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
+static inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
 {
 	unsigned int shift = 0;
 	u64 value = 0;
-	u8 byte;
+	u8 byte = 0x80;
 
-	if (likely(!is_signed && c->at < c->end && *c->at < 0x80))
-		return *c->at++;
-
-	do {
+	/*@ READING(c) LOOP(70 - shift, c->at, c->failed, shift, value, byte) */
+	for (; byte & 0x80; shift += 7) {
 		if (unlikely(shift >= 64 || c->at == c->end))
 			return cfi_fail(c);
-		byte = *c->at++;
+		byte = c->data[c->at++];
 		value |= (u64)(byte & 0x7f) << shift;
-		shift += 7;
-	} while (byte & 0x80);
-
+	}
 	if (is_signed && (byte & 0x40) && shift < 64)
 		value |= ~0ULL << shift;
 	return value;
@@ -86,6 +87,8 @@ static __always_inline u64 cfi_leb(struct cfi_cursor *c, bool is_signed)
 
 static __always_inline u64 cfi_uleb(struct cfi_cursor *c)
 {
+	if (likely(c->at < c->end && c->data[c->at] < 0x80))
+		return c->data[c->at++];
 	return cfi_leb(c, false);
 }
 
@@ -94,18 +97,21 @@ static __always_inline u64 cfi_sleb(struct cfi_cursor *c)
 	return cfi_leb(c, true);
 }
 
-/* Consumes @size bytes, and returns a cursor over them. */
-static inline struct cfi_cursor cfi_take(struct cfi_cursor *c, u64 size)
+static __always_inline void cfi_skip(struct cfi_cursor *c, u64 size)
 {
-	struct cfi_cursor part = *c;
-
-	if (unlikely(size > cfi_left(c))) {
+	if (unlikely(size > cfi_left(c)))
 		cfi_fail(c);
-		return *c;
-	}
-	c->at += size;
-	part.end = c->at;
-	return part;
+	else
+		c->at += size;
+}
+
+/* Consumes @size bytes, and returns a cursor over them. */
+static __always_inline struct cfi_cursor cfi_take(struct cfi_cursor *c, u64 size)
+{
+	const u32 at = c->at;
+
+	cfi_skip(c, size);
+	return (struct cfi_cursor){ c->data, c->failed ? c->at : at, c->at, c->failed };
 }
 
 /* The same for a block that starts with its length. */

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Decodes the headers of CIEs and FDEs. Each takes a bounded number of steps. */
-#include <linux/kernel.h>
 
 #include "cfi_entry.h"
 
 /* The longest augmentation string in use is "zPLRS". */
 #define MAX_AUGMENTATION	8
-/* In place of a length: the entry is in the 64-bit DWARF format. */
-#define DWARF64_ESCAPE		0xffffffff
 
 /**
  * lbrcs_cfi_pointer() - read an encoded pointer
@@ -54,118 +51,70 @@ u64 lbrcs_cfi_pointer(struct cfi_cursor *c, u8 encoding, u64 place, bool is32)
 	return is32 ? (u32)value : value;
 }
 
-/* Sets @body to the rest of the entry at @offset and, for an FDE, @cie to its CIE's offset. */
-static __always_inline enum lbrcs_entry_kind
-open_entry(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section, u64 offset,
-	   struct cfi_cursor *body, u64 *cie)
-{
-	bool debug = section == &cfi->debug_frame, dwarf64;
-	struct cfi_cursor c;
-	u64 length, id;
-
-	if (offset >= section->size)
-		return LBRCS_ENTRY_END;
-	c = cfi_cursor(section->data + offset, section->size - offset);
-	length = cfi_fixed(&c, 4);
-	if (!length)
-		return LBRCS_ENTRY_END;
-	dwarf64 = debug && length == DWARF64_ESCAPE;
-	if (dwarf64)
-		length = cfi_fixed(&c, 8);
-
-	*body = cfi_take(&c, length);
-	id = dwarf64 ? cfi_fixed(body, 8) : cfi_fixed(body, 4);
-	if (body->failed)
-		return LBRCS_ENTRY_DAMAGED;
-
-	/* .debug_frame counts from its start, and .eh_frame backwards from this field. */
-	*cie = debug ? id : offset + 4 - id;
-	if (debug)
-		return id == (dwarf64 ? ~0ULL : ~0U) ? LBRCS_ENTRY_CIE : LBRCS_ENTRY_FDE;
-	return id ? LBRCS_ENTRY_FDE : LBRCS_ENTRY_CIE;
-}
-
-/**
- * lbrcs_cfi_next() - step over an entry
- * @cfi: the file's CFI
- * @section: one of its two sections
- * @offset: where the entry is; moved past it if it is a CIE or an FDE
- *
- * Return: what the entry is.
+/*
+ * Each letter of a CIE's augmentation string announces a field of @data. An unknown one
+ * hides those after it, which matters only if the encoding is among them.
  */
-enum lbrcs_entry_kind lbrcs_cfi_next(const struct lbrcs_cfi *cfi,
-				     const struct lbrcs_cfi_section *section, u32 *offset)
-{
-	enum lbrcs_entry_kind kind;
-	struct cfi_cursor body;
-	u64 cie;
-
-	kind = open_entry(cfi, section, *offset, &body, &cie);
-	if (kind == LBRCS_ENTRY_CIE || kind == LBRCS_ENTRY_FDE)
-		*offset = body.end - section->data;
-	return kind;
-}
-
-/* Each letter of a CIE's augmentation string announces a field of @data. */
-static bool read_augmentation(struct cfi_cursor *letters, struct cfi_cursor *data, bool is32,
+static bool read_augmentation(struct cfi_cursor letters, struct cfi_cursor data,
 			      struct lbrcs_fde *fde)
 {
-	while (cfi_left(letters)) {
-		switch (cfi_byte(letters)) {
+	/*@ loop invariant CURSOR(letters) && CURSOR(data);
+	 *  LOOP(letters.end - letters.at, letters.at, letters.failed, data.at, data.failed)
+	 */
+	while (cfi_left(&letters)) {
+		switch (cfi_byte(&letters)) {
 		case 'R':
-			fde->encoding = cfi_byte(data);
-			break;
-		case 'S':
-			fde->signal = true;
+			fde->encoding = cfi_byte(&data);
+			return !data.failed;
+		case 'S':	/* a signal frame, or a switch of stacks that poses as one */
 			break;
 		case 'P':	/* the personality routine, which only exceptions need */
-			lbrcs_cfi_pointer(data, cfi_byte(data) & DW_EH_PE_FORMAT, 0, is32);
+			lbrcs_cfi_pointer(&data, cfi_byte(&data) & DW_EH_PE_FORMAT, 0, fde->is32);
 			break;
 		case 'L':	/* the encoding of the language's own data, likewise */
-			cfi_byte(data);
+			cfi_byte(&data);
 			break;
 		default:
 			return false;
 		}
 	}
-	return !data->failed;
+	return !data.failed;
 }
 
-static bool read_cie(struct cfi_cursor c, bool is32, struct lbrcs_fde *fde)
+/* Consumes a string, and returns a cursor over its letters. */
+static struct cfi_cursor read_letters(struct cfi_cursor *c)
 {
-	struct cfi_cursor letters, data;
-	u8 version = cfi_byte(&c);
+	const u32 start = c->at;
+	u32 end = start;
+
+	/*@ loop invariant start <= end <= c->end; LOOP(c->end - end, end) */
+	while (end < c->end && c->data[end] && end - start < MAX_AUGMENTATION)
+		end++;
+	c->at = end;
+	if (cfi_byte(c))
+		cfi_fail(c);
+	return (struct cfi_cursor){ c->data, start, end, false };
+}
+
+static bool read_cie(struct cfi_cursor c, struct lbrcs_fde *fde)
+{
+	const u8 version = cfi_byte(&c);
+	struct cfi_cursor letters = read_letters(&c), data;
 
 	if (version != 1 && version != 3 && version != 4)
 		return false;
-
-	letters = cfi_cursor(c.at, 0);
-	while (cfi_byte(&c)) {
-		letters.end = c.at;
-		if (cfi_left(&letters) > MAX_AUGMENTATION)
-			return false;
-	}
-	if (version == 4) {
-		/* The size of an address. GNU as says 8 even where it writes 4 bytes. */
-		cfi_byte(&c);
-		/* The size of a segment selector. */
-		if (cfi_byte(&c))
-			return false;
-	}
+	/* The sizes of an address, which GNU as gets wrong, and of a segment selector. */
+	if (version == 4 && cfi_fixed(&c, 2) > 0xff)
+		return false;
 
 	fde->code_align = cfi_uleb(&c);
 	fde->data_align = cfi_sleb(&c);
 	fde->ret_column = version == 1 ? cfi_byte(&c) : cfi_uleb(&c);
 	fde->encoding = DW_EH_PE_ABSPTR;
-	fde->signal = false;
 	fde->augmented = cfi_accept(&letters, 'z');
 	data = cfi_take(&c, fde->augmented ? cfi_uleb(&c) : 0);
 	fde->initial = c;
-	if (!read_augmentation(&letters, &data, is32, fde))
-		return false;
-	/* What is left of the augmentation data was skipped, not decoded. */
-	fde->decoded -= cfi_left(&data);
-	return fde->code_align <= 0xff;
+	return read_augmentation(letters, data, fde) && fde->code_align <= 0xff;
 }
 
 /*
@@ -178,74 +127,67 @@ static const u8 usual_cie[] = {
 	DW_EH_PE_PCREL | DW_EH_PE_SDATA4, 0x0c, 7, 8, 0x90, 1, 0, 0,
 };
 
-/* @c is the body of an FDE. Returns false if its CIE or its header is another than the usual. */
-static __always_inline bool read_usual_fde(const struct lbrcs_cfi_section *section, u64 cie,
-					   struct cfi_cursor c, struct lbrcs_fde *fde)
+static __always_inline bool is_usual_cie(const struct lbrcs_cfi_section *section, u64 cie)
 {
-	struct cfi_cursor common, usual = cfi_cursor(usual_cie, sizeof(usual_cie));
-
-	if (cie >= section->size)
-		return false;
-	common = cfi_cursor(section->data + cie, section->size - cie);
 	/* The kernel's memcmp() is a call, and takes ten times as long. */
-	if (cfi_left(&common) < sizeof(usual_cie) || cfi_left(&c) < 9 ||
-	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
-	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8) ||
-	    cfi_fixed(&common, 8) != cfi_fixed(&usual, 8))
-		return false;
-	fde->start = cfi_place(section, &c);
+	return !section->is32 && !section->is_debug && cie < section->size &&
+	       section->size - cie >= sizeof(usual_cie) &&
+	       cfi_load(section->data + cie, 8) == cfi_load(usual_cie, 8) &&
+	       cfi_load(section->data + cie + 8, 8) == cfi_load(usual_cie + 8, 8) &&
+	       cfi_load(section->data + cie + 16, 8) == cfi_load(usual_cie + 16, 8);
+}
+
+/* Both: @c is the body of the FDE. */
+static __always_inline bool read_usual_fde(struct cfi_cursor c, struct lbrcs_fde *fde)
+{
+	fde->start = fde->section_address + c.at;
 	fde->start += (s32)cfi_fixed(&c, 4);
-	fde->size = (s32)cfi_fixed(&c, 4);
-	if (cfi_byte(&c) || fde->start + fde->size < fde->start)
-		return false;
+	fde->size = cfi_fixed(&c, 4);
+	cfi_skip(&c, cfi_uleb(&c));
 	fde->code_align = 1;
 	fde->data_align = -8;
 	fde->ret_column = 16;
-	fde->program = c;
 	fde->encoding = DW_EH_PE_PCREL | DW_EH_PE_SDATA4;
-	fde->signal = false;
-	return true;
+	fde->program = c;
+	fde->initial = (struct cfi_cursor){ c.data, 0, 0, false };
+	return !c.failed;
 }
 
-static noinline bool read_any_fde(const struct lbrcs_cfi *cfi,
-				  const struct lbrcs_cfi_section *section, u64 cie,
-				  const struct cfi_cursor *body, struct lbrcs_fde *fde)
+static bool read_any_fde(const struct lbrcs_cfi_section *section, u64 cie, struct cfi_cursor c,
+			 struct lbrcs_fde *fde)
 {
-	struct cfi_cursor c = *body, common;
-	u64 unused, skipped;
+	struct cfi_cursor common;
+	u64 unused;
 
-	if (open_entry(cfi, section, cie, &common, &unused) != LBRCS_ENTRY_CIE ||
-	    !read_cie(common, cfi->is32, fde))
+	if (lbrcs_cfi_entry(section, cie, &common, &unused) != LBRCS_ENTRY_CIE ||
+	    !read_cie(common, fde))
 		return false;
-
-	fde->start = lbrcs_cfi_pointer(&c, fde->encoding, cfi_place(section, &c), cfi->is32);
-	fde->size = lbrcs_cfi_pointer(&c, fde->encoding & DW_EH_PE_FORMAT, 0, cfi->is32);
-	skipped = fde->augmented ? cfi_uleb(&c) : 0;
-	fde->decoded += (fde->initial.at - section->data - cie) + (c.at - body->at);
-	cfi_take(&c, skipped);
+	fde->start = lbrcs_cfi_pointer(&c, fde->encoding, fde->section_address + c.at, fde->is32);
+	fde->size = lbrcs_cfi_pointer(&c, fde->encoding & DW_EH_PE_FORMAT, 0, fde->is32);
+	cfi_skip(&c, fde->augmented ? cfi_uleb(&c) : 0);
 	fde->program = c;
-	return !c.failed && fde->start + fde->size >= fde->start;
+	return !c.failed;
 }
 
 /**
  * lbrcs_cfi_fde() - decode the headers of an FDE and of its CIE
- * @cfi: the file's CFI
- * @section: one of its two sections
+ * @section: the section
  * @offset: where the FDE is; any value is safe
  * @fde: set to the result
  *
- * Return: false if there is no well-formed FDE at @offset.
+ * Return: false if there is no well-formed FDE at @offset. One of negative size is not.
  */
-bool lbrcs_cfi_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
-		   u64 offset, struct lbrcs_fde *fde)
+bool lbrcs_cfi_fde(const struct lbrcs_cfi_section *section, u32 offset, struct lbrcs_fde *fde)
 {
 	struct cfi_cursor body;
-	u64 cie;
+	u64 cie = 0;
 
-	if (open_entry(cfi, section, offset, &body, &cie) != LBRCS_ENTRY_FDE)
+	if (lbrcs_cfi_entry(section, offset, &body, &cie) != LBRCS_ENTRY_FDE)
 		return false;
-	fde->decoded = 0;
-	fde->usual_cie = section == &cfi->eh_frame && !cfi->is32 &&
-			 read_usual_fde(section, cie, body, fde);
-	return fde->usual_cie || read_any_fde(cfi, section, cie, &body, fde);
+	fde->section_address = section->address;
+	fde->is32 = section->is32;
+	fde->usual_cie = is_usual_cie(section, cie);
+	if (fde->usual_cie ? !read_usual_fde(body, fde) : !read_any_fde(section, cie, body, fde))
+		return false;
+	return fde->size < 1U << 31 && fde->start + fde->size >= fde->start;
 }

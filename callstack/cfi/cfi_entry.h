@@ -41,13 +41,13 @@ enum lbrcs_entry_kind {
  * @code_align: the factor of each advance of the address
  * @data_align: the factor of each offset, in two's complement
  * @ret_column: the DWARF register that stands for the return address
+ * @section_address: the ELF virtual address of the section that it is in
  * @initial: the CIE's instructions
  * @program: the FDE's instructions
- * @decoded: how many bytes were decoded to find all this
  * @encoding: DW_EH_PE_* of its addresses
  * @augmented: augmentation data precedes the instructions
- * @signal: it describes a signal frame
- * @usual_cie: its CIE is the usual one of x86-64, and @initial is not set
+ * @is32: the file is 32-bit
+ * @usual_cie: its CIE is the usual one of x86-64, and @initial is empty
  */
 struct lbrcs_fde {
 	u64 start;
@@ -55,25 +55,56 @@ struct lbrcs_fde {
 	u64 code_align;
 	u64 data_align;
 	u64 ret_column;
+	u64 section_address;
 	struct cfi_cursor initial;
 	struct cfi_cursor program;
-	unsigned int decoded;
 	u8 encoding;
 	bool augmented;
-	bool signal;
+	bool is32;
 	bool usual_cie;
 };
 
 u64 lbrcs_cfi_pointer(struct cfi_cursor *c, u8 encoding, u64 place, bool is32);
-enum lbrcs_entry_kind lbrcs_cfi_next(const struct lbrcs_cfi *cfi,
-				     const struct lbrcs_cfi_section *section, u32 *offset);
-bool lbrcs_cfi_fde(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_section *section,
-		   u64 offset, struct lbrcs_fde *fde);
+bool lbrcs_cfi_fde(const struct lbrcs_cfi_section *section, u32 offset, struct lbrcs_fde *fde);
 
-/* The ELF virtual address of the byte that @c will read next. */
-static inline u64 cfi_place(const struct lbrcs_cfi_section *section, const struct cfi_cursor *c)
+/* In place of a length: the entry is in the 64-bit DWARF format. */
+#define DWARF64_ESCAPE		0xffffffff
+
+/**
+ * lbrcs_cfi_entry() - find out what an entry is, and where it ends
+ * @section: the section
+ * @offset: where the entry is; any value is safe
+ * @body: set to the rest of it. Unless it is damaged, the next entry is at @body->end.
+ * @cie: for an FDE, set to its CIE's offset
+ *
+ * Return: what it is. The end of the section counts as damage.
+ */
+static __always_inline enum lbrcs_entry_kind
+lbrcs_cfi_entry(const struct lbrcs_cfi_section *section, u64 offset, struct cfi_cursor *body,
+		u64 *cie)
 {
-	return section->address + (c->at - section->data);
+	unsigned int width = 4;
+	u64 length, id;
+
+	*body = (struct cfi_cursor){ section->data, 0, section->size, false };
+	cfi_skip(body, offset);
+	length = cfi_fixed(body, 4);
+	if (unlikely(length == DWARF64_ESCAPE && section->is_debug)) {
+		length = cfi_fixed(body, 8);
+		width = 8;
+	}
+	if (unlikely(body->failed || length > cfi_left(body)))
+		return LBRCS_ENTRY_DAMAGED;
+	body->end = body->at + length;
+	if (unlikely(length < width))
+		return length ? LBRCS_ENTRY_DAMAGED : LBRCS_ENTRY_END;
+
+	id = width == 4 ? cfi_fixed(body, 4) : cfi_fixed(body, 8);
+	/* .debug_frame counts from its start, and .eh_frame backwards from this field. */
+	*cie = section->is_debug ? id : offset + 4 - id;
+	if (section->is_debug)
+		return id == (width == 4 ? ~0U : ~0ULL) ? LBRCS_ENTRY_CIE : LBRCS_ENTRY_FDE;
+	return id ? LBRCS_ENTRY_FDE : LBRCS_ENTRY_CIE;
 }
 
 #endif /* LBRCS_CFI_ENTRY_H */

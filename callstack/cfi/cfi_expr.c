@@ -52,12 +52,12 @@ static bool match_plt(struct cfi_cursor *c, u64 address, bool is32, u64 *offset)
 }
 
 /* "+ register * word size", which OpenSSL has where a frame holds an array of any length. */
-static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_rule *row)
+static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_rule *rule)
 {
 	u64 offset;
 
-	row->index = read_breg(c, is32, &offset);
-	return row->index != LBRCS_NO_REG && !offset &&
+	rule->index = read_breg(c, is32, &offset);
+	return rule->index != LBRCS_NO_REG && !offset &&
 	       cfi_accept(c, DW_OP_LIT0 + (1 << cfi_word_shift(is32))) &&
 	       cfi_accept(c, DW_OP_MUL) && cfi_accept(c, DW_OP_PLUS);
 }
@@ -67,31 +67,31 @@ static bool match_index(struct cfi_cursor *c, bool is32, struct lbrcs_rule *row)
  * @c: the expression
  * @address: the address that is being looked up
  * @is32: the file is 32-bit
- * @row: its CFA is set; its kind to %LBRCS_RULE_NONE if the shape is not known
+ * @rule: its CFA is set; its kind to %LBRCS_RULE_NONE if the shape is not known
  */
-void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *row)
+void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *rule)
 {
 	u64 offset, addend = 0;
 	bool known = true;
 
-	row->kind = LBRCS_RULE_REG;
-	row->index = LBRCS_NO_REG;
-	row->base = read_breg(&c, is32, &offset);
+	rule->kind = LBRCS_RULE_REG;
+	rule->index = LBRCS_NO_REG;
+	rule->base = read_breg(&c, is32, &offset);
 
 	if (cfi_accept(&c, DW_OP_BREG0 + DWARF_IP(is32))) {
 		known = match_plt(&c, address, is32, &offset);
 	} else if (cfi_left(&c)) {
-		row->kind = LBRCS_RULE_DEREF;
+		rule->kind = LBRCS_RULE_DEREF;
 		known = cfi_accept(&c, DW_OP_DEREF) ||
-			(match_index(&c, is32, row) && cfi_accept(&c, DW_OP_DEREF));
+			(match_index(&c, is32, rule) && cfi_accept(&c, DW_OP_DEREF));
 		if (cfi_accept(&c, DW_OP_PLUS_UCONST))
 			addend = cfi_uleb(&c);
 	}
 
-	row->offset = offset;
-	row->addend = addend;
+	rule->offset = offset;
+	rule->addend = addend;
 	if (!known || c.failed || cfi_left(&c) || !cfi_fits_s32(offset) || !cfi_fits_s32(addend))
-		row->kind = LBRCS_RULE_NONE;
+		rule->kind = LBRCS_RULE_NONE;
 }
 
 /**

@@ -23,7 +23,7 @@ static inline unsigned int cfi_word_shift(bool is32)
 	return is32 ? 2 : 3;
 }
 
-void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *row);
+void lbrcs_cfi_cfa_expression(struct cfi_cursor c, u64 address, bool is32, struct lbrcs_rule *rule);
 u16 lbrcs_cfi_saved_expression(struct cfi_cursor c, bool is32);
 
 #endif /* LBRCS_CFI_EXPR_H */

@@ -4,39 +4,26 @@
 #define LBRCS_CFI_PROGRAM_H
 
 #include "cfi_entry.h"
-#include "rule.h"
 
-/* An FDE of this many bytes has checkpoints. */
-#define LBRCS_LONG_FDE		1024
-/* The columns that are kept: those of &lbrcs_rule.saved, two more, and one for all the rest. */
-#define LBRCS_CFI_COLUMNS	(LBRCS_SAVED_REGS + 3)
-
-/* Of @cfa, only the fields that describe the CFA are in use. */
-struct lbrcs_cfi_rules {
-	struct lbrcs_rule cfa;
-	u16 cells[LBRCS_CFI_COLUMNS];
-	bool cfa_is_expression;
-};
+/* One run takes this many bytes of instructions. A longer FDE has a checkpoint after each. */
+#define LBRCS_CFI_STRETCH	256
 
 /**
- * struct lbrcs_cfi_checkpoint - a place in a long FDE from which a run can start
- * @location: the address that the instructions before it have come to
- * @entry: the FDE's number in the index
- * @offset: how many bytes those instructions take
- * @rules: what they have left
+ * struct lbrcs_cfi_machine - the state of one FDE's run
+ * @fde: the FDE. Its @program is what is left to run.
+ * @state: what has been run
+ * @initial: the row as the CIE has left it
+ * @work: how many instructions have been run
  */
-struct lbrcs_cfi_checkpoint {
-	u64 location;
-	u32 entry;
-	u32 offset;
-	struct lbrcs_cfi_rules rules;
+struct lbrcs_cfi_machine {
+	struct lbrcs_fde fde;
+	struct lbrcs_cfi_state state;
+	struct lbrcs_cfi_row initial;
+	unsigned int work;
 };
 
-int lbrcs_cfi_run(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde, bool is32,
-		  const struct lbrcs_cfi_checkpoint *from, u64 address, int budget,
-		  struct lbrcs_rule *row);
-bool lbrcs_cfi_next_checkpoint(const struct lbrcs_cfi_section *section, const struct lbrcs_fde *fde,
-			       bool is32, const struct lbrcs_cfi_checkpoint *from,
-			       struct lbrcs_cfi_checkpoint *next);
+bool lbrcs_cfi_begin(struct lbrcs_cfi_machine *m);
+bool lbrcs_cfi_run(struct lbrcs_cfi_machine *m, u64 wanted);
+void lbrcs_cfi_make_rule(const struct lbrcs_cfi_machine *m, u64 address, struct lbrcs_rule *rule);
 
 #endif /* LBRCS_CFI_PROGRAM_H */

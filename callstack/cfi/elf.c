@@ -1,242 +1,295 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Chooses what to copy from a file. Most have .eh_frame_hdr, whose search table
- * serves as the index just as it is, so that only their long FDEs are decoded here.
- */
-#include <linux/errno.h>
+/* Chooses what to copy from a file. An odd header or entry costs only what depends on it. */
 #include <linux/kernel.h>
 
-#include "cfi_entry.h"
+#include "cfi_program.h"
 #include "elf.h"
 #include "elf_checkpoints.h"
+#include "elf_headers.h"
 #include "elf_index.h"
 
 #define EH_FRAME_HDR_VERSION	1
 /* The version, three encodings, and two numbers of up to ten bytes. */
 #define EH_FRAME_HDR_MAX_SIZE	24
-/* The only encoding of the search table that linkers write: &struct lbrcs_cfi_entry. */
+/* The only encoding of the search table that linkers write: pairs of 32-bit numbers. */
 #define SEARCH_TABLE_ENCODING	(DW_EH_PE_DATAREL | DW_EH_PE_SDATA4)
 /* CFI never has so many zeroes in a row. A large section is probed for them at this interval. */
 #define HOLE_WORDS		64
 #define PROBE_INTERVAL		0x100000
 
-/* Sets @rest to the bytes from @address to the end of its segment. */
-static int locate(const struct lbrcs_elf_file *file, u64 address, struct lbrcs_extent *rest)
+/* The bytes from @address to the end of its segment, which are none if it has no segment. */
+static struct lbrcs_extent rest_of_segment(const struct lbrcs_elf *elf, u64 address)
 {
-	const struct lbrcs_segment *segment = lbrcs_elf_segment(file->elf, address);
+	const int n = lbrcs_elf_segment(elf, address);
+	struct lbrcs_extent rest = { .address = address };
 
-	if (!segment)
-		return -ENOEXEC;
-	rest->address = address;
-	rest->offset = segment->offset + (address - segment->address);
-	rest->size = segment->size - (address - segment->address);
-	return 0;
-}
-
-/* Ends @extent at a hole, or a sparse file of a few pages could claim a large table. */
-static int cut_at_hole(struct lbrcs_elf_file *file, struct lbrcs_extent *extent)
-{
-	u64 words[HOLE_WORDS], at, bits;
-	unsigned int n;
-	int err;
-
-	for (at = PROBE_INTERVAL; at + sizeof(words) < extent->size; at += PROBE_INTERVAL) {
-		err = lbrcs_elf_copy(file, words, extent->offset + at, sizeof(words));
-		if (err)
-			return err;
-		for (n = 0, bits = 0; n < HOLE_WORDS; n++)
-			bits |= words[n];
-		if (!bits)
-			extent->size = at + sizeof(words);
+	if (n >= 0) {
+		rest.offset = elf->segments[n].offset + (address - elf->segments[n].address);
+		rest.size = elf->segments[n].size - (address - elf->segments[n].address);
 	}
-	return 0;
+	return rest;
 }
 
-/* Copies @extent, which may get shorter. */
-static int duplicate(struct lbrcs_elf_file *file, struct lbrcs_extent *extent, void **copy)
+/* Returns 1 if there is a hole at @offset, else 0 or the error of a read. */
+static int is_hole(const struct lbrcs_elf_file *file, u64 offset)
 {
-	int err;
+	u64 words[HOLE_WORDS];
+	const int err = lbrcs_elf_words(file, words, offset, HOLE_WORDS);
+	unsigned int n;
 
-	if (extent->size > LBRCS_MAX_CFI_BYTES ||
-	    !lbrcs_elf_holds(file, extent->offset, extent->size))
-		return -ENOEXEC;
-	err = cut_at_hole(file, extent);
-	if (err)
-		return err;
-	*copy = file->source->alloc(file->source, extent->size);
-	return *copy ? lbrcs_elf_copy(file, *copy, extent->offset, extent->size) : -ENOMEM;
-}
-
-static int copy_section(struct lbrcs_elf_file *file, struct lbrcs_extent *extent,
-			struct lbrcs_cfi_section *section)
-{
-	void *data;
-	int err;
-
-	err = duplicate(file, extent, &data);
-	if (err)
-		return err;
-	section->data = data;
-	section->size = extent->size;
-	section->address = extent->address;
-	return 0;
-}
-
-static int copy_and_index(struct lbrcs_elf_file *file, struct lbrcs_extent *extent,
-			  struct lbrcs_cfi_section *section)
-{
-	if (!extent->size)
-		return -ENODATA;
-	return copy_section(file, extent, section) ?: lbrcs_elf_index(file, section) ?:
-	       lbrcs_elf_checkpoints(file, section);
+	/*@ LOOP(HOLE_WORDS - n, n) */
+	for (n = 0; !err && n < HOLE_WORDS && !words[n]; n++)
+		;
+	return err ?: n == HOLE_WORDS;
 }
 
 /*
- * Sets @frames to the bytes from the start of .eh_frame to the end of its
- * segment, and @table to the search table if there is one.
+ * How much of @extent is to be copied, or an error. That ends at a hole, or a sparse file of
+ * a few pages could claim a large table.
  */
-static int read_eh_frame_hdr(struct lbrcs_elf_file *file, struct lbrcs_extent *frames,
-			     struct lbrcs_extent *table)
+static int size_to_copy(const struct lbrcs_elf_file *file, struct lbrcs_extent extent)
 {
-	u8 bytes[EH_FRAME_HDR_MAX_SIZE], start_encoding, nr_encoding, table_encoding;
-	bool is32 = file->elf->cfi.is32;
-	struct lbrcs_extent header;
-	struct cfi_cursor c;
-	u64 start, nr, used;
-	int err;
+	int hole;
+	u32 end;
 
-	err = locate(file, file->eh_frame_hdr.address, &header);
-	if (err)
-		return err;
-	header.size = min(header.size, file->eh_frame_hdr.size);
-	used = min_t(u64, header.size, sizeof(bytes));
-	err = lbrcs_elf_copy(file, bytes, header.offset, used);
-	if (err)
-		return err;
-
-	c = cfi_cursor(bytes, used);
-	if (!cfi_accept(&c, EH_FRAME_HDR_VERSION))
+	if (!extent.size || extent.size > LBRCS_MAX_CFI_BYTES ||
+	    !lbrcs_elf_holds(file, extent.offset, extent.size))
 		return -ENOEXEC;
-	start_encoding = cfi_byte(&c);
-	nr_encoding = cfi_byte(&c);
-	table_encoding = cfi_byte(&c);
-	start = lbrcs_cfi_pointer(&c, start_encoding, header.address + (c.at - bytes), is32);
-
-	if (nr_encoding != DW_EH_PE_OMIT && table_encoding == SEARCH_TABLE_ENCODING) {
-		nr = lbrcs_cfi_pointer(&c, nr_encoding, 0, is32);
-		if (!nr && !c.failed)
-			return -ENODATA;
-		used = c.at - bytes;
-		table->offset = header.offset + used;
-		table->size = nr * sizeof(struct lbrcs_cfi_entry);
-		if (nr > LBRCS_MAX_FDES || table->size > header.size - used)
-			return -ENOEXEC;
+	/*@ LOOP(extent.size - end, end, hole) */
+	for (end = PROBE_INTERVAL + 8 * HOLE_WORDS; end < extent.size; end += PROBE_INTERVAL) {
+		hole = is_hole(file, extent.offset + end - 8 * HOLE_WORDS);
+		if (hole)
+			return hole < 0 ? hole : (int)end;
 	}
-	return c.failed ? -ENOEXEC : locate(file, start, frames);
+	return extent.size;
 }
 
-/* The entry whose FDE comes last in .eh_frame, or NULL if the table is not sorted. */
-static const struct lbrcs_cfi_entry *last_fde(const struct lbrcs_cfi_section *section)
+static int copy_data(const struct lbrcs_elf_file *file, struct lbrcs_extent extent,
+		     struct lbrcs_cfi_section *section)
 {
-	const struct lbrcs_cfi_entry *entry, *last = section->index;
+	const int size = size_to_copy(file, extent);
+	u8 *data;
 
-	for (entry = section->index + 1; entry < section->index + section->nr; entry++) {
-		if (entry->start < entry[-1].start)
-			return NULL;
-		if (entry->fde > last->fde)
-			last = entry;
-	}
-	return last;
+	if (size < 0)
+		return size;
+	data = lbrcs_source_alloc(file, section, data, size);
+	if (!data)
+		return -ENOMEM;
+	section->data = data;
+	section->size = size;
+	return lbrcs_elf_bytes(file, data, extent.offset, size);
 }
 
-/* No program header gives the size of .eh_frame, so it is taken to end with its last FDE. */
-static int copy_with_table(struct lbrcs_elf_file *file, struct lbrcs_extent *frames,
-			   struct lbrcs_extent *table)
-{
-	struct lbrcs_cfi_section *section = &file->elf->cfi.eh_frame;
-	const struct lbrcs_cfi_entry *last;
-	struct lbrcs_fde fde;
-	u64 offset, size;
-	void *index;
-	u32 length;
+/**
+ * struct census - what a section holds, up to any entry whose length is damaged
+ * @fdes: how many FDEs
+ * @checkpoints: the most that they can need
+ * @end: the offset after the last entry
+ * @err: the error of a yield, or 0
+ */
+struct census {
+	u32 fdes, checkpoints, end;
 	int err;
+};
 
-	err = duplicate(file, table, &index);
-	if (err)
-		return err;
-	section->index = index;
-	section->nr = table->size / sizeof(*last);
-	section->code_base = file->eh_frame_hdr.address;
-	section->fde_base = file->eh_frame_hdr.address - frames->address;
+/* Unless the size of @section is @exact, it ends at its terminator. */
+static struct census take_census(struct lbrcs_elf_file *file,
+				 const struct lbrcs_cfi_section *section, bool exact)
+{
+	struct census census = {};
+	struct cfi_cursor body;
+	u64 cie;
 
-	last = last_fde(section);
-	if (!last)
-		return -ENOEXEC;
-	offset = section->fde_base + last->fde;
-	if (offset >= frames->size)
-		return -ENOEXEC;
-	err = lbrcs_elf_copy(file, &length, frames->offset + offset, sizeof(length));
-	if (err)
-		return err;
-	size = offset + sizeof(length) + length;
-	if (size > frames->size)
-		return -ENOEXEC;
+	/*@ loop invariant census.end <= section->size;
+	 *  LOOP(section->size - census.end, census, body, cie, file->steps)
+	 */
+	while (!census.err) {
+		const enum lbrcs_entry_kind kind = lbrcs_cfi_entry(section, census.end, &body, &cie);
 
-	frames->size = size;
-	err = copy_section(file, frames, section);
-	if (err)
-		return err;
-
-	/* A spot check that the table and the section belong together. */
-	if (!lbrcs_cfi_fde(&file->elf->cfi, section, offset, &fde) ||
-	    (u32)(fde.start - section->code_base) != (u32)last->start)
-		return -ENOEXEC;
-	return lbrcs_elf_checkpoints(file, section);
+		if (kind == LBRCS_ENTRY_DAMAGED || (kind == LBRCS_ENTRY_END && !exact))
+			break;
+		if (kind == LBRCS_ENTRY_FDE) {
+			census.fdes++;
+			census.checkpoints += cfi_left(&body) / LBRCS_CFI_STRETCH;
+		}
+		census.end = body.end;
+		census.err = lbrcs_elf_work(file, 1);
+	}
+	return census;
 }
 
-static int read_eh_frame(struct lbrcs_elf_file *file)
+/* Copies @extent into @section, which may have an index already, and completes it. */
+static int read_section(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
+			struct lbrcs_extent extent, bool exact, struct lbrcs_cfi_section *section)
 {
-	struct lbrcs_extent frames = {}, table = {};
+	struct census census;
 	int err;
 
-	if (file->eh_frame_hdr.size) {
-		err = read_eh_frame_hdr(file, &frames, &table);
-		if (err)
-			return err;
-		if (table.size)
-			return copy_with_table(file, &frames, &table);
+	err = copy_data(file, extent, section);
+	if (err)
+		return err;
+	census = take_census(file, section, exact);
+	if (census.err || census.fdes > LBRCS_MAX_FDES)
+		return census.err ?: -ENOEXEC;
+	if (!census.fdes)
+		return section->nr || (exact && census.end < section->size) ? -ENOEXEC : -ENODATA;
+	if (!exact)
+		section->size = census.end;
+
+	/* Of the FDEs that share an address, lld lists only the first, even if that is empty. */
+	if (census.fdes > section->nr)
+		err = lbrcs_elf_index(file, elf, section, census.fdes);
+	if (err || !census.checkpoints)
+		return err;
+	return lbrcs_elf_checkpoints(file, section, census.checkpoints);
+}
+
+/* What .eh_frame_hdr says: where .eh_frame starts, and the search table if there is one. */
+struct eh_frame_hdr {
+	u64 start;
+	struct lbrcs_extent table;
+};
+
+/* @bytes are the first @size of @header. Returns all zeroes if that is not understood. */
+static struct eh_frame_hdr parse_hdr(const u8 *bytes, u32 size, struct lbrcs_extent header,
+				     bool is32)
+{
+	struct cfi_cursor c = { bytes, 0, size, false };
+	const u32 encodings = cfi_fixed(&c, 4);
+	const u8 version = encodings, of_start = encodings >> 8, of_nr = encodings >> 16;
+	const u64 start = lbrcs_cfi_pointer(&c, of_start, header.address + c.at, is32);
+	struct eh_frame_hdr hdr = {};
+	u64 nr;
+
+	if (c.failed || version != EH_FRAME_HDR_VERSION)
+		return hdr;
+	hdr.start = start;
+	nr = lbrcs_cfi_pointer(&c, of_nr, 0, is32);
+	if (!c.failed && encodings >> 24 == SEARCH_TABLE_ENCODING && nr <= LBRCS_MAX_FDES &&
+	    8 * nr <= header.size - c.at)
+		hdr.table = (struct lbrcs_extent){ header.address, header.offset + c.at, 8 * nr };
+	return hdr;
+}
+
+static int read_hdr(const struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
+		    struct lbrcs_extent stated, struct eh_frame_hdr *hdr)
+{
+	struct lbrcs_extent header = rest_of_segment(elf, stated.address);
+	u8 bytes[EH_FRAME_HDR_MAX_SIZE];
+	u32 size;
+	int err;
+
+	header.size = min(header.size, stated.size);
+	size = min_t(u64, header.size, sizeof(bytes));
+	err = lbrcs_elf_bytes(file, bytes, header.offset, size);
+	if (!err)
+		*hdr = parse_hdr(bytes, size, header, elf->cfi.is32);
+	return err;
+}
+
+/* The size of @frames up to the end of the FDE at offset @last; or an error. */
+static s64 size_up_to(const struct lbrcs_elf_file *file, struct lbrcs_extent frames, u32 last)
+{
+	u8 length[4];
+	const int err = lbrcs_elf_bytes(file, length, frames.offset + last, sizeof(length));
+
+	return err ?: min_t(s64, frames.size, last + sizeof(length) + cfi_load(length, 4));
+}
+
+static int read_eh_frame(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
+			 struct lbrcs_elf_headers headers, struct lbrcs_cfi_section *section)
+{
+	struct eh_frame_hdr hdr = {};
+	struct lbrcs_extent frames;
+	bool exact;
+	s64 size;
+
+	size = read_hdr(file, elf, headers.eh_frame_hdr, &hdr);
+	if (size)
+		return size;
+	frames = rest_of_segment(elf, hdr.start);
+	if (!hdr.start || !frames.size) {
+		frames = headers.eh_frame;
+		hdr.table.size = 0;
 	}
-	/* Without a section header, only the terminator tells where .eh_frame ends. */
-	return copy_and_index(file, file->eh_frame.size ? &file->eh_frame : &frames,
-			      &file->elf->cfi.eh_frame);
+	if (!frames.size)
+		return headers.eh_frame_hdr.size ? -ENOEXEC : -ENODATA;
+	section->address = frames.address;
+	exact = headers.eh_frame.size && headers.eh_frame.address == frames.address;
+	if (exact)
+		frames.size = min(frames.size, headers.eh_frame.size);
+
+	size = hdr.table.size ? size_to_copy(file, hdr.table) : 0;
+	if (size >= 8) {
+		hdr.table.size = size;
+		size = lbrcs_elf_take_table(file, section, hdr.table);
+	}
+	/* No program header gives the size of .eh_frame. It ends with its last FDE. */
+	if (size >= 0 && section->nr && !exact) {
+		size = size_up_to(file, frames, size);
+		frames.size = size;
+		exact = true;
+	}
+	return size < 0 ? size : read_section(file, elf, frames, exact, section);
+}
+
+static struct lbrcs_cfi_section empty_section(const struct lbrcs_elf *elf, bool is_debug)
+{
+	return (struct lbrcs_cfi_section){
+		.code_base = elf->segments[0].address, .is32 = elf->cfi.is32, .is_debug = is_debug,
+	};
+}
+
+/* Sets *@kept to @section, unless that has been refused with @err. Then it keeps no memory. */
+static void settle(const struct lbrcs_elf_file *file, struct lbrcs_cfi_section section, int err,
+		   struct lbrcs_cfi_section *kept)
+{
+	if (err) {
+		lbrcs_source_free(file, section.checkpoints);
+		lbrcs_source_free(file, section.index);
+		lbrcs_source_free(file, section.data);
+		section = (struct lbrcs_cfi_section){};
+	}
+	*kept = section;
+}
+
+static int add_eh_frame(struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
+			struct lbrcs_elf_headers headers)
+{
+	struct lbrcs_cfi_section section = empty_section(elf, false);
+	const int err = read_eh_frame(file, elf, headers, &section);
+
+	settle(file, section, err, &elf->cfi.eh_frame);
+	return err;
+}
+
+static int add_debug_frame(struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
+			   struct lbrcs_elf_headers headers)
+{
+	struct lbrcs_cfi_section section = empty_section(elf, true);
+	int err = headers.damaged ? -ENOEXEC : -ENODATA;
+
+	section.address = headers.debug_frame.address;
+	if (headers.debug_frame.size)
+		err = read_section(file, elf, headers.debug_frame, true, &section);
+	settle(file, section, err, &elf->cfi.debug_frame);
+	return err;
 }
 
 int lbrcs_elf_read(struct lbrcs_elf_source *source, struct lbrcs_elf *elf)
 {
-	struct lbrcs_elf_file file = { .source = source, .elf = elf };
-	struct lbrcs_cfi *cfi = &elf->cfi;
-	int err, sections_err;
+	struct lbrcs_elf_file file = { source, source->size, 0 };
+	struct lbrcs_elf_headers headers = {};
+	int eh_err, err;
 
-	memset(elf, 0, sizeof(*elf));
-	err = lbrcs_elf_read_segments(&file);
+	err = lbrcs_elf_read_headers(&file, elf, &headers);
 	if (err)
 		return err;
-
-	/* A program runs with damaged section headers, and most need none to be unwound. */
-	sections_err = lbrcs_elf_read_sections(&file);
-	if (sections_err && sections_err != -ENOEXEC)
-		return sections_err;
-
-	err = read_eh_frame(&file);
-	if (err == -ENODATA)
-		memset(&cfi->eh_frame, 0, sizeof(cfi->eh_frame));
-	else if (err)
-		return err;
-
-	err = sections_err ?: copy_and_index(&file, &file.debug_frame, &cfi->debug_frame);
-	if (cfi->eh_frame.nr && (err == -ENODATA || err == -ENOEXEC || err == -ENOMEM)) {
-		memset(&cfi->debug_frame, 0, sizeof(cfi->debug_frame));
-		return 0;
-	}
+	eh_err = add_eh_frame(&file, elf, headers);
+	if (eh_err && eh_err != -ENODATA && eh_err != -ENOEXEC)
+		return eh_err;
+	err = add_debug_frame(&file, elf, headers);
+	if (err == -ENODATA || err == -ENOEXEC || err == -ENOMEM)
+		return eh_err == -ENODATA ? err : eh_err;
 	return err;
 }

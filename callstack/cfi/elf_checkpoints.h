@@ -3,8 +3,8 @@
 #ifndef LBRCS_ELF_CHECKPOINTS_H
 #define LBRCS_ELF_CHECKPOINTS_H
 
-#include "elf_headers.h"
+#include "elf_file.h"
 
-int lbrcs_elf_checkpoints(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section);
+int lbrcs_elf_checkpoints(struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section, u32 max);
 
 #endif /* LBRCS_ELF_CHECKPOINTS_H */

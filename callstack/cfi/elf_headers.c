@@ -1,221 +1,191 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Headers are read one at a time onto the stack, so that they take no memory. */
 #include <linux/elf.h>
-#include <linux/errno.h>
 #include <linux/kernel.h>
 #include <linux/string.h>
 
+#include "cfi_cursor.h"
 #include "elf_headers.h"
 
 /* Not all kernels define these. */
 #define SECTION_TYPE_UNWIND	0x70000001	/* SHT_X86_64_UNWIND */
 #define SECTION_COMPRESSED	0x800		/* SHF_COMPRESSED */
 
-/* Every read of the file goes through here. Bytes past its end mean that it is damaged. */
-int lbrcs_elf_copy(struct lbrcs_elf_file *file, void *to, u64 offset, size_t size)
+/* No header is larger. */
+#define HEADER_SIZE		64
+
+/* The size of a header, and a field of one that is in @bytes. @kind is hdr, phdr or shdr. */
+#define SIZE_OF(is32, kind)	((is32) ? sizeof(struct elf32_##kind) : sizeof(struct elf64_##kind))
+#define PLACE_OF(type, name)	offsetof(struct type, name), sizeof_field(struct type, name)
+#define FIELD(bytes, is32, kind, name) \
+	field(bytes, is32, PLACE_OF(elf32_##kind, name), PLACE_OF(elf64_##kind, name))
+
+static __always_inline u64 field(const u8 *bytes, bool is32, unsigned int at32, unsigned int size32,
+				 unsigned int at64, unsigned int size64)
 {
-	if (!lbrcs_elf_holds(file, offset, size))
-		return -ENOEXEC;
-	return file->source->read(file->source, to, offset, size);
+	return is32 ? cfi_load(bytes + at32, size32) : cfi_load(bytes + at64, size64);
 }
 
-/* The PT_LOAD segment that takes @address from the file, or NULL. */
-const struct lbrcs_segment *lbrcs_elf_segment(const struct lbrcs_elf *elf, u64 address)
+/* The number of the PT_LOAD segment that takes @address from the file, or -1. */
+int lbrcs_elf_segment(const struct lbrcs_elf *elf, u64 address)
 {
-	unsigned int i;
+	unsigned int n;
 
-	for (i = 0; i < elf->nr_segments; i++)
-		if (address - elf->segments[i].address < elf->segments[i].size)
-			return &elf->segments[i];
-	return NULL;
-}
-
-/* Reads the ELF header. That of a 32-bit file is widened, as far as it is used. */
-static int read_file_header(struct lbrcs_elf_file *file, struct elf64_hdr *header)
-{
-	struct elf32_hdr narrow;
-	bool is32;
-	int err;
-
-	if (file->source->size < sizeof(*header))
-		return -ENODATA;
-	err = lbrcs_elf_copy(file, header, 0, sizeof(*header));
-	if (err)
-		return err;
-
-	is32 = header->e_ident[EI_CLASS] == ELFCLASS32;
-	if (memcmp(header->e_ident, ELFMAG, SELFMAG) ||
-	    (!is32 && header->e_ident[EI_CLASS] != ELFCLASS64) ||
-	    header->e_ident[EI_DATA] != ELFDATA2LSB ||
-	    header->e_machine != (is32 ? EM_386 : EM_X86_64) ||
-	    (header->e_type != ET_EXEC && header->e_type != ET_DYN))
-		return -ENODATA;
-
-	file->elf->cfi.is32 = is32;
-	if (is32) {
-		memcpy(&narrow, header, sizeof(narrow));
-		header->e_phoff = narrow.e_phoff;
-		header->e_phentsize = narrow.e_phentsize;
-		header->e_phnum = narrow.e_phnum;
-		header->e_shoff = narrow.e_shoff;
-		header->e_shentsize = narrow.e_shentsize;
-		header->e_shnum = narrow.e_shnum;
-		header->e_shstrndx = narrow.e_shstrndx;
+	/*@ LOOP(elf->nr_segments - n, n) */
+	for (n = 0; n < elf->nr_segments; n++) {
+		if (address - elf->segments[n].address < elf->segments[n].size)
+			return n;
 	}
-	return 0;
+	return -1;
 }
 
-static int read_program_header(struct lbrcs_elf_file *file, const struct elf64_hdr *header,
-			       unsigned int index, struct elf64_phdr *segment)
+static bool is_x86_program(const u8 *header)
 {
-	u64 offset = header->e_phoff + index * header->e_phentsize;
-	struct elf32_phdr narrow;
+	const bool is32 = header[EI_CLASS] == ELFCLASS32;
+	const u16 type = FIELD(header, is32, hdr, e_type);
+
+	return header[EI_MAG0] == ELFMAG0 && header[EI_MAG1] == ELFMAG1 &&
+	       header[EI_MAG2] == ELFMAG2 && header[EI_MAG3] == ELFMAG3 &&
+	       (is32 || header[EI_CLASS] == ELFCLASS64) && header[EI_DATA] == ELFDATA2LSB &&
+	       FIELD(header, is32, hdr, e_machine) == (is32 ? EM_386 : EM_X86_64) &&
+	       (type == ET_EXEC || type == ET_DYN);
+}
+
+/* Takes note of the program header at @offset. */
+static int read_segment(const struct lbrcs_elf_file *file, u64 offset, struct lbrcs_elf *elf,
+			struct lbrcs_extent *eh_frame_hdr)
+{
+	const bool is32 = elf->cfi.is32;
+	struct lbrcs_segment segment;
+	u8 bytes[HEADER_SIZE];
+	u32 type;
 	int err;
 
-	if (header->e_phentsize != (file->elf->cfi.is32 ? sizeof(narrow) : sizeof(*segment)))
-		return -ENOEXEC;
-	if (!file->elf->cfi.is32)
-		return lbrcs_elf_copy(file, segment, offset, sizeof(*segment));
-
-	err = lbrcs_elf_copy(file, &narrow, offset, sizeof(narrow));
+	err = lbrcs_elf_bytes(file, bytes, offset, SIZE_OF(is32, phdr));
 	if (err)
 		return err;
-	*segment = (struct elf64_phdr){
-		.p_type = narrow.p_type,
-		.p_flags = narrow.p_flags,
-		.p_offset = narrow.p_offset,
-		.p_vaddr = narrow.p_vaddr,
-		.p_filesz = narrow.p_filesz,
-	};
-	return 0;
-}
+	type = FIELD(bytes, is32, phdr, p_type);
+	segment.address = FIELD(bytes, is32, phdr, p_vaddr);
+	segment.offset = FIELD(bytes, is32, phdr, p_offset);
+	segment.size = FIELD(bytes, is32, phdr, p_filesz);
+	segment.executable = FIELD(bytes, is32, phdr, p_flags) & PF_X;
 
-static int read_section_header(struct lbrcs_elf_file *file, unsigned int index,
-			       struct elf64_shdr *section)
-{
-	u64 offset = file->section_headers + index * file->section_header_size;
-	struct elf32_shdr narrow;
-	int err;
-
-	if (file->section_header_size != (file->elf->cfi.is32 ? sizeof(narrow) : sizeof(*section)))
-		return -ENOEXEC;
-	if (!file->elf->cfi.is32)
-		return lbrcs_elf_copy(file, section, offset, sizeof(*section));
-
-	err = lbrcs_elf_copy(file, &narrow, offset, sizeof(narrow));
-	if (err)
-		return err;
-	*section = (struct elf64_shdr){
-		.sh_name = narrow.sh_name,
-		.sh_type = narrow.sh_type,
-		.sh_flags = narrow.sh_flags,
-		.sh_addr = narrow.sh_addr,
-		.sh_offset = narrow.sh_offset,
-		.sh_size = narrow.sh_size,
-	};
-	return 0;
-}
-
-static int add_segment(struct lbrcs_elf_file *file, const struct elf64_phdr *segment)
-{
-	struct lbrcs_elf *elf = file->elf;
-
-	if (elf->nr_segments == LBRCS_MAX_SEGMENTS ||
-	    !lbrcs_elf_holds(file, segment->p_offset, segment->p_filesz) ||
-	    segment->p_vaddr + segment->p_filesz < segment->p_vaddr)
-		return -ENOEXEC;
-
-	elf->segments[elf->nr_segments++] = (struct lbrcs_segment){
-		.address = segment->p_vaddr,
-		.offset = segment->p_offset,
-		.size = segment->p_filesz,
-		.executable = segment->p_flags & PF_X,
-	};
-	return 0;
-}
-
-/* Reads the ELF header and the program headers. Returns as lbrcs_elf_read() does. */
-int lbrcs_elf_read_segments(struct lbrcs_elf_file *file)
-{
-	struct elf64_phdr segment;
-	struct elf64_hdr header;
-	unsigned int i;
-	int err;
-
-	err = read_file_header(file, &header);
-	if (err)
-		return err;
-	if (header.e_phnum > LBRCS_MAX_PROGRAM_HEADERS)
-		return -ENOEXEC;
-
-	file->section_headers = header.e_shoff;
-	file->section_header_size = header.e_shentsize;
-	file->nr_sections = header.e_shoff ? header.e_shnum : 0;
-	file->names_section = header.e_shstrndx;
-
-	for (i = 0; i < header.e_phnum; i++) {
-		err = read_program_header(file, &header, i, &segment);
-		if (!err && segment.p_type == PT_LOAD && segment.p_filesz)
-			err = add_segment(file, &segment);
-		if (err)
-			return err;
-		if (segment.p_type == PT_GNU_EH_FRAME) {
-			file->eh_frame_hdr.address = segment.p_vaddr;
-			file->eh_frame_hdr.size = segment.p_filesz;
-		}
-	}
-	return file->elf->nr_segments ? 0 : -ENODATA;
-}
-
-/* Notes where @section is, if its name is that of a section with CFI. */
-static int note_section(struct lbrcs_elf_file *file, const struct elf64_shdr *names,
-			const struct elf64_shdr *section)
-{
-	char name[sizeof(".debug_frame")] = {};
-	struct lbrcs_extent *extent;
-	int err;
-
-	if (section->sh_name >= names->sh_size)
-		return -ENOEXEC;
-	err = lbrcs_elf_copy(file, name, names->sh_offset + section->sh_name,
-			     min_t(u64, sizeof(name), names->sh_size - section->sh_name));
-	if (err)
-		return err;
-
-	if (!memcmp(name, ".eh_frame", sizeof(".eh_frame")))
-		extent = &file->eh_frame;
-	else if (!memcmp(name, ".debug_frame", sizeof(".debug_frame")))
-		extent = &file->debug_frame;
-	else
+	if (type == PT_GNU_EH_FRAME)
+		*eh_frame_hdr = (struct lbrcs_extent){ segment.address, 0, segment.size };
+	if (type != PT_LOAD || !segment.size)
 		return 0;
+	if (elf->nr_segments >= LBRCS_MAX_SEGMENTS ||
+	    !lbrcs_elf_holds(file, segment.offset, segment.size) ||
+	    segment.address + segment.size < segment.address)
+		return -ENOEXEC;
+	elf->segments[elf->nr_segments++] = segment;
+	return 0;
+}
+
+static int read_segments(const struct lbrcs_elf_file *file, const u8 *header, struct lbrcs_elf *elf,
+			 struct lbrcs_extent *eh_frame_hdr)
+{
+	const bool is32 = elf->cfi.is32;
+	const u64 first = FIELD(header, is32, hdr, e_phoff), nr = FIELD(header, is32, hdr, e_phnum);
+	unsigned int n;
+	int err = 0;
+
+	if (nr > LBRCS_MAX_PROGRAM_HEADERS ||
+	    (nr && FIELD(header, is32, hdr, e_phentsize) != SIZE_OF(is32, phdr)))
+		return -ENOEXEC;
+	/*@ loop invariant SEGMENTS(elf); LOOP(nr - n, n, err, SEGMENT_LIST(elf), *eh_frame_hdr) */
+	for (n = 0; n < nr && !err; n++)
+		err = read_segment(file, first + n * SIZE_OF(is32, phdr), elf, eh_frame_hdr);
+	return err ?: elf->nr_segments ? 0 : -ENODATA;
+}
+
+static struct lbrcs_extent extent_of(const u8 *section, bool is32)
+{
+	return (struct lbrcs_extent){
+		.address = FIELD(section, is32, shdr, sh_addr),
+		.offset = FIELD(section, is32, shdr, sh_offset),
+		.size = FIELD(section, is32, shdr, sh_size),
+	};
+}
+
+static bool may_hold_cfi(const u8 *section, bool is32)
+{
+	const u32 type = FIELD(section, is32, shdr, sh_type);
+
+	return (type == SHT_PROGBITS || type == SECTION_TYPE_UNWIND) &&
+	       !(FIELD(section, is32, shdr, sh_flags) & (SECTION_COMPRESSED | SHF_EXECINSTR));
+}
+
+/* Takes note of the section header at @offset, if it has the name of one with CFI. */
+static int read_section(const struct lbrcs_elf_file *file, u64 offset, bool is32,
+			struct lbrcs_extent names, struct lbrcs_elf_headers *found)
+{
+	static const u8 eh_frame[] = ".eh_frame", debug_frame[] = ".debug_frame";
+	u8 bytes[HEADER_SIZE], name[sizeof(debug_frame)] = {};
+	struct lbrcs_extent extent;
+	u64 at;
+	int err;
+
+	err = lbrcs_elf_bytes(file, bytes, offset, SIZE_OF(is32, shdr));
+	if (err || !may_hold_cfi(bytes, is32))
+		return err;
+	extent = extent_of(bytes, is32);
+	at = FIELD(bytes, is32, shdr, sh_name);
+	if (at >= names.size)
+		return -ENOEXEC;
+	err = lbrcs_elf_bytes(file, name, names.offset + at,
+			      min_t(u64, sizeof(name), names.size - at));
+	if (err)
+		return err;
 
 	/* gold can leave a second .eh_frame, which holds only the terminator. */
-	if (section->sh_size > extent->size) {
-		extent->address = section->sh_addr;
-		extent->offset = section->sh_offset;
-		extent->size = section->sh_size;
-	}
+	if (!memcmp(name, eh_frame, sizeof(eh_frame)) && extent.size > found->eh_frame.size)
+		found->eh_frame = extent;
+	if (!memcmp(name, debug_frame, sizeof(debug_frame)))
+		found->debug_frame = extent;
 	return 0;
 }
 
-/* Reads the section headers, if there are any. Returns 0, -ENOEXEC or the error of a read. */
-int lbrcs_elf_read_sections(struct lbrcs_elf_file *file)
+static int read_sections(const struct lbrcs_elf_file *file, const u8 *header, bool is32,
+			 struct lbrcs_elf_headers *found)
 {
-	struct elf64_shdr names, section;
-	unsigned int i;
+	const u64 first = FIELD(header, is32, hdr, e_shoff), nr = FIELD(header, is32, hdr, e_shnum);
+	const u64 names = FIELD(header, is32, hdr, e_shstrndx), size = SIZE_OF(is32, shdr);
+	u8 bytes[HEADER_SIZE];
+	unsigned int n;
 	int err;
 
-	if (!file->nr_sections || file->names_section == SHN_UNDEF)
+	if (!first || !nr || names == SHN_UNDEF)
 		return 0;
-	if (file->nr_sections > LBRCS_MAX_SECTIONS || file->names_section >= file->nr_sections)
+	if (nr > LBRCS_MAX_SECTIONS || names >= nr || FIELD(header, is32, hdr, e_shentsize) != size)
 		return -ENOEXEC;
-
-	err = read_section_header(file, file->names_section, &names);
-	for (i = 1; !err && i < file->nr_sections; i++) {
-		err = read_section_header(file, i, &section);
-		if (!err && !(section.sh_flags & (SECTION_COMPRESSED | SHF_EXECINSTR)) &&
-		    (section.sh_type == SHT_PROGBITS || section.sh_type == SECTION_TYPE_UNWIND))
-			err = note_section(file, &names, &section);
-	}
+	err = lbrcs_elf_bytes(file, bytes, first + names * size, size);
+	/*@ LOOP(nr - n, n, err, *found) */
+	for (n = 1; n < nr && !err; n++)
+		err = read_section(file, first + n * size, is32, extent_of(bytes, is32), found);
 	return err;
+}
+
+/* Sets @elf's segments and width, and adds to @found. Returns as lbrcs_elf_read() does. */
+int lbrcs_elf_read_headers(const struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
+			   struct lbrcs_elf_headers *found)
+{
+	u8 header[HEADER_SIZE];
+	int err;
+
+	elf->nr_segments = 0;
+	if (file->size < sizeof(header))
+		return -ENODATA;
+	err = lbrcs_elf_bytes(file, header, 0, sizeof(header));
+	if (err || !is_x86_program(header))
+		return err ?: -ENODATA;
+	elf->cfi.is32 = header[EI_CLASS] == ELFCLASS32;
+	err = read_segments(file, header, elf, &found->eh_frame_hdr);
+	if (err)
+		return err;
+
+	/* A program runs with damaged section headers, and most need none to be unwound. */
+	err = read_sections(file, header, elf->cfi.is32, found);
+	found->damaged = err;
+	return err == -ENOEXEC ? 0 : err;
 }

@@ -9,8 +9,7 @@
 #define LBRCS_MAX_SEGMENTS		32
 #define LBRCS_MAX_PROGRAM_HEADERS	256
 #define LBRCS_MAX_SECTIONS		4096
-#define LBRCS_MAX_CFI_BYTES		(128 << 20)	/* in each of the two sections */
-#define LBRCS_MAX_FDES			(4 << 20)	/* likewise */
+#define LBRCS_MAX_FDES			(4 << 20)	/* in each of the two sections */
 
 /* A PT_LOAD segment's bytes in the file, and their ELF virtual address. */
 struct lbrcs_segment {
@@ -24,8 +23,9 @@ struct lbrcs_segment {
  * struct lbrcs_elf_source - a file, and memory for what is copied from it
  * @size: the size of the file
  * @read: copies exactly @size bytes, and returns 0 or a negative error
- * @alloc: returns memory aligned to 8 bytes, or NULL. The caller of
- *	lbrcs_elf_read() frees it. Called at most %LBRCS_ELF_MAX_ALLOCS times.
+ * @alloc: returns memory aligned to 8 bytes, or NULL. The caller of lbrcs_elf_read() frees
+ *	what is left of it, which is never more than %LBRCS_ELF_MAX_ALLOCS pieces.
+ * @free: gives such memory back, or does nothing for NULL
  * @yield: called between pieces of a long computation, each of about a million
  *	instructions at most. It returns 0, or a negative error that ends the work.
  */
@@ -33,6 +33,7 @@ struct lbrcs_elf_source {
 	u64 size;
 	int (*read)(struct lbrcs_elf_source *source, void *to, u64 offset, size_t size);
 	void *(*alloc)(struct lbrcs_elf_source *source, size_t size);
+	void (*free)(struct lbrcs_elf_source *source, void *memory);
 	int (*yield)(struct lbrcs_elf_source *source);
 };
 

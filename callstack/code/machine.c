@@ -258,22 +258,36 @@ static u16 place_at_end(const struct lbrcs_machine *m, unsigned int word, unsign
 	return get(m, reg) == VALUE(reg) ? LBRCS_SAVED_UNCHANGED : LBRCS_SAVED_UNKNOWN;
 }
 
+/* The register that the CFA is best counted from, or %GPR_NONE. */
+static unsigned int frame_base(const struct lbrcs_machine *m, unsigned int word)
+{
+	unsigned int reg;
+
+	/* A frame pointer holds on every path, also on one that has called alloca(). */
+	if (get(m, GPR_BP) == VALUE(GPR_SP) - word)
+		return GPR_BP;
+	if (symbol_of(m->regs[GPR_SP]) == GPR_SP)
+		return GPR_SP;
+	/* Assembly that aligns its stack keeps the old pointer in a register that calls preserve. */
+	for (reg = GPR_BX; reg < LBRCS_GPRS; reg++) {
+		if (symbol_of(get(m, reg)) == GPR_SP &&
+		    lbrcs_saved_index(dwarf_number[reg], word == 4) >= 0)
+			return reg;
+	}
+	return GPR_NONE;
+}
+
 /* For a path that began at a function's entry: the rule where it is now. Its kind may be none. */
 void lbrcs_machine_rule_at_end(const struct lbrcs_machine *m, const struct lbrcs_symbols *symbols,
 			       struct lbrcs_rule *rule)
 {
 	const u64 cfa = VALUE(GPR_SP) + symbols->word;
-	const bool linked = get(m, GPR_BP) == cfa - 2 * symbols->word;
-	/* A frame pointer holds on every path, also on one that has called alloca(). */
-	const unsigned int base = linked ? GPR_BP : GPR_SP;
+	const unsigned int base = frame_base(m, symbols->word);
 	unsigned int reg;
 
 	*rule = LBRCS_EMPTY_RULE;
-	if (!set_cfa(rule, symbols, VALUE(base) + cfa - m->regs[base]) ||
-	    symbol_of(m->regs[base]) != GPR_SP) {
-		rule->kind = LBRCS_RULE_NONE;
+	if (base == GPR_NONE || !set_cfa(rule, symbols, VALUE(base) + cfa - get(m, base)))
 		return;
-	}
 	for (reg = GPR_BX; reg < LBRCS_GPRS; reg++) {
 		const int index = lbrcs_saved_index(dwarf_number[reg], symbols->word == 4);
 

@@ -8,8 +8,9 @@
 #include "lookup.h"
 #include "util/stats.h"
 
-/* The parser counts its work in finer units. */
-#define CFI_WORK_PER_STEP	120
+/* The steps that a look-up takes, and how many of its CFI instructions take one more. */
+#define STEPS_TO_FIND		4
+#define CFI_PER_STEP		3
 
 DEFINE_PER_CPU(struct lbrcs_cpu_cache *, lbrcs_cpu_cache);
 
@@ -127,18 +128,17 @@ bool lbrcs_table_rule(struct lbrcs_sample *sample, u64 address, struct lbrcs_rul
 		      u64 *function)
 {
 	struct lbrcs_lookup *lookup = container_of(sample, struct lbrcs_lookup, sample);
-	const int max_work = min(lbrcs_spare_steps(sample) * CFI_WORK_PER_STEP, LBRCS_CFI_MAX_WORK);
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(lookup, address);
 	const struct lbrcs_table *table = mapping ? usable_table(lookup, mapping, address) : NULL;
 	u64 in_file = address;
-	int work;
 
-	if (max_work <= 0 || !table || !to_elf_address(&table->elf, mapping, &in_file))
+	if (lbrcs_spare_steps(sample) <= 0 || !table ||
+	    !to_elf_address(&table->elf, mapping, &in_file))
 		return false;
-	work = lbrcs_cfi_find(&table->elf.cfi, in_file, max_work, rule, function);
-	sample->text.steps -= work / CFI_WORK_PER_STEP;
+	sample->text.steps -= STEPS_TO_FIND +
+			      lbrcs_cfi_find(&table->elf.cfi, in_file, rule, function) / CFI_PER_STEP;
 	if (*function)
 		*function += address - in_file;
 	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);
-	return rule->kind != LBRCS_RULE_NONE || work < max_work || max_work == LBRCS_CFI_MAX_WORK;
+	return true;
 }

@@ -150,6 +150,11 @@ static void *allocate(struct lbrcs_elf_source *source, size_t size)
 	return IS_ERR(memory) ? NULL : memory;
 }
 
+static void give_back(struct lbrcs_elf_source *source, void *memory)
+{
+	lbrcs_table_free(container_of(source, struct reader, source)->table, memory);
+}
+
 static int pause(struct lbrcs_elf_source *source)
 {
 	struct reader *reader = container_of(source, struct reader, source);
@@ -176,7 +181,7 @@ int lbrcs_table_read(struct lbrcs_table *table, void *buffer)
 {
 	const struct lbrcs_origin *origin = &table->origin;
 	struct reader reader = {
-		.source = { table->size, read_exactly, allocate, pause },
+		.source = { table->size, read_exactly, allocate, give_back, pause },
 		.table = table,
 		.buffer = buffer,
 	};

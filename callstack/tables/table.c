@@ -45,8 +45,8 @@ static void free_memory(struct lbrcs_table *table)
 {
 	unsigned int n;
 
-	for (n = 0; n < ARRAY_SIZE(table->memory) && table->memory[n]; n++)
-		kvfree(table->memory[n]);
+	for (n = 0; n < ARRAY_SIZE(table->memory); n++)
+		kvfree(table->memory[n].start);
 }
 
 /* Returns once every table that has been dropped is freed, with about how many bytes that was. */
@@ -341,26 +341,54 @@ struct lbrcs_table *lbrcs_table_begin(const struct lbrcs_origin *origin)
 	return table;
 }
 
+static struct lbrcs_piece *find_piece(struct lbrcs_table *table, const void *start)
+{
+	unsigned int n;
+
+	for (n = 0; n < ARRAY_SIZE(table->memory); n++) {
+		if (table->memory[n].start == start)
+			return &table->memory[n];
+	}
+	return NULL;
+}
+
+static void free_piece(struct lbrcs_table *table, struct lbrcs_piece *piece)
+{
+	kvfree(piece->start);
+	lbrcs_quota_uncharge(table->account, piece->size);
+	table->bytes -= piece->size;
+	*piece = (struct lbrcs_piece){};
+}
+
 /* For the reader: memory that is freed with @table, or -ENOSPC at the limit, or -ENOMEM. */
 void *lbrcs_table_alloc(struct lbrcs_table *table, size_t size, gfp_t gfp)
 {
-	unsigned int n = 0, flags;
+	struct lbrcs_piece *piece = find_piece(table, NULL);
+	unsigned int flags;
 
-	while (n < ARRAY_SIZE(table->memory) && table->memory[n])
-		n++;
 	/* kvmalloc() would round a large table up to a power of two. */
 	size = size < PAGE_SIZE ? kmalloc_size_roundup(size) : PAGE_ALIGN(size);
 	/* Dead tables are no longer charged, so they could pile up if their worker is starved. */
-	if (n == ARRAY_SIZE(table->memory) || READ_ONCE(dead_bytes) > lbrcs_quota_limit())
+	if (!piece || READ_ONCE(dead_bytes) > lbrcs_quota_limit())
 		return ERR_PTR(-ENOMEM);
 	if (!lbrcs_tables_charge(table->account, size, true))
 		return ERR_PTR(-ENOSPC);
 	table->bytes += size;
 	/* vmalloc() takes its page tables with GFP_KERNEL, which could invoke the OOM killer. */
 	flags = memalloc_nofs_save();
-	table->memory[n] = size <= PAGE_SIZE ? kmalloc(size, gfp) : __vmalloc(size, gfp);
+	piece->size = size;
+	piece->start = size <= PAGE_SIZE ? kmalloc(size, gfp) : __vmalloc(size, gfp);
 	memalloc_nofs_restore(flags);
-	return table->memory[n] ?: ERR_PTR(-ENOMEM);
+	if (!piece->start)
+		free_piece(table, piece);
+	return piece->start ?: ERR_PTR(-ENOMEM);
+}
+
+/* For the reader: frees what lbrcs_table_alloc() has returned, or does nothing for NULL. */
+void lbrcs_table_free(struct lbrcs_table *table, const void *memory)
+{
+	if (memory)
+		free_piece(table, find_piece(table, memory));
 }
 
 /* For the reader: frees all that it has allocated. */

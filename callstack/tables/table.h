@@ -75,7 +75,10 @@ struct lbrcs_table {
 	struct list_head list;
 	unsigned int account;
 	size_t bytes;
-	void *memory[LBRCS_ELF_MAX_ALLOCS];
+	struct lbrcs_piece {
+		void *start;
+		size_t size;
+	} memory[LBRCS_ELF_MAX_ALLOCS];
 	struct lbrcs_elf elf;
 };
 
@@ -139,6 +142,7 @@ unsigned int lbrcs_tables_count(enum lbrcs_table_state state);
 
 /* Process context; may sleep. */
 void *lbrcs_table_alloc(struct lbrcs_table *table, size_t size, gfp_t gfp);
+void lbrcs_table_free(struct lbrcs_table *table, const void *memory);
 void lbrcs_table_clear(struct lbrcs_table *table);
 void lbrcs_table_wait(const void *key, ktime_t patience);
 void lbrcs_tables_use(bool use);

@@ -63,7 +63,7 @@ bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame
 	if (caller->site < LBRCS_SITE_UNREADABLE)
 		return frame->linked || run_from(sample, *caller);
 	if (sample->code_at(sample, caller->pc - 1) == LBRCS_CODE_GENERATED ||
-	    run_from(sample, *caller) == RUN)
+	    ((caller->bp || lbrcs_spare_steps(sample) > 0) && run_from(sample, *caller) == RUN))
 		return true;
 	/* A lone link will do if it skips no return address. */
 	return !lbrcs_scan_return(scanner, frame->bp, &skipped) && lbrcs_spare_steps(sample) > 0;

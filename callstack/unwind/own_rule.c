@@ -11,6 +11,11 @@
 #include "own_rule.h"
 #include "search.h"
 
+/* The first reading leaves most of a sample's steps to the other ways. */
+#define NEAR_STEPS	160
+/* Addresses count as neighbours within blocks of this size. */
+#define BLOCK		(16 * 1024)
+
 /* Checks the caller that the own rule has given. */
 static bool own_rule_holds(struct lbrcs_query *q)
 {
@@ -69,12 +74,13 @@ static bool has_strayed(struct lbrcs_query *q)
 bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
 {
 	const int had = lbrcs_spare_steps(q->sample);
+	const int steps = goal == LBRCS_TO_NEAR_RETURN ? NEAR_STEPS : LBRCS_READING_STEPS;
 	struct lbrcs_reading reading;
 	bool gives_caller;
 
 	if (!is_untried(q, LBRCS_TRIED(goal)))
 		return false;
-	if (!lbrcs_read_frame(q->reader, q->frame, goal, 0, LBRCS_READING_STEPS, &reading) ||
+	if (!lbrcs_read_frame(q->reader, q->frame, goal, 0, steps, &reading) ||
 	    reading.rule.kind == LBRCS_RULE_NONE)
 		return give_up(q, LBRCS_TRIED(goal), had);
 	gives_caller = lbrcs_query_try(q, &reading.rule);
@@ -89,7 +95,7 @@ static bool try_from(struct lbrcs_query *q, enum lbrcs_goal goal, u64 entry,
 		     struct lbrcs_reading *reading)
 {
 	return lbrcs_read_frame(q->reader, q->frame, goal, entry, LBRCS_PROLOGUE_STEPS, reading) &&
-	       !(q->frame->callees && reading->rule.offset % 16) &&
+	       !(q->frame->callees && reading->rule.base == LBRCS_SP && reading->rule.offset % 16) &&
 	       lbrcs_query_try(q, &reading->rule);
 }
 
@@ -120,6 +126,61 @@ static void learn(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 func
 {
 	if (q->sample->reads_code && !q->frame->inexact)
 		lbrcs_query_adopt(q, rule, function, q->pc, LBRCS_CACHED_LEARNT);
+}
+
+/* What stands in the cache for the block of @address. No code has such an address. */
+static u64 block_of(u64 address)
+{
+	return 1ULL << 62 | address / BLOCK;
+}
+
+/* Keeps the own rule, which has just given the caller at some cost, for the frame's neighbours. */
+void lbrcs_tell_neighbours(struct lbrcs_query *q)
+{
+	const struct lbrcs_frame *caller = q->caller;
+	struct lbrcs_cached entry = {
+		.key = q->own.key, .address = block_of(q->pc), .rule = q->own.rule,
+		.into_function = caller->callee ?: caller->pc, .checksum = caller->sp - q->frame->sp,
+	};
+
+	lbrcs_query_put(q, &entry);
+}
+
+/*
+ * A pointer may have led the caller to another function, which has called this one, and the two
+ * frames may add up to the neighbour's. So no direct call of a function close by may lie between.
+ */
+static bool may_skip_caller(struct lbrcs_query *q)
+{
+	const u64 end = min(lbrcs_slot_of(q->sample, q->caller), q->frame->sp + LBRCS_STACK_WINDOW);
+	struct lbrcs_frame found = { .sp = q->frame->sp };
+
+	while (!q->caller->callee && lbrcs_scan_return(q->lbr->scanner, end, &found)) {
+		if (q->pc - found.callee < LBRCS_SMALL_FUNCTION)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Samples fall all over a large function, and each address would take a long reading. So a
+ * neighbour's rule will do, if it finds a frame of the same size, that the same call has made.
+ */
+bool lbrcs_by_neighbour(struct lbrcs_query *q)
+{
+	const struct lbrcs_frame *caller = q->caller;
+	struct lbrcs_cached entry;
+	unsigned int n;
+
+	for (n = 0; n < 2; n++) {
+		if (lbrcs_query_recall(q, &entry, q->own.key, block_of(q->pc - BLOCK / 2 + n * BLOCK)) &&
+		    lbrcs_query_try(q, &entry.rule) && caller->sp - q->frame->sp == entry.checksum &&
+		    (caller->callee ?: caller->pc) == entry.into_function && !may_skip_caller(q)) {
+			learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION);
+			return true;
+		}
+	}
+	return false;
 }
 
 static void adopt_link(struct lbrcs_query *q)
@@ -203,16 +264,44 @@ bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	return true;
 }
 
+/* A link is the frame's own if no return address lies below it. */
+bool lbrcs_by_close_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	const struct lbrcs_frame *frame = q->frame;
+	struct lbrcs_frame skipped = { .sp = frame->sp };
+
+	if (!q->sample->reads_code || !link || link->site != LBRCS_SITE_CALL || frame->inexact ||
+	    frame->bp - frame->sp > LBRCS_STACK_WINDOW ||
+	    lbrcs_scan_return(q->lbr->scanner, frame->bp, &skipped) ||
+	    lbrcs_spare_steps(q->sample) <= 0 || q->lbr->scanner->holes)
+		return false;
+	*q->caller = *link;
+	q->source = LBRCS_FROM_FP;
+	adopt_link(q);
+	return true;
+}
+
+/* Whether there is cause to think that @link is an outer function's. */
+static bool seems_outer(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	struct lbrcs_sample *sample = q->sample;
+
+	if (q->frame->linked && lbrcs_on_same_stack(sample, q->frame->sp, link->sp))
+		return false;
+	if (link->callee)
+		return q->pc - lbrcs_past_stub(sample, link->callee) >= LBRCS_LARGE_FUNCTION;
+	return sample->code_at(sample, q->pc) == LBRCS_CODE_GENERATED &&
+	       sample->code_at(sample, link->pc - 1) == LBRCS_CODE_FILE;
+}
+
 bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
-	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH && lbrcs_spare_steps(q->sample) > 0;
+	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH &&
+				 lbrcs_spare_steps(q->sample) > 0;
 
-	if (!link || !lbrcs_link_is_sound(q->lbr->scanner, q->frame, link))
-		return false;
-	/* The other sources have lacked the steps, and the link seems to be another function's. */
-	if (!last_resort && q->sample->reads_code && link->callee &&
-	    !(q->frame->linked && lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp)) &&
-	    q->pc - lbrcs_past_stub(q->sample, link->callee) >= LBRCS_LARGE_FUNCTION)
+	/* If the other ways have only lacked the steps, a doubtful link waits for them. */
+	if (!lbrcs_link_is_sound(q->lbr->scanner, q->frame, link) ||
+	    (!last_resort && q->sample->reads_code && seems_outer(q, link)))
 		return false;
 	*q->caller = *link;
 	q->source = LBRCS_FROM_FP;

@@ -27,21 +27,29 @@ void lbrcs_query_recall_own(struct lbrcs_query *q)
 		q->own = EMPTY_ENTRY(q->own.key, q->pc);
 }
 
-void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, unsigned int flags)
+void lbrcs_query_put(struct lbrcs_query *q, struct lbrcs_cached *entry)
 {
 	struct lbrcs_sample *sample = q->sample;
 
 	/* Registers that may be outdated bear nothing out. */
-	if (!sample->owns_cache || sample->outdated)
-		return;
-	sample->text.steps -= 2;
+	if (sample->owns_cache && !sample->outdated) {
+		sample->text.steps -= 2;
+		lbrcs_cache_put(sample->cache, entry, lbrcs_word_size(&sample->text));
+	}
+}
+
+/* The same for the frame's own entry or its table's, with more @flags. */
+void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, unsigned int flags)
+{
+	struct lbrcs_sample *sample = q->sample;
+
 	entry->flags |= flags | (lbrcs_after_call(q->frame) && q->frame->site <= LBRCS_SITE_CALL ?
 				 LBRCS_CACHED_RETURN : 0);
 	if (entry == &q->own && sample->code_at(sample, q->pc) != LBRCS_CODE_FILE) {
 		entry->flags |= LBRCS_CACHED_VOLATILE;
 		entry->checksum = lbrcs_checksum(q->sample, &q->own);
 	}
-	lbrcs_cache_put(sample->cache, entry, lbrcs_word_size(&sample->text));
+	lbrcs_query_put(q, entry);
 }
 
 /* Makes @rule the address space's own for this address. @function is its entry, or 0. */

@@ -70,13 +70,14 @@ static bool has_frame_to(struct lbrcs_reader *reader, const struct lbrcs_frame *
 {
 	const bool same_stack = lbrcs_on_same_stack(sample_of(reader), frame->sp, cfa);
 	struct lbrcs_reading reading;
+	struct lbrcs_frame caller;
 
 	if (!lbrcs_read_frame(reader, frame, same_stack ? LBRCS_FROM_PROLOGUE : LBRCS_FROM_ENTRY, entry,
 			      LBRCS_PROLOGUE_STEPS, &reading))
 		return false;
 	*rule = reading.rule;
 	if (rule->kind != LBRCS_RULE_NONE)
-		return rule->offset == cfa - (rule->base == LBRCS_SP ? frame->sp : frame->bp);
+		return lbrcs_rule_apply(sample_of(reader), frame, rule, &caller) && caller.sp == cfa;
 	/* It has changed stacks, and %rbp is all that still leads to the old one. */
 	*rule = lbrcs_make_rule(LBRCS_BP, cfa - frame->bp, LBRCS_SAVED_UNCHANGED);
 	return frame->bp - cfa < SKIPPED_FRAMES;

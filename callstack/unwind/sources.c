@@ -15,14 +15,6 @@
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA		(16 * 1024)
 
-/* These take most of a sample's steps. Where a JIT has a link, they would seldom add to it. */
-static bool by_long_reading(struct lbrcs_query *q, const struct lbrcs_frame *link)
-{
-	if (link && q->sample->code_at(q->sample, q->pc) == LBRCS_CODE_GENERATED)
-		return false;
-	return lbrcs_by_return(q, LBRCS_TO_ANY_RETURN) || lbrcs_by_return(q, LBRCS_TO_RETURN);
-}
-
 /* Whether a frame that has no table is the first of a program or of a thread. */
 static bool is_first_frame(struct lbrcs_query *q)
 {
@@ -61,11 +53,32 @@ static bool by_signal_frame(struct lbrcs_query *q)
 	return true;
 }
 
+/* For a frame that has no table, no rule yet and no return close by. */
+static bool by_dearer_ways(struct lbrcs_query *q)
+{
+	const bool generated = q->sample->code_at(q->sample, q->pc) == LBRCS_CODE_GENERATED;
+	const bool searched = q->own.flags & LBRCS_TRIED_SEARCH;
+	struct lbrcs_frame linked, *link;
+
+	link = lbrcs_link_read(q->sample, q->frame, &linked) ? &linked : NULL;
+	/* A JIT's code often has no prologue, so the long search for one is put off. */
+	if (lbrcs_by_close_link(q, link) || (!generated && lbrcs_by_prologue(q)))
+		return true;
+	q->lbr->found->needs_lbr |= lbrcs_spare_steps(q->sample) > 0;
+	if (lbrcs_by_record(q, link) || (!searched && lbrcs_by_search(q, link)) ||
+	    lbrcs_by_prologue(q))
+		return true;
+	/* These take most of a sample's steps. Where a JIT has a link, they would seldom add to it. */
+	if (!(generated && link) &&
+	    (lbrcs_by_return(q, LBRCS_TO_ANY_RETURN) || lbrcs_by_return(q, LBRCS_TO_RETURN)))
+		return true;
+	/* Another stack may show more. That comes last, so that it starves no other way. */
+	return link ? lbrcs_by_link(q, link) : searched && lbrcs_by_search(q, NULL);
+}
+
 static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region *region)
 {
 	const struct lbrcs_frame *frame = q->frame;
-	struct lbrcs_frame linked, *link;
-	bool searched;
 
 	/* A fiber's stack begins with an address that follows no call. */
 	if (frame->callees && (frame->site == LBRCS_SITE_ENTRY ||
@@ -79,19 +92,13 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	if (is_first_frame(q))
 		return LBRCS_AT_ROOT;
 	if ((!frame->callees && by_signal_frame(q)) || by_entry_rule(q) || lbrcs_by_own_rule(q) ||
-	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_prologue(q))
+	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_neighbour(q))
 		return q->source;
-
-	q->lbr->found->needs_lbr |= lbrcs_spare_steps(q->sample) > 0;
-	link = lbrcs_link_read(q->sample, frame, &linked) ? &linked : NULL;
-	searched = q->own.flags & LBRCS_TRIED_SEARCH;
-	if (lbrcs_by_record(q, link) || (!searched && lbrcs_by_search(q, link)) ||
-	    by_long_reading(q, link) || lbrcs_by_link(q, link))
-		return q->source;
-	/* Another stack may show more. This comes last, so that it starves no other source. */
-	if (searched && !link && lbrcs_by_search(q, NULL))
-		return q->source;
-	return LBRCS_NO_CALLER;
+	if (!by_dearer_ways(q))
+		return LBRCS_NO_CALLER;
+	if (q->own.rule.kind != LBRCS_RULE_NONE)
+		lbrcs_tell_neighbours(q);
+	return q->source;
 }
 
 /**

@@ -77,8 +77,7 @@ static bool table_holds(struct lbrcs_query *q)
 		if (opinion == CODE_UNASKED)
 			return !q->caller->callee;
 		call.into_function = q->caller->pc;
-		if (q->sample->owns_cache && !q->sample->outdated)
-			lbrcs_cache_put(q->sample->cache, &call, 0);
+		lbrcs_query_put(q, &call);
 	}
 	q->table.flags |= LBRCS_CACHED_BELIEVED;
 	return true;

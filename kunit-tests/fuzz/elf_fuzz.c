@@ -8,9 +8,8 @@
 
 #include "elf_image.h"
 
-#define MAX_WORK	8192
-/* The last instruction that is begun is finished. */
-#define MAX_OVERRUN	1200
+/* A stretch of the FDE's instructions, and half as many of the CIE's. */
+#define MAX_WORK	384
 
 /* At most about so many FDEs of a section are looked at. */
 #define FDES	32
@@ -30,9 +29,9 @@ static void look_up(const struct lbrcs_cfi *cfi, u64 address)
 {
 	struct lbrcs_rule row;
 	u64 function;
-	unsigned int work = lbrcs_cfi_find(cfi, address, MAX_WORK, &row, &function);
+	unsigned int work = lbrcs_cfi_find(cfi, address, &row, &function);
 
-	assert(work <= MAX_WORK + MAX_OVERRUN && function <= address && row.kind <= LBRCS_RULE_ROOT);
+	assert(work <= MAX_WORK && function <= address && row.kind <= LBRCS_RULE_ROOT);
 	if (row.kind != LBRCS_RULE_REG && row.kind != LBRCS_RULE_DEREF)
 		return;
 	assert(row.base < LBRCS_REGS && row.index <= LBRCS_NO_REG && row.ret <= LBRCS_NO_REG);
@@ -45,9 +44,10 @@ static void look_around(const struct lbrcs_cfi *cfi, const struct lbrcs_cfi_sect
 	static const int distances[] = { -1, 0, 1, 2, 3, 5, 8, 12, 27, 300, 1500, 70000 };
 
 	for (u32 i = 0; i < section->nr; i += 1 + section->nr / FDES) {
-		assert(!i || section->index[i - 1].start <= section->index[i].start);
+		assert(!i || section->index[i - 1] < section->index[i]);
 		for (size_t j = 0; j < sizeof(distances) / sizeof(*distances); j++)
-			look_up(cfi, section->code_base + section->index[i].start + distances[j]);
+			look_up(cfi, section->code_base + (section->index[i] >> LBRCS_FDE_BITS) +
+				     distances[j]);
 	}
 }
 

@@ -15,7 +15,7 @@ struct elf_image {
 	struct lbrcs_elf_source source;
 	const u8 *bytes;
 	void *blocks[LBRCS_ELF_MAX_ALLOCS];
-	unsigned int nr_blocks, reads, yields, fail_at;
+	unsigned int allocs, reads, yields, fail_at;
 	u64 bytes_read, bytes_allocated;
 };
 
@@ -24,23 +24,38 @@ static int image_read(struct lbrcs_elf_source *source, void *to, u64 offset, siz
 	struct elf_image *image = (struct elf_image *)source;
 
 	assert(offset <= source->size && size <= source->size - offset);
-	if (++image->reads + image->nr_blocks == image->fail_at)
+	if (++image->reads + image->allocs == image->fail_at)
 		return -EIO;
 	image->bytes_read += size;
 	memcpy(to, image->bytes + offset, size);
 	return 0;
 }
 
+static void **image_block(struct elf_image *image, const void *memory)
+{
+	for (int n = 0; n < LBRCS_ELF_MAX_ALLOCS; n++) {
+		if (image->blocks[n] == memory)
+			return &image->blocks[n];
+	}
+	abort();
+}
+
 static void *image_alloc(struct lbrcs_elf_source *source, size_t size)
 {
 	struct elf_image *image = (struct elf_image *)source;
-	void **block = &image->blocks[image->nr_blocks++];
+	void **block = image_block(image, NULL);
 
-	assert(image->nr_blocks <= LBRCS_ELF_MAX_ALLOCS);
 	assert(size && size <= source->size && size <= LBRCS_MAX_CFI_BYTES);
 	image->bytes_allocated += size;
-	*block = image->reads + image->nr_blocks == image->fail_at ? NULL : malloc(size);
+	*block = image->reads + ++image->allocs == image->fail_at ? NULL : malloc(size);
 	return *block;
+}
+
+static void image_give_back(struct lbrcs_elf_source *source, void *memory)
+{
+	if (memory)
+		*image_block((struct elf_image *)source, memory) = NULL;
+	free(memory);
 }
 
 static int image_yield(struct lbrcs_elf_source *source)
@@ -51,13 +66,25 @@ static int image_yield(struct lbrcs_elf_source *source)
 
 static inline struct elf_image image_of(const void *bytes, size_t size)
 {
-	return (struct elf_image){ { size, image_read, image_alloc, image_yield }, .bytes = bytes };
+	return (struct elf_image){
+		{ size, image_read, image_alloc, image_give_back, image_yield }, .bytes = bytes
+	};
+}
+
+/* How many pieces of memory the parser has kept. */
+static inline unsigned int image_pieces(const struct elf_image *image)
+{
+	unsigned int nr = 0;
+
+	for (int n = 0; n < LBRCS_ELF_MAX_ALLOCS; n++)
+		nr += !!image->blocks[n];
+	return nr;
 }
 
 static inline void image_free(struct elf_image *image)
 {
-	while (image->nr_blocks)
-		free(image->blocks[--image->nr_blocks]);
+	for (int n = 0; n < LBRCS_ELF_MAX_ALLOCS; n++)
+		image_give_back(&image->source, image->blocks[n]);
 }
 
 #endif

@@ -27,9 +27,9 @@
 #define STACK_SIZE	16
 
 /* From best to worst. A partial row has the caller's frame, but not each saved register. */
-enum verdict { EQUAL, PARTIAL, NONE, COSTLY, WRONG, VERDICTS };
+enum verdict { EQUAL, PARTIAL, NONE, WRONG, VERDICTS };
 
-static const char *const verdict_names[] = { "equal", "partial", "none", "costly", "wrong" };
+static const char *const verdict_names[] = { "equal", "partial", "none", "wrong" };
 /* DWARF's numbers for i386, by enum lbrcs_reg. */
 static const int i386_numbers[] = { 0, 2, 1, 3, 6, 7, 5, 4 };
 
@@ -189,12 +189,11 @@ static enum verdict judge(Dwarf_Frame *frame, u64 address)
 	struct lbrcs_rule row;
 	Dwarf_Op *ops;
 	size_t nr;
-	int work;
 
 	pc = address;
-	work = lbrcs_cfi_find(&parsed.cfi, pc, LBRCS_CFI_MAX_WORK, &row, &function);
+	lbrcs_cfi_find(&parsed.cfi, pc, &row, &function);
 	if (row.kind == LBRCS_RULE_NONE)
-		return work >= LBRCS_CFI_MAX_WORK ? COSTLY : NONE;
+		return NONE;
 	if (!frame)
 		return WRONG;
 	if (is_root(frame))
@@ -303,7 +302,8 @@ static void compare_code(Dwarf_CFI *eh_frame, Dwarf_CFI *debug_frame, u64 addres
 			continue;
 		}
 		dwarf_frame_info(frame, NULL, &end, NULL);
-		if (end <= address)
+		/* The range of an FDE may be negative. */
+		if (end <= address || end > limit)
 			end = address + 1;
 		shape = shape_of(frame);
 		step = !strcmp(shape, "PLT") || end - address == 1 ? 1 : end - address - 1;
@@ -393,6 +393,7 @@ static void load(const char *path, struct elf_image *image)
 	printf("{\"status\": \"%s\", \"reads\": %u, \"read\": %llu, \"allocated\": %llu",
 	       status ? strerrorname_np(-status) : "OK", image->reads, image->bytes_read,
 	       image->bytes_allocated);
+	printf(", \"kept\": %u", image_pieces(image));
 	printf(", \"yields\": %u, \"eh_frame\": %u, \"debug_frame\": %u", image->yields,
 	       parsed.cfi.eh_frame.nr, parsed.cfi.debug_frame.nr);
 }
@@ -406,7 +407,7 @@ static void print_rows(char **addresses)
 	printf(", \"rows\": [");
 	for (; *addresses; addresses++) {
 		unsigned int work = lbrcs_cfi_find(&parsed.cfi, strtoull(*addresses, NULL, 0),
-						   LBRCS_CFI_MAX_WORK, &row, &function);
+						   &row, &function);
 
 		printf("{\"kind\": \"%s\", \"function\": %llu, \"work\": %u, \"bp\": %u}%s",
 		       kinds[row.kind], function, work, row.saved[0], addresses[1] ? ", " : "");

@@ -53,33 +53,35 @@ SHAPE(deref_saved, ".cfi_escape 0x0f, 5, 0x70 + " SP ", 40, 0x06, 0x23, 8;"
 SHAPE(deref_indexed, ".cfi_escape 0x0f, 10, 0x70 + " SP ", 8, 0x71, 0, 0x30 + " WORD ";"
 		     ".cfi_escape 0x1e, 0x22, 0x06, 0x23, 8");
 SHAPE(root_thread, ".cfi_undefined " IP);
-SHAPE(none_signal, ".cfi_signal_frame");
+SHAPE(reg_signal, ".cfi_signal_frame");
 SHAPE(none_return_elsewhere, ".cfi_offset " IP ", -32");
 SHAPE(none_sp_in_memory, ".cfi_offset " SP ", -32");
 SHAPE(none_vector_base, ".cfi_def_cfa 21, 8");
 SHAPE(none_two_loads, ".cfi_escape 0x0f, 4, 0x70 + " SP ", 8, 0x06, 0x06");
 SHAPE(none_endless_loop, ".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff");
 SHAPE(none_huge_offset, ".cfi_escape 0x0e, 0x88, 0x80, 0x80, 0x80, 0x10");
-SHAPE(none_long_number, ".cfi_escape 0x0e; .rept 12; .cfi_escape 0x80; .endr; .cfi_escape 0");
+SHAPE(none_endless_number, ".cfi_escape 0x0e; .rept 12; .cfi_escape 0x80; .endr; .cfi_escape 0");
 SHAPE(none_nothing_remembered, ".cfi_escape 0x0b");
 SHAPE(none_remembered_too_deep, ".rept 5; .cfi_remember_state; .endr");
-/* GNU as moves what precedes the first instruction into the CIE, where this has no meaning. */
+/* GNU as moves what precedes the first instruction into the CIE, where this restores the default. */
 KEPT(".cfi_startproc simple; .cfi_def_cfa 3, 0; .cfi_offset " IP ", -" WORD "; .cfi_restore 3;"
-	"expect_none_restored_in_cie: nop; .cfi_endproc");
+	"expect_reg_restored_in_cie: nop; .cfi_endproc");
 KEPT("expect_none_no_fde: nop");
 
 #ifdef UNKNOWN_OPCODE
 SHAPE(none_unknown_opcode, ".cfi_escape 0x3f");
 #endif
 
-#ifdef LONG_FDE
-/* Its instructions are all DW_CFA_GNU_args_size, too dear for checkpoints to cover them. */
-SHAPE(none_too_long, ".rept 50000; .cfi_escape 0x2e, 0; .endr");
-#endif
-
-#ifdef MANY_ROWS
+#ifdef LONG_FDES
+SHAPE(reg_long_args_size, ".rept 20000; .cfi_escape 0x2e, 0; .endr");
+SHAPE(reg_long_restores, ".rept 300; nop; .cfi_restore 3; .cfi_restore " BP "; .endr");
+SHAPE(reg_long_remembered, ".cfi_remember_state; .rept 700; nop; .cfi_adjust_cfa_offset 8; .endr;"
+			   ".cfi_restore_state; .rept 300; nop; .cfi_adjust_cfa_offset 8; .endr");
+SHAPE(deref_long_expression, ".cfi_escape 0x0f, 3, 0x70 + " BP ", 0x78, 0x06;"
+			     ".rept 300; nop; .cfi_offset 3, -32; .endr");
+SHAPE(reg_long_operand, ".cfi_escape 0x16, 1, 0x80, 8; .rept 1024; .cfi_escape 0x96; .endr");
 /* As in a function that pushes arguments for a thousand calls, and has as many epilogues. */
-SHAPE(reg_many_rows, ".rept 1000; nop; .cfi_adjust_cfa_offset 8; .cfi_remember_state;"
+SHAPE(reg_long_calls, ".rept 1000; nop; .cfi_adjust_cfa_offset 8; .cfi_remember_state;"
 	"nop; .cfi_rel_offset 3, 0; nop; .cfi_restore_state; .endr");
 #endif
 

@@ -167,7 +167,7 @@ static bool is_overruled(const struct lbrcs_rule *table, u64 entry, u64 pc, bool
 {
 	struct lbrcs_rule first, to_return, from_entry;
 
-	lbrcs_cfi_find(&elf.cfi, entry, LBRCS_CFI_MAX_WORK, &first, &entry);
+	lbrcs_cfi_find(&elf.cfi, entry, &first, &entry);
 	return lbrcs_rule_is_entry(&first, lbrcs_word_size(reader.text)) &&
 	       finds(LBRCS_TO_ANY_RETURN, 0, pc, after_call, &to_return) &&
 	       (contradicts(&to_return, table) || to_return.kind == LBRCS_RULE_NONE) &&
@@ -180,7 +180,7 @@ static void judge_address(u64 pc, bool after_call, struct tally *tally)
 	struct lbrcs_rule table, rule;
 	u64 entry;
 
-	lbrcs_cfi_find(&elf.cfi, pc - after_call, LBRCS_CFI_MAX_WORK, &table, &entry);
+	lbrcs_cfi_find(&elf.cfi, pc - after_call, &table, &entry);
 	if (table.kind != LBRCS_RULE_REG && table.kind != LBRCS_RULE_DEREF)
 		return;
 	tally->tried++;
@@ -238,8 +238,7 @@ static int judge_rules(unsigned int stride)
 		struct lbrcs_insn insn;
 		struct lbrcs_fde fde;
 
-		if (!lbrcs_cfi_fde(&elf.cfi, section, section->fde_base + section->index[n].fde,
-				   &fde))
+		if (!lbrcs_cfi_fde(section, section->index[n] % LBRCS_MAX_CFI_BYTES, &fde))
 			continue;
 		for (u64 pc = fde.start; pc - fde.start < fde.size; pc += insn.length) {
 			if (!read_code(reader.text, code, pc, sizeof(code)) ||

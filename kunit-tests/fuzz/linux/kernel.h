@@ -9,6 +9,7 @@
 #define upper_32_bits(x)	((u32)((x) >> 32))
 #define BIT(n)			(1UL << (n))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
+#define sizeof_field(type, member)	sizeof(((type *)0)->member)
 #define container_of(p, type, member)	((type *)((char *)(p) - offsetof(type, member)))
 #define round_down(x, unit)	((x) & ~((unit) - 1ULL))
 
