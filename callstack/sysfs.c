@@ -100,26 +100,39 @@ static ssize_t tables_pending_show(struct device *dev, struct device_attribute *
 }
 static DEVICE_ATTR_RO(tables_pending);
 
-static ssize_t cut_files_show(struct device *dev, struct device_attribute *attr, char *buf)
-{
-	return lbrcs_cut_files_show(buf);
-}
-static DEVICE_ATTR_ADMIN_RO(cut_files);
-
-struct counter_attribute {
+/* @which is an &enum lbrcs_cut_list, or an &enum lbrcs_stat. */
+struct numbered_attribute {
 	struct device_attribute attr;
-	unsigned int stat;
+	unsigned int which;
 };
+
+static unsigned int which(struct device_attribute *attr)
+{
+	return container_of(attr, struct numbered_attribute, attr)->which;
+}
+
+static ssize_t cuts_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return lbrcs_cut_show(which(attr), buf);
+}
+
+static ssize_t cuts_store(struct device *dev, struct device_attribute *attr, const char *buf,
+			  size_t count)
+{
+	if (!sysfs_streq(buf, "0"))
+		return -EINVAL;
+	lbrcs_cut_clear(which(attr));
+	return count;
+}
 
 static ssize_t counter_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
-	unsigned int stat = container_of(attr, struct counter_attribute, attr)->stat;
-
-	return sysfs_emit(buf, "%lu\n", lbrcs_stat_read(stat));
+	return sysfs_emit(buf, "%lu\n", lbrcs_stat_read(which(attr)));
 }
 
-#define COUNTER(name, stat) \
-	(&((struct counter_attribute){ __ATTR(name, 0400, counter_show, NULL), stat }).attr.attr)
+#define NUMBERED(attribute, which)	(&((struct numbered_attribute){ attribute, which }).attr.attr)
+#define CUTS(name, list)	NUMBERED(__ATTR(name, 0600, cuts_show, cuts_store), list)
+#define COUNTER(name, stat)	NUMBERED(__ATTR(name, 0400, counter_show, NULL), stat)
 
 static struct attribute *stats_attrs[] = {
 	&dev_attr_armed.attr,
@@ -130,7 +143,8 @@ static struct attribute *stats_attrs[] = {
 	&dev_attr_tables.attr,
 	&dev_attr_tables_bytes.attr,
 	&dev_attr_tables_pending.attr,
-	&dev_attr_cut_files.attr,
+	CUTS(cut_files, LBRCS_CUT_FILES),
+	CUTS(cut_places, LBRCS_CUT_PLACES),
 	COUNTER(chains_lbr, LBRCS_STAT_CHAINS_LBR),
 	COUNTER(chains_rules, LBRCS_STAT_CHAINS_RULES),
 	COUNTER(chains_fp, LBRCS_STAT_CHAINS_FP),
@@ -145,6 +159,8 @@ static struct attribute *stats_attrs[] = {
 	COUNTER(end_stale, LBRCS_STAT_END_STALE),
 	COUNTER(end_unreadable, LBRCS_STAT_END_UNREADABLE),
 	COUNTER(end_budget, LBRCS_STAT_END_BUDGET),
+	COUNTER(end_swapped, LBRCS_STAT_END_SWAPPED),
+	COUNTER(end_loading, LBRCS_STAT_END_LOADING),
 	COUNTER(fallback_held, LBRCS_STAT_HELD),
 	COUNTER(fallback_unarmed, LBRCS_STAT_UNARMED),
 	COUNTER(fallback_task_limit, LBRCS_STAT_TASK_LIMIT),

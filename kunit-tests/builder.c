@@ -16,7 +16,7 @@
 	do {									\
 		u64 got = 0;							\
 										\
-		if (!program_get_user((__force u64)(from), &got, sizeof(*(from))))	\
+		if (!program_get_user((__force u64)(from), &got))		\
 			goto label;						\
 		(to) = got;							\
 	} while (0)

@@ -6,6 +6,7 @@ from itertools import product
 
 import pytest
 
+from harness.local import has_lbr
 from harness.pairs import HARDWARE, MATRIX_CPUS, Pair
 from testbed import kernels
 from testbed.guest import DEFAULT_CPU
@@ -75,6 +76,8 @@ def arrange(tests: list[pytest.Item]) -> None:
                 continue
         if pair == HARDWARE and any(map(test.get_closest_marker, ("model", "cpus", "kernels"))):
             test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
+        elif pair == HARDWARE and not (has_lbr() or test.get_closest_marker("any_machine")):
+            test.add_marker(pytest.mark.skip(reason="needs an LBR"))
         kept.append(test)
 
     loads = {path: ".load(" in path.read_text() for path in {test.path for test in kept}}

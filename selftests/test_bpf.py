@@ -8,7 +8,7 @@ from bisect import bisect_right
 import pytest
 
 from harness import judge, scenes, sources
-from harness.recording import Frame, Sample
+from harness.recording import Frame, sample_of
 from harness.scenes import STATS, until_stat
 from testbed import apt
 from testbed.process import run
@@ -34,7 +34,7 @@ class Symbols:
         return Frame(address, self.names[self.starts[bisect_right(self.starts, address) - 1]], "")
 
     def sample(self, text):
-        return Sample("bpf", "", 0, 0, 0, 0, tuple(map(self.frame, text.split())))
+        return sample_of(tuple(map(self.frame, text.split())))
 
 
 def client(machine):
@@ -59,6 +59,19 @@ def test_a_program_arms_while_it_is_loaded(machine):
     machine.run(until_stat("armed", "= 0"))
     reads_no_stack = f"{machine.program('bpf_client')} snapshot"
     assert machine.run(f"{reads_no_stack} cat {STATS}/armed").stdout == "0\n"
+
+
+@pytest.mark.model
+def test_a_program_that_asks_for_no_user_stack_soon_costs_no_switch(machine):
+    machine.load()
+    machine.set_parameter("idle_seconds", 1)
+    program = machine.program("sources", "-static")
+    cost = f"{machine.program('switch_cost')} instructions"
+    before = int(machine.run(cost).stdout)
+    script = (f"{until_stat('armed', '= 0')}; {scenes.until(f'[ $({cost}) -le {before + 20} ]')}; "
+              f"{program} all 2; {until_stat('armed', '= 1')}")
+    output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
+    assert Symbols(program).sample(output.splitlines()[0]).symbols[-1] == "_start"
 
 
 def test_a_program_older_than_the_module(machine, figures):

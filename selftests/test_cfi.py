@@ -219,8 +219,8 @@ def written_out(letters, size):
     return f"""{OTHER.replace(".cfi_startproc", "").replace(".cfi_endproc", "")}
         .section .eh_frame, "a", @unwind
         1: .long 3f - 2f; 2: .long 0; .byte 1; .asciz "{letters}"; .byte 1, 0x78, 16, 1, 0x1b
-        .byte 0x0c, 7, 8, 0x90, 1; .balign 4; 3:
-        .long 5f - 4f; 4: .long 4b - 1b, _start - ., {size}; .byte 0; .balign 4; 5: .text
+        .byte 0x0c, 7, 8, 0x90, 1; .balign 8; 3:
+        .long 5f - 4f; 4: .long 4b - 1b, _start - ., {size}; .byte 0; .balign 8; 5: .text
     """
 
 
@@ -238,6 +238,9 @@ ODD_FILES = {
        for linker in ("bfd", "gold", "lld", "mold")},
     "code-on-both-sides": ([OTHER + '.section .early, "ax"\n' + FUNCTION], "-fuse-ld=lld",
                            "-no-pie", "-Wl,-z,separate-code,--section-start=.early=0x100000"),
+    # GNU as moves what precedes the first instruction into the CIE.
+    "restore-in-cie": ([FUNCTION.replace("startproc;", "startproc; .cfi_offset 3, -16; "
+                                         ".cfi_restore 3;") + OTHER],),
     "unknown-letter-last": ([FUNCTION, written_out("zRQ", 3)],),
     "unknown-letter-first": ([written_out("zQR", 3), FUNCTION],),
     "negative-range": ([FUNCTION, written_out("zR", -3)], "-Wl,--no-eh-frame-hdr"),
@@ -350,7 +353,6 @@ DAMAGE = {
     "eh-frame-zeros": ("bfd", lambda image: image.fill(".eh_frame", 0), "ENOEXEC"),
     "eh-frame-ones": ("bfd", lambda image: image.fill(".eh_frame", 0xff), "ENOEXEC"),
     "entry-past-section": ("no-header", put(".eh_frame", "I", 0, 1 << 20), "ENOEXEC"),
-    "cie-version": ("no-header", put(".eh_frame", "B", 8, 9), "ENODATA"),
 }
 
 

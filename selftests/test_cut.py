@@ -1,21 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Stacks that end before their root: the mark that mark_cut gives them, and the file cut_files."""
+"""Stacks that end before their root: their mark, and what lbrctl says of them."""
 
-import json
 import re
 import shlex
 
 import pytest
 
-from harness import lbrctl, perf, sampler, scenes
-from harness.recording import CONTEXT_KERNEL, CONTEXT_USER, Recording
+from harness import lbrctl, perf, programs, sampler, scenes
+from harness.recording import CONTEXT_USER, CUT_MARK, Recording
 from harness.scenes import STATS
 from harness.steps import resident
 from testbed import apt
+from testbed.process import run
 
-UNNAMED = 0xc07
-# Samples the kernel too, and so gets the mark that has a name. Its chains have only a user part.
-KNOWING = sampler.event(exclude_kernel=0, exclude_callchain_kernel=1)
 NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 
 
@@ -29,71 +26,37 @@ def mixed_work(machine):
     return shlex.join(["sh", "-c", f"{whole}; {cut_work(cut)}"])
 
 
-def named_mark(machine):
-    # An earlier test may have left a copy that lacks this module.
-    machine.run("! mountpoint -q /proc/kallsyms || { umount /proc/kallsyms; rm /run/kallsyms; }")
-    address = machine.run("grep -w stack_was_cut /proc/kallsyms").stdout.split()[0]
-    return CONTEXT_KERNEL, int(address, 16) + 1
-
-
-def with_ending(recording, mark):
-    return [sample for sample in recording.raw if sample.chain[-len(mark):] == mark]
-
-
 def test_exactly_the_cut_stacks_are_marked(machine):
     machine.load()
-    plain = sampler.record(machine, mixed_work(machine))
-    assert not any(UNNAMED in sample.chain for sample in plain.raw)
+    samples = sampler.record(machine, mixed_work(machine)).samples
+    marked = [sample for sample in samples if sample.is_cut]
+    assert len(marked) > 50 and len(samples) - len(marked) == machine.stats()["end_root"] > 100
 
-    machine.set_parameter("mark_cut", 1)
-    whole_before = machine.stats()["end_root"]
-    recording = sampler.record(machine, mixed_work(machine))
-    whole, marked = machine.stats()["end_root"] - whole_before, with_ending(recording, (UNNAMED,))
-    assert whole > 100 and len(marked) > 50 and whole + len(marked) == len(recording.raw)
+    machine.set_parameter("mark_cut", 0)
+    plain = sampler.record(machine, mixed_work(machine)).raw
+    assert not any(CUT_MARK in sample.chain for sample in plain)
     # The mark is added to what was found, and takes nothing from it.
-    assert ({len(sample.part(CONTEXT_USER)) - 1 for sample in marked} &
-            {len(sample.part(CONTEXT_USER)) for sample in plain.raw}) >= {43, 44, 45, 46}
+    assert ({len(sample.frames) for sample in marked} &
+            {len(sample.part(CONTEXT_USER)) for sample in plain}) >= {43, 44, 45, 46}
 
 
-def test_an_ordinary_user_gets_no_kernel_address(machine):
+def test_the_mark_takes_no_callers_place(machine):
     machine.load()
-    machine.set_parameter("mark_cut", 1)
-    machine.set("/proc/sys/kernel/perf_event_paranoid", 2)
-    home = scenes.local_copy(machine, machine.program("sampler"), machine.program("flow_cfi"))
-    event = sampler.event(exclude_callchain_kernel=1)
-    record = (f"{lbrctl.AS_NOBODY} {home}/sampler -o {home}/data -e {event} -- "
-              f"{cut_work(home / 'flow_cfi')}")
-    # Root's event on the same task must not lend it the name.
-    sampler.record(machine, record, KNOWING)
-    machine.run(f"cp {home}/data .")
-    recording = Recording(machine.directory / "data")
-    assert len(with_ending(recording, (UNNAMED,))) > 50
-    assert all(max(sample.chain[1:]) < 2**47 for sample in recording.raw)
-
-
-def test_the_mark_fits_in_the_limit_on_frames(machine):
-    machine.load()
-    machine.set_parameter("mark_cut", 1)
-    mark = named_mark(machine)
     # The shallowest stack of the work has five frames.
-    for limit, ending in (4, mark), (2, (UNNAMED,)):
-        machine.set("/proc/sys/kernel/perf_event_max_stack", limit)
-        recording = sampler.record(machine, str(machine.program("nested")), KNOWING)
-        marked = with_ending(recording, ending)
-        assert len(marked) > 0.95 * len(recording.raw)
-        assert max(len(sample.chain) - 1 for sample in recording.raw) == limit
-        assert all(sample.chain[1] == sample.ip for sample in marked if sample.ip < 2**47)
+    machine.set("/proc/sys/kernel/perf_event_max_stack", 4)
+    samples = [sample for sample in sampler.record(machine, str(machine.program("nested"))).samples
+               if sample.symbols[0].startswith("work_")]
+    assert {(len(sample.frames), sample.is_cut) for sample in samples} == {(4, False)}
 
 
 def test_bpf_gets_the_constant(machine):
     machine.load()
-    machine.set_parameter("mark_cut", 1)
     machine.set_parameter("lbr", 0)
     machine.set_parameter("code", 0)
     for flags, is_cut in ((), False), (NO_TABLES, True):
         program = resident(machine, machine.program("sources", "-static", *flags))
         chains = machine.run(f"{machine.program('bpf_client')} stack {program} all 4").stdout
-        assert [line.split()[-1] == f"{UNNAMED:x}" for line in chains.splitlines()] == [is_cut] * 4
+        assert [line.split()[-1] == f"{CUT_MARK:x}" for line in chains.splitlines()] == [is_cut] * 4
 
 
 def test_the_file_is_named_as_text(machine):
@@ -102,60 +65,111 @@ def test_the_file_is_named_as_text(machine):
     machine.run(f"cp {machine.program('flow_cfi')} {shlex.quote(name)}")
     record = sampler.command_line(machine, "/dev/null", cut_work(shlex.quote(f"./{name}")))
     program = lbrctl.binary(machine)
-    stacks = json.loads(machine.run(f"{program} run --json {record}").stderr.splitlines()[-1])[
-        "stacks"]
+    stacks = lbrctl.run(machine, record)["stacks"]
     first = stacks["cut_files"][0]
     assert first["name"] == shown and first["count"] > 0.9 * (stacks["total"] - stacks["complete"])
     assert machine.run(f"head -n 1 {STATS}/cut_files").stdout == f"{first['count']} {shown}\n"
 
     text = machine.run(f"{program} status").stdout
     assert f"Cut in:  {100 * first['count'] / stacks['total']:.1f}% {shown}\n" in text
-    assert re.search(r"Cut:     \d\d\.\d% ended in code that has no unwind table", text)
+    assert re.search(r"Cut:     \d\d\.\d% ended in code that has no usable unwind table", text)
     assert machine.run(f"{lbrctl.AS_NOBODY} cat {STATS}/cut_files", check=False).status
 
 
-def test_generated_code_is_named_anon(machine):
+@pytest.mark.parametrize("flags", [["-g"], ["-g", "-no-pie"]], ids=["pie", "non-pie"])
+def test_addr2line_takes_the_place_of_a_cut(machine, flags):
     machine.load()
+    program = machine.program("flow_cfi", *flags)
+    record = sampler.command_line(machine, "/dev/null", cut_work(program))
+    file, address = lbrctl.run(machine, record)["stacks"]["cut_places"][0]["name"].split("+")
+    assert (file, run("addr2line", "-fe", program, address).split()[0]) == ("flow_cfi", "opaque")
+
+
+def test_a_run_shows_no_cuts_of_an_earlier_one(machine):
+    machine.load()
+    sampler.record(machine, cut_work(machine.program("flow_cfi")))
+    assert "flow_cfi+0x" in machine.run(f"cat {STATS}/cut_places").stdout
+    record = sampler.command_line(machine, "/dev/null", str(machine.program("nested")))
+    stacks = lbrctl.run(machine, record)["stacks"]
+    assert "flow_cfi" not in str(stacks) and stacks["total"] > 100
+    assert "Invalid argument" in machine.run(f"/bin/echo 1 >{STATS}/cut_files", check=False).stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["-DSHARING=MAP_SHARED"]], ids=["private", "shared"])
+def test_generated_code_is_named_anon(machine, flags):
+    machine.load(code=False)
     machine.set_parameter("lbr", 0)
-    machine.set_parameter("code", 0)
-    work = f"{machine.program('flow_generated')} replaced_code 10000"
+    work = f"{machine.program('flow_generated', *flags)} replaced_code 10000"
     record = sampler.command_line(machine, "/dev/null", work)
     text = machine.run(f"{lbrctl.binary(machine)} run {record}").stderr
     assert re.search(r"Cut in:  \d\d\.\d% \[anon\] \(generated code\)\n", text), text
+
+
+def report_on(machine, work):
+    return lbrctl.run(machine, sampler.command_line(machine, "/dev/null", work))
+
+
+def test_each_cause_is_the_real_one(machine):
+    """test_servers.py provokes swap, and test_lbrctl_status.py the limits."""
+    def cause(work):
+        return report_on(machine, work)["stacks"]["cut"][0]["counter"]
+
+    machine.load()
+    hostile = machine.program("flow_hostile")
+    assert cause(f"{hostile} unmapped_stack 5000") == "end_unreadable"
+    assert cause(cut_work(machine.program("flow_cfi"))) in ("end_exhausted", "end_stale")
+    assert cause(f"{hostile} long_bodies 300") == "end_budget"
+    machine.set("/proc/sys/kernel/perf_event_max_stack", 4)
+    assert cause(str(machine.program("nested"))) == "end_depth"
+
+
+def test_a_wrong_table_is_reported(machine):
+    machine.load()
+    report = report_on(machine, f"env MODE=deep {machine.program('flow_cfi')} wrong_cfi 10000")
+    assert [warning for warning in report["warnings"] if "table was wrong at" in warning["text"]]
+
+
+def test_frames_that_only_a_link_bears_out(machine):
+    def share(*flags):
+        work = f"{resident(machine, machine.program('flow_generated', *flags))} pushed_returns 10000"
+        callers = report_on(machine, work)["stacks"]["callers"]
+        return callers["frame_pointers"] / sum(callers.values())
+
+    machine.load(code=False)
+    machine.set_parameter("lbr", 0)
+    # Three of up to fifteen frames are generated code.
+    assert 0.1 < share(*programs.FRAME_POINTERS) < 0.3
 
 
 @pytest.mark.matrix
 @pytest.mark.model
 def test_what_perf_shows(machine):
     machine.load()
-    machine.set_parameter("mark_cut", 1)
-    mark = named_mark(machine)
-    # perf adds no build IDs to a file in the shared directory. It would then take the vmlinux of
-    # Debian's headers, which has no symbols, and not read kallsyms.
+    # perf adds no build IDs to a file in the shared directory.
     machine.run(f"perf record -o /tmp/cut.data -g -e instructions -c {perf.PERIOD} -- "
                 f"{mixed_work(machine)} && mv /tmp/cut.data perf.data")
-    recording = Recording(machine.directory / "perf.data")
-    cut = len(with_ending(recording, mark))
+    samples = Recording(machine.directory / "perf.data").samples
+    cut = sum(sample.is_cut for sample in samples)
     assert cut > 50
 
     report = machine.run("perf report --stdio -g none").stdout
-    shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[.\] stack_was_cut *$", report, re.M)
-    assert sum(map(float, shares)) == pytest.approx(100 * cut / len(recording.raw), abs=0.1), report
+    shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[\.\] 0x0*c07$", report, re.M)
+    assert sum(map(float, shares)) == pytest.approx(100 * cut / len(samples), abs=0.1), report
     folded = machine.run("perf script report stackcollapse").stdout
-    counts = re.findall(r"^\w+;stack_was_cut( \[lbr_callstack\])?;.* (\d+)$", folded, re.M)
-    assert sum(int(count) for _, count in counts) == cut, folded
+    counts = re.findall(r"^\w+;\[unknown\];opaque;.* (\d+)$", folded, re.M)
+    assert sum(map(int, counts)) > 0.95 * cut, folded
 
-    unnamed = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}", mixed_work(machine))
-    assert re.search(r"^\s+c07 \[unknown\] \(\[unknown\]\)\n\n", unnamed.perf("script"), re.M)
-    assert re.search(r"^ +\d\d\.\d\d% +0\.00% .*\[\.\] 0x0*c07$",
-                     unnamed.perf("report", "--stdio", "-g", "none"), re.M)
+    forever = f"env MODE=deep {machine.program('flow_cfi')} opaque_code 1000000000"
+    pid = machine.start(f"exec {forever}").pid
+    top = machine.run(f"sleep 12 | timeout 12 perf top -g --stdio -d 3 -e instructions:u "
+                      f"-c {perf.PERIOD} -p {pid}", check=False).stdout
+    assert re.search(r"\d\d\.\d\d% +0\.00% .*\[\.\] 0x0*c07", top), top
 
 
 @pytest.mark.matrix
-def test_what_bpftrace_and_ftrace_show(machine):
+def test_what_tracers_show(machine):
     apt.install("bpftrace")
     machine.load()
-    machine.set_parameter("mark_cut", 1)
     machine.set_parameter("lbr", 0)
     machine.set_parameter("code", 0)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
@@ -165,7 +179,25 @@ def test_what_bpftrace_and_ftrace_show(machine):
     output = machine.run(f"bpftrace -e '{probe}' -c '{program} all 20'").stdout
     assert sum(map(int, re.findall(r"^ +0xc07\n\]: (\d+)", output, re.M))) == 20, output
 
+    traced = machine.run(f"perf trace --call-graph fp -e getsid {program} all 20").stderr
+    assert len(re.findall(r"^ +\[0xc07\] \(\[unknown\]\)$", traced, re.M)) == 20, traced
+
     trace = machine.run("cd /sys/kernel/tracing; cat trace; : >trace").stdout
     stacks = [re.findall(r"=> +<(\w+)>", part) for part in trace.split("<user stack trace>")[1:]]
     assert sum(len(stack) > 1 for stack in stacks) >= 20, trace
-    assert UNNAMED not in {int(word, 16) for stack in stacks for word in stack}
+    assert CUT_MARK not in {int(word, 16) for stack in stacks for word in stack}
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("tool, package", [
+    pytest.param("profile-bpfcc -U -f -F 199 4", "bpfcc-tools", marks=pytest.mark.kernels("6.1")),
+    ("offcputime -u 4", "libbpf-tools")])
+def test_what_bcc_and_libbpf_tools_show(machine, tool, package):
+    """Each shows the mark as one more frame that has no name, outside the true ones."""
+    apt.install(package)
+    machine.load(code=False)
+    machine.set_parameter("lbr", 0)
+    program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
+    pid = machine.start(f"exec {program} all 100000000").pid
+    output = machine.run(f"{tool.replace(' ', f' -p {pid} ', 1)}", timeout=600).stdout
+    assert re.search(r"^sources;\[unknown\];\w+ \d+$|^ +\w+\n +\[unknown\]\n +- ", output, re.M), output

@@ -60,5 +60,5 @@ def test_elf_and_cfi(tmp_path):
             seed = cfi.shapes(tmp_path, layout, bits, "-Wl,-z,max-page-size=16,-z,norelro")
             run("strip", "--keep-section=.debug_frame", "-o", corpus / f"{layout}{bits}", seed)
     run("strip", "-o", corpus / "long",
-        cfi.shapes(tmp_path, "bfd", "-DMANY_ROWS", "-Wl,-z,max-page-size=16,-z,norelro"))
+        cfi.shapes(tmp_path, "bfd", "-DLONG_FDES", "-Wl,-z,max-page-size=16,-z,norelro"))
     assert fuzz(tmp_path, [*cfi.PARSER, "kunit-tests/fuzz/elf_fuzz.c"], 30000, corpus) > 500

@@ -11,8 +11,6 @@ from testbed import TOP
 pytestmark = [pytest.mark.matrix, pytest.mark.model]
 
 LOADED = "lbr_callstack: user callchains"
-CAUSES = {"amd": "not Intel's", "skylake,lbr=absent": "the hypervisor hides the LBR",
-          "ivybridge": "has no LBR call-stack mode"}
 
 
 def make(machine, arguments, answer=""):
@@ -29,11 +27,12 @@ def was_loaded(machine):
     return any(LOADED in line for line in machine.log())
 
 
-@pytest.mark.cpus(*CAUSES)
-def test_refuses_a_cpu_that_cannot_run_the_module(machine):
-    result = make(machine, "CONFIRM=yes")
-    assert result.status and CAUSES[machine.cpu] in result.stderr
-    assert "## Tests" not in result.stdout and not was_loaded(machine)
+@pytest.mark.cpus("amd", "skylake,lbr=absent")
+def test_a_machine_without_an_lbr_runs_what_it_can(machine):
+    result = make(machine, "CONFIRM=yes QUICK=1 TESTS='never_worse_than_stock or sysctl_limits'")
+    assert result.status == 0, result.stdout + result.stderr
+    assert "3 passed, 2 skipped" in result.stdout and was_loaded(machine)
+    assert ("Warm sample" in result.stdout) == (machine.cpu != "amd")
 
 
 def test_loads_nothing_unless_confirmed(machine):

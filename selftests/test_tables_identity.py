@@ -114,7 +114,7 @@ def test_a_process_does_not_get_the_tables_of_a_dead_one(machine):
     module, image = machine.new_file("lbr_callstack.ko"), machine.module.read_bytes()
     assert b"exit_mmap\0" in image
     module.write_bytes(image.replace(b"exit_mmap\0", b"ksys_sync\0"))
-    machine.run(f"insmod {module}")
+    machine.run(f"insmod {module} code=0")
     script = Script(machine)
     # The later children are likely to get the memory of the earlier ones' mm_struct.
     script.do("mmap", library(machine, SMALL))

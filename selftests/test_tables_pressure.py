@@ -54,7 +54,7 @@ def test_a_full_machine(pool, pair, tmp_path):
         # The sampler has a buffer larger than this machine, and touches little of it.
         machine.run("echo 1 >/proc/sys/vm/overcommit_memory")
         # A limit that is no help.
-        machine.load(f"max_tables_kb={256 * 1024}")
+        machine.load(f"max_tables_kb={256 * 1024}", code=False)
         steps.hold_memory(machine, SPARE_MB)
         a_crowd_maps_one_library(machine)
         a_service_grows_into_mapped_tables(machine)

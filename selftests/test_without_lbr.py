@@ -9,7 +9,7 @@ from signal import SIGINT
 import pytest
 
 from harness import cases, jobs, judge, perf, programs, roots, sampler
-from harness.recording import Frame, Sample
+from harness.recording import Frame, sample_of
 from harness.scenes import until_stat
 from testbed import apt
 
@@ -20,8 +20,6 @@ NO_TABLES = "-fno-asynchronous-unwind-tables"
 INSTRUCTIONS = 1_000_000_000
 PRINT_MAPS = {"perl": 'open my $maps, "/proc/self/maps"; print <$maps>;',
               "python3": "print(open('/proc/self/maps').read())"}
-
-pytestmark = pytest.mark.model
 
 
 @contextmanager
@@ -42,6 +40,7 @@ def no_lbr(machine):
 
 
 @pytest.mark.matrix
+@pytest.mark.model
 @pytest.mark.on(*MACHINES)
 @pytest.mark.parametrize("name", PRINT_MAPS)
 def test_perf_record(machine, figures, name):
@@ -52,6 +51,7 @@ def test_perf_record(machine, figures, name):
 
 
 @pytest.mark.matrix
+@pytest.mark.model
 @pytest.mark.on(*MACHINES)
 @pytest.mark.parametrize("name", PRINT_MAPS)
 def test_bpftrace(machine, figures, name):
@@ -75,7 +75,7 @@ def test_bpftrace(machine, figures, name):
     samples = []
     for stack, count in re.findall(r"^@\[(.*?)\]: (\d+)", output, re.M | re.S):
         frames = tuple(map(frame, re.findall(r"^\t(\w+) ", stack, re.M)))
-        samples += [Sample("bpf", name, 0, 0, 0, 0, frames)] * int(count)
+        samples += [sample_of(frames, comm=name)] * int(count)
     # BPF gives no stack for one whose hash is taken, or once the process has given up its memory.
     delivered = [sample for sample in samples if sample.frames]
     assert len(delivered) >= 0.95 * len(samples)
@@ -83,7 +83,8 @@ def test_bpftrace(machine, figures, name):
             roots.judge_all(delivered)).require(complete=99)
 
 
-@pytest.mark.cpus("amd")
+@pytest.mark.any_machine
+@pytest.mark.on("6.12/amd")
 @pytest.mark.parametrize("flags", [
     pytest.param((), id="tables"),
     pytest.param((NO_TABLES, *programs.FRAME_POINTERS), id="pointers"),

@@ -7,7 +7,7 @@
 #include "lbrctl.h"
 #include "quality.h"
 
-#define MAX_NAMED_FILES	5
+#define MAX_LISTED	5
 
 #define ADD_TABLES	"Build it with unwind tables or frame pointers, or have its JIT keep them."
 #define USE_TABLES	"Unwind tables would complete these."
@@ -17,12 +17,15 @@ static const struct {
 } frame_sources[] = {
 	{ "frames_rules", "tables", "unwind tables or code" },
 	{ "frames_lbr", "lbr", "the LBR" },
-	{ "frames_fp", "frame_pointers", "frame pointers" },
+	{ "frames_fp", "frame_pointers", "frame pointers alone" },
 	{ "frames_signal", "signal_frames", "signal frames" },
 };
 
 /* Which modes of the module a cause applies to. */
-enum { WITH_RULES = 1, WITHOUT_RULES = 2, ALWAYS = WITH_RULES | WITHOUT_RULES };
+enum {
+	WITH_TABLES = 1, CODE_ALONE = 2, WITHOUT_RULES = 4,
+	WITH_RULES = WITH_TABLES | CODE_ALONE, ALWAYS = WITH_RULES | WITHOUT_RULES
+};
 
 static const struct cause {
 	const char *counter;
@@ -31,19 +34,27 @@ static const struct cause {
 } causes[] = {
 	{ "end_depth", ALWAYS, "were deeper than the profiler's limit on frames",
 	  "Raise kernel.perf_event_max_stack, and the profiler's own limit if it has one." },
-	{ "end_exhausted", WITH_RULES, "ended in code that has no unwind table", ADD_TABLES },
+	{ "end_exhausted", WITH_TABLES, "ended in code that has no usable unwind table", ADD_TABLES },
+	{ "end_exhausted", CODE_ALONE, "ended in code that could not be followed", USE_TABLES },
 	{ "end_exhausted", WITHOUT_RULES,
 	  "were deeper than the LBR, or began before the profile did", USE_TABLES },
-	{ "end_stale", WITH_RULES,
-	  "ended in code that has no unwind table, where the LBR did not match the stack",
+	{ "end_stale", WITH_TABLES,
+	  "ended in code that has no usable unwind table, where the LBR did not match the stack",
 	  ADD_TABLES },
+	{ "end_stale", CODE_ALONE,
+	  "ended in code that could not be followed, where the LBR did not match the stack",
+	  USE_TABLES },
 	{ "end_stale", WITHOUT_RULES,
 	  "ended where the LBR did not match the stack, as after longjmp or an exception",
 	  USE_TABLES },
-	{ "end_unreadable", ALWAYS, "ended where the stack could not be read",
-	  "If it was swapped out, give the program more memory." },
+	{ "end_unreadable", ALWAYS, "ended where the stack pointer led to no memory",
+	  "The program changes stacks there in a way that it does not describe." },
+	{ "end_swapped", ALWAYS, "ended at a page of the stack that was in swap",
+	  "Give the program more memory, or keep it out of swap." },
+	{ "end_loading", ALWAYS, "ended in a file that was still being read",
+	  "That passes. It is quick if the file is in the page cache." },
 	{ "end_budget", WITH_RULES, "needed more work than one sample may take",
-	  "A few are normal at first. If it lasts, much of the code lacks an unwind table." },
+	  "A few are normal at first. If it lasts, the code there has no usable unwind table." },
 	{ "end_budget", WITHOUT_RULES, "had frames too large to search", USE_TABLES },
 	{ "fallback_overload", ALWAYS,
 	  "were left to the kernel, as stacks were taking too much of the CPU's time",
@@ -62,10 +73,10 @@ struct cut {
 
 struct quality {
 	unsigned long long stacks, complete, frames;
-	/* Both lists have the largest first, and no zeros. */
+	/* The lists have the largest first, and no zeros. */
 	struct cut cuts[ARRAY_SIZE(causes)];
 	size_t nr_cuts;
-	struct counts files;
+	struct counts files, places;
 };
 
 static int larger_first(unsigned long long a, unsigned long long b)
@@ -78,20 +89,12 @@ static int compare_cuts(const void *a, const void *b)
 	return larger_first(((const struct cut *)a)->stacks, ((const struct cut *)b)->stacks);
 }
 
-static int compare_files(const void *first, const void *second)
-{
-	const struct count *a = first, *b = second;
-
-	return larger_first(a->value, b->value) ?: strcmp(a->name, b->name);
-}
-
 static struct quality measure(const struct module_state *module)
 {
-	const bool has_rules = module->tables_enabled || module->code_enabled;
-	unsigned int mode = has_rules ? WITH_RULES : WITHOUT_RULES;
+	const unsigned int mode = module->tables_enabled ? WITH_TABLES :
+				  module->code_enabled ? CODE_ALONE : WITHOUT_RULES;
 	const struct counts *counters = &module->counters;
-	struct quality found = { .files = module->cut_files };
-	struct counts *files = &found.files;
+	struct quality found = { .files = module->cut_files, .places = module->cut_places };
 
 	found.complete = count_of(counters, "end_root");
 	found.stacks = found.complete;
@@ -108,9 +111,6 @@ static struct quality measure(const struct module_state *module)
 	for (size_t i = 0; i < ARRAY_SIZE(frame_sources); i++)
 		found.frames += count_of(counters, frame_sources[i].counter);
 
-	qsort(files->entries, files->nr, sizeof(*files->entries), compare_files);
-	while (files->nr && !files->entries[files->nr - 1].value)
-		files->nr--;
 	return found;
 }
 
@@ -136,6 +136,17 @@ static void print_frames(FILE *out, const struct counts *counters, unsigned long
 	fputs(all ? "\n" : "none found\n", out);
 }
 
+static void print_list(FILE *out, const char *label, const struct counts *list,
+		       unsigned long long stacks)
+{
+	for (size_t i = 0; i < list->nr && i < MAX_LISTED; i++) {
+		const struct count *entry = &list->entries[i];
+
+		fprintf(out, LABEL "%s %s%s\n", i ? "" : label, percent(entry->value, stacks).text,
+			entry->name, strcmp(entry->name, "[anon]") ? "" : " (generated code)");
+	}
+}
+
 static void print_cuts(FILE *out, const struct quality *quality)
 {
 	for (size_t i = 0; i < quality->nr_cuts; i++) {
@@ -147,13 +158,8 @@ static void print_cuts(FILE *out, const struct quality *quality)
 		if (i + 1 == quality->nr_cuts || strcmp(cut->cause->advice, cut[1].cause->advice))
 			fprintf(out, LABEL "  %s\n", "", cut->cause->advice);
 	}
-	for (size_t i = 0; i < quality->files.nr && i < MAX_NAMED_FILES; i++) {
-		const struct count *file = &quality->files.entries[i];
-
-		fprintf(out, LABEL "%s %s%s\n", i ? "" : "Cut in:",
-			percent(file->value, quality->stacks).text, file->name,
-			strcmp(file->name, "[anon]") ? "" : " (generated code)");
-	}
+	print_list(out, "Cut in:", &quality->files, quality->stacks);
+	print_list(out, "Cut at:", &quality->places, quality->stacks);
 }
 
 void quality_print(FILE *out, const struct module_state *module, const char *period)
@@ -170,6 +176,16 @@ void quality_print(FILE *out, const struct module_state *module, const char *per
 			percent(quality.complete, quality.stacks).text);
 		print_frames(out, &module->counters, quality.frames);
 		print_cuts(out, &quality);
+	}
+}
+
+static void print_json_list(FILE *out, const char *before, const struct counts *list)
+{
+	fputs(before, out);
+	for (size_t i = 0; i < list->nr; i++) {
+		fprintf(out, "%s{\"count\": %llu", i ? ", " : "", list->entries[i].value);
+		json_string(out, ", \"name\": ", list->entries[i].name);
+		fputc('}', out);
 	}
 }
 
@@ -198,11 +214,7 @@ void quality_print_json(FILE *out, const struct module_state *module)
 		fputc('}', out);
 	}
 
-	fputs("], \"cut_files\": [", out);
-	for (size_t i = 0; i < quality.files.nr; i++) {
-		fprintf(out, "%s{\"count\": %llu", i ? ", " : "", quality.files.entries[i].value);
-		json_string(out, ", \"name\": ", quality.files.entries[i].name);
-		fputc('}', out);
-	}
+	print_json_list(out, "], \"cut_files\": [", &quality.files);
+	print_json_list(out, "], \"cut_places\": [", &quality.places);
 	fputs("]}", out);
 }

@@ -29,14 +29,8 @@ static void load_module(void)
 
 static void subtract(struct counts *counts, const struct counts *earlier)
 {
-	for (size_t i = 0; i < counts->nr; i++) {
-		struct count *count = &counts->entries[i];
-		unsigned long long before = count_of(earlier, count->name);
-
-		/* A file that lost its line in cut_files and got a new one counts from zero. */
-		if (count->value >= before)
-			count->value -= before;
-	}
+	for (size_t i = 0; i < counts->nr; i++)
+		counts->entries[i].value -= count_of(earlier, counts->entries[i].name);
 }
 
 static void report_since(const struct module_state *before, bool json)
@@ -47,10 +41,8 @@ static void report_since(const struct module_state *before, bool json)
 	if (result == SYSFS_FAILED)
 		return;
 	/* A module that the command loaded has counted from zero. */
-	if (after.instance == before->instance) {
+	if (after.instance == before->instance)
 		subtract(&after.counters, &before->counters);
-		subtract(&after.cut_files, &before->cut_files);
-	}
 	/* The command may have left its last line open. */
 	fputc('\n', stderr);
 	report(stderr, json, result == SYSFS_LOADED ? &after : NULL, "while the command ran");
@@ -70,6 +62,8 @@ void run_command(char **argv, bool json)
 	}
 	if (result == SYSFS_NOT_LOADED)
 		warnx("the module is not loaded, so stacks will need frame pointers");
+	if (result == SYSFS_LOADED)
+		sysfs_clear_cuts();
 
 	wait_status = child_run(argv);
 

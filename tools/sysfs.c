@@ -76,7 +76,7 @@ static void add_count(struct counts *counts, const char *name, unsigned long lon
 }
 
 /* Each line is "COUNT NAME". */
-static void parse_cut_files(struct counts *files, char *text)
+static void parse_cuts(struct counts *files, char *text)
 {
 	char *line, *end;
 
@@ -97,7 +97,9 @@ static void parse_stat(struct module_state *state, const char *name, char *text)
 	else if (!strcmp(name, "lbr_fault"))
 		sscanf(text, "%255[^\n]", state->lbr_fault);
 	else if (!strcmp(name, "cut_files"))
-		parse_cut_files(&state->cut_files, text);
+		parse_cuts(&state->cut_files, text);
+	else if (!strcmp(name, "cut_places"))
+		parse_cuts(&state->cut_places, text);
 	else if (!strcmp(name, "armed"))
 		state->armed = value;
 	else if (!strcmp(name, "depth"))
@@ -164,6 +166,23 @@ enum sysfs_result sysfs_read_module(struct module_state *state)
 	state->max_unwind_mips = read_number(PARAMETERS "max_unwind_mips");
 	state->max_tables_kb = read_number(PARAMETERS "max_tables_kb");
 	return read_stats(state);
+}
+
+static void clear(const char *path)
+{
+	int file = open(path, O_WRONLY | O_CLOEXEC);
+
+	/* Only root may, and nobody else is shown the list. */
+	if (file < 0 ? errno != EACCES : write(file, "0", 1) != 1)
+		warn("cannot clear %s, so it may have earlier cuts", path);
+	if (file >= 0)
+		close(file);
+}
+
+void sysfs_clear_cuts(void)
+{
+	clear(SWITCH "_stats/cut_files");
+	clear(SWITCH "_stats/cut_places");
 }
 
 bool sysfs_has_lbr(void)

@@ -15,8 +15,8 @@
 #define MAX_COUNTS	256
 
 struct count {
-	/* Printable ASCII. There is room for a file name of 29 bytes, all escaped in octal. */
-	char name[128];
+	/* Printable ASCII. There is room for a file name of 29 bytes in octal, and an address. */
+	char name[144];
 	unsigned long long value;
 };
 
@@ -34,8 +34,8 @@ struct module_state {
 	bool enabled, armed, lbr_enabled, tables_enabled, code_enabled;
 	unsigned long long depth, tasks, max_tasks, max_unwind_mips;
 	unsigned long long tables, tables_bytes, tables_pending, max_tables_kb;
-	/* Both are empty unless the caller is root. */
-	struct counts counters, cut_files;
+	/* These are empty unless the caller is root. */
+	struct counts counters, cut_files, cut_places;
 };
 
 enum sysfs_result {
@@ -46,6 +46,9 @@ enum sysfs_result {
 };
 
 enum sysfs_result sysfs_read_module(struct module_state *state);
+
+/* Empties the lists of cuts, if the caller may. */
+void sysfs_clear_cuts(void);
 
 /* Whether the kernel's own PMU driver found an LBR. */
 bool sysfs_has_lbr(void);

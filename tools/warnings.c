@@ -47,6 +47,7 @@ static void check_tasks(const struct module_state *module, struct warnings *warn
 static void check_tables(const struct module_state *module, struct warnings *warnings)
 {
 	unsigned long long damaged = count_of(&module->counters, "tables_damaged");
+	unsigned long long wrong = count_of(&module->counters, "rules_contradicted");
 	unsigned long long unread = count_of(&module->counters, "tables_unreadable");
 
 	if (count_of(&module->counters, "tables_refused"))
@@ -60,6 +61,10 @@ static void check_tables(const struct module_state *module, struct warnings *war
 		add(warnings, NULL,
 		    "%llu table%s not loaded: reading the file failed or timed out.",
 		    unread, plural(unread));
+	if (wrong)
+		add(warnings, NULL,
+		    "An unwind table was wrong at %llu address%s, so other sources were used there.",
+		    wrong, wrong == 1 ? "" : "es");
 }
 
 struct warnings warnings_find(const struct module_state *module)

@@ -29,6 +29,15 @@ static __always_inline u64 cfi_load(const u8 *p, unsigned int size)
 	       (u64)p[5] << 40 | (u64)p[6] << 48 | (u64)p[7] << 56;
 }
 
+/* Field by field, which the prover follows better than a copy of the whole. */
+static inline void cfi_point(struct cfi_cursor *c, const u8 *data, u32 at, u32 end)
+{
+	c->data = data;
+	c->at = at;
+	c->end = end;
+	c->failed = false;
+}
+
 static inline u32 cfi_left(const struct cfi_cursor *c)
 {
 	return c->end - c->at;

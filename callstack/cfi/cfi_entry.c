@@ -17,7 +17,7 @@
  */
 u64 lbrcs_cfi_pointer(struct cfi_cursor *c, u8 encoding, u64 place, bool is32)
 {
-	u64 value;
+	u64 value = 0;
 
 	switch (encoding & ~DW_EH_PE_PCREL) {
 	case DW_EH_PE_ABSPTR:
@@ -44,7 +44,7 @@ u64 lbrcs_cfi_pointer(struct cfi_cursor *c, u8 encoding, u64 place, bool is32)
 		value = cfi_fixed(c, 8);
 		break;
 	default:
-		return cfi_fail(c);
+		cfi_fail(c);
 	}
 	if (encoding & DW_EH_PE_PCREL)
 		value += place;
@@ -148,8 +148,8 @@ static __always_inline bool read_usual_fde(struct cfi_cursor c, struct lbrcs_fde
 	fde->data_align = -8;
 	fde->ret_column = 16;
 	fde->encoding = DW_EH_PE_PCREL | DW_EH_PE_SDATA4;
-	fde->program = c;
-	fde->initial = (struct cfi_cursor){ c.data, 0, 0, false };
+	cfi_point(&fde->program, c.data, c.at, c.end);
+	cfi_point(&fde->initial, c.data, 0, 0);
 	return !c.failed;
 }
 

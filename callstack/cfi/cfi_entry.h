@@ -86,7 +86,7 @@ lbrcs_cfi_entry(const struct lbrcs_cfi_section *section, u64 offset, struct cfi_
 	unsigned int width = 4;
 	u64 length, id;
 
-	*body = (struct cfi_cursor){ section->data, 0, section->size, false };
+	cfi_point(body, section->data, 0, section->size);
 	cfi_skip(body, offset);
 	length = cfi_fixed(body, 4);
 	if (unlikely(length == DWARF64_ESCAPE && section->is_debug)) {

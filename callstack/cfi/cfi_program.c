@@ -250,31 +250,44 @@ bool lbrcs_cfi_run(struct lbrcs_cfi_machine *m, u64 wanted)
 	return cfi_left(c) && m->state.location <= wanted;
 }
 
-/* Sets @m up for its @fde, and runs the CIE's instructions. Returns false if those are unusable. */
+/* Runs the CIE's instructions in place of the FDE's. Returns false if they are unusable. */
+static bool run_cie(struct lbrcs_cfi_machine *m)
+{
+	const struct cfi_cursor own = m->fde.program, common = m->fde.initial;
+	struct cfi_cursor *c = &m->fde.program;
+	bool usable;
+
+	cfi_point(c, common.data, common.at, common.end);
+	usable = cfi_left(c) <= LBRCS_CFI_STRETCH / 2 && !lbrcs_cfi_run(m, 0) && !c->failed &&
+		 !m->state.location;
+	cfi_point(c, own.data, own.at, own.end);
+	return usable;
+}
+
+/* Starts from this row. GNU as may put a DW_CFA_restore in a CIE, which then restores it. */
+static __always_inline void set_initial(struct lbrcs_cfi_machine *m, const struct lbrcs_cfi_row *row)
+{
+	m->initial = *row;
+	m->state.now = m->initial;
+}
+
+/* Sets @m up for its @fde. Returns false if its CIE is unusable. */
 bool lbrcs_cfi_begin(struct lbrcs_cfi_machine *m)
 {
 	static const struct lbrcs_cfi_row empty = { .base = LBRCS_NO_REG }, usual = {
 		.offset = 8, .cells[COLUMN_RET] = LBRCS_SAVED_BELOW_CFA | 1,
 		.base = LBRCS_SP, .has_cfa = true,
 	};
-	const struct cfi_cursor program = m->fde.program;
-	bool usable = true;
+	bool usable;
 
 	m->state.location = 0;
 	m->state.depth = 0;
 	m->work = 0;
-	if (likely(m->fde.usual_cie)) {
-		m->state.now = usual;
-	} else {
-		/* GNU as may put a DW_CFA_restore there, which then restores the default. */
-		m->initial = empty;
-		m->state.now = empty;
-		m->fde.program = m->fde.initial;
-		usable = cfi_left(&m->fde.program) <= LBRCS_CFI_STRETCH / 2 &&
-			 !lbrcs_cfi_run(m, 0) && !m->fde.program.failed && !m->state.location;
-		m->fde.program = program;
-	}
-	m->initial = m->state.now;
+	set_initial(m, m->fde.usual_cie ? &usual : &empty);
+	if (likely(m->fde.usual_cie))
+		return true;
+	usable = run_cie(m);
+	set_initial(m, &m->state.now);
 	return usable;
 }
 

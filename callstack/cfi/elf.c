@@ -188,12 +188,16 @@ static int read_hdr(const struct lbrcs_elf_file *file, const struct lbrcs_elf *e
 }
 
 /* The size of @frames up to the end of the FDE at offset @last; or an error. */
-static s64 size_up_to(const struct lbrcs_elf_file *file, struct lbrcs_extent frames, u32 last)
+static int size_up_to(const struct lbrcs_elf_file *file, struct lbrcs_extent frames, u32 last)
 {
 	u8 length[4];
 	const int err = lbrcs_elf_bytes(file, length, frames.offset + last, sizeof(length));
+	u64 size;
 
-	return err ?: min_t(s64, frames.size, last + sizeof(length) + cfi_load(length, 4));
+	if (err)
+		return err;
+	size = last + sizeof(length) + cfi_load(length, 4);
+	return size > frames.size || size > LBRCS_MAX_CFI_BYTES ? -ENOEXEC : (int)size;
 }
 
 static int read_eh_frame(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
@@ -202,7 +206,7 @@ static int read_eh_frame(struct lbrcs_elf_file *file, const struct lbrcs_elf *el
 	struct eh_frame_hdr hdr = {};
 	struct lbrcs_extent frames;
 	bool exact;
-	s64 size;
+	int size;
 
 	size = read_hdr(file, elf, headers.eh_frame_hdr, &hdr);
 	if (size)
@@ -233,63 +237,51 @@ static int read_eh_frame(struct lbrcs_elf_file *file, const struct lbrcs_elf *el
 	return size < 0 ? size : read_section(file, elf, frames, exact, section);
 }
 
-static struct lbrcs_cfi_section empty_section(const struct lbrcs_elf *elf, bool is_debug)
+/* A section that has been read, or an empty one and why. */
+struct outcome {
+	struct lbrcs_cfi_section section;
+	int err;
+};
+
+static struct outcome read_either(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
+				  struct lbrcs_elf_headers headers, bool is_debug)
 {
-	return (struct lbrcs_cfi_section){
-		.code_base = elf->segments[0].address, .is32 = elf->cfi.is32, .is_debug = is_debug,
+	struct lbrcs_cfi_section section = {
+		.address = headers.debug_frame.address, .code_base = headers.lowest,
+		.is32 = elf->cfi.is32, .is_debug = is_debug,
 	};
-}
-
-/* Sets *@kept to @section, unless that has been refused with @err. Then it keeps no memory. */
-static void settle(const struct lbrcs_elf_file *file, struct lbrcs_cfi_section section, int err,
-		   struct lbrcs_cfi_section *kept)
-{
-	if (err) {
-		lbrcs_source_free(file, section.checkpoints);
-		lbrcs_source_free(file, section.index);
-		lbrcs_source_free(file, section.data);
-		section = (struct lbrcs_cfi_section){};
-	}
-	*kept = section;
-}
-
-static int add_eh_frame(struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
-			struct lbrcs_elf_headers headers)
-{
-	struct lbrcs_cfi_section section = empty_section(elf, false);
-	const int err = read_eh_frame(file, elf, headers, &section);
-
-	settle(file, section, err, &elf->cfi.eh_frame);
-	return err;
-}
-
-static int add_debug_frame(struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
-			   struct lbrcs_elf_headers headers)
-{
-	struct lbrcs_cfi_section section = empty_section(elf, true);
 	int err = headers.damaged ? -ENOEXEC : -ENODATA;
 
-	section.address = headers.debug_frame.address;
-	if (headers.debug_frame.size)
+	if (!is_debug)
+		err = read_eh_frame(file, elf, headers, &section);
+	else if (headers.debug_frame.size)
 		err = read_section(file, elf, headers.debug_frame, true, &section);
-	settle(file, section, err, &elf->cfi.debug_frame);
-	return err;
+	if (!err)
+		return (struct outcome){ .section = section };
+
+	lbrcs_source_free(file, section.checkpoints);
+	lbrcs_source_free(file, section.index);
+	lbrcs_source_free(file, section.data);
+	return (struct outcome){ .err = err };
 }
 
 int lbrcs_elf_read(struct lbrcs_elf_source *source, struct lbrcs_elf *elf)
 {
 	struct lbrcs_elf_file file = { source, source->size, 0 };
 	struct lbrcs_elf_headers headers = {};
-	int eh_err, err;
+	struct outcome eh, debug;
+	int err;
 
 	err = lbrcs_elf_read_headers(&file, elf, &headers);
 	if (err)
 		return err;
-	eh_err = add_eh_frame(&file, elf, headers);
-	if (eh_err && eh_err != -ENODATA && eh_err != -ENOEXEC)
-		return eh_err;
-	err = add_debug_frame(&file, elf, headers);
-	if (err == -ENODATA || err == -ENOEXEC || err == -ENOMEM)
-		return eh_err == -ENODATA ? err : eh_err;
-	return err;
+	eh = read_either(&file, elf, headers, false);
+	if (eh.err && eh.err != -ENODATA && eh.err != -ENOEXEC)
+		return eh.err;
+	debug = read_either(&file, elf, headers, true);
+	elf->cfi.eh_frame = eh.section;
+	elf->cfi.debug_frame = debug.section;
+	if (debug.err == -ENODATA || debug.err == -ENOEXEC || debug.err == -ENOMEM)
+		return eh.err == -ENODATA ? debug.err : eh.err;
+	return debug.err;
 }

@@ -14,8 +14,8 @@
  * @source: the file
  * @elf: set to the result
  *
- * A .debug_frame that is damaged, or that there is no memory for, is left out
- * if the file has a good .eh_frame.
+ * One of .eh_frame and .debug_frame is enough. The other is left out if it is damaged,
+ * and so is a .debug_frame that there is no memory for.
  *
  * Context: Any in which @source's functions may be called.
  * Return: 0; -ENODATA if the file is not x86 ELF or has no CFI; -ENOEXEC if it

@@ -26,9 +26,9 @@ struct lbrcs_elf_file {
 	int steps;
 };
 
-/* The four calls of the source. The prover has contracts in their place. */
+/* The four calls of the source. The prover has contracts instead, one for each type. */
 #ifndef __FRAMAC__
-#define lbrcs_source_read(file, to, offset, nr) \
+#define lbrcs_source_read(file, kind, to, offset, nr) \
 	((file)->source->read((file)->source, to, offset, (nr) * sizeof(*(to))))
 #define lbrcs_source_alloc(file, section, member, nr) \
 	((file)->source->alloc((file)->source, (nr) * sizeof(*(section)->member)))
@@ -44,14 +44,14 @@ static inline bool lbrcs_elf_holds(const struct lbrcs_elf_file *file, u64 offset
 /* Every read of the file goes through one of these two. Bytes past its end mean it is damaged. */
 static inline int lbrcs_elf_bytes(const struct lbrcs_elf_file *file, u8 *to, u64 offset, u32 nr)
 {
-	return lbrcs_elf_holds(file, offset, nr) ? lbrcs_source_read(file, to, offset, nr) :
-						   -ENOEXEC;
+	return lbrcs_elf_holds(file, offset, nr) ?
+	       lbrcs_source_read(file, bytes, to, offset, nr) : -ENOEXEC;
 }
 
 static inline int lbrcs_elf_words(const struct lbrcs_elf_file *file, u64 *to, u64 offset, u32 nr)
 {
-	return lbrcs_elf_holds(file, offset, nr * 8ULL) ? lbrcs_source_read(file, to, offset, nr) :
-							  -ENOEXEC;
+	return lbrcs_elf_holds(file, offset, nr * 8ULL) ?
+	       lbrcs_source_read(file, words, to, offset, nr) : -ENOEXEC;
 }
 
 #define LBRCS_STEPS_PER_YIELD	4096

@@ -31,8 +31,8 @@ int lbrcs_elf_segment(const struct lbrcs_elf *elf, u64 address)
 {
 	unsigned int n;
 
-	/*@ LOOP(elf->nr_segments - n, n) */
-	for (n = 0; n < elf->nr_segments; n++) {
+	/*@ LOOP(LBRCS_MAX_SEGMENTS - n, n) */
+	for (n = 0; n < elf->nr_segments && n < LBRCS_MAX_SEGMENTS; n++) {
 		if (address - elf->segments[n].address < elf->segments[n].size)
 			return n;
 	}
@@ -53,7 +53,7 @@ static bool is_x86_program(const u8 *header)
 
 /* Takes note of the program header at @offset. */
 static int read_segment(const struct lbrcs_elf_file *file, u64 offset, struct lbrcs_elf *elf,
-			struct lbrcs_extent *eh_frame_hdr)
+			struct lbrcs_elf_headers *found)
 {
 	const bool is32 = elf->cfi.is32;
 	struct lbrcs_segment segment;
@@ -71,19 +71,21 @@ static int read_segment(const struct lbrcs_elf_file *file, u64 offset, struct lb
 	segment.executable = FIELD(bytes, is32, phdr, p_flags) & PF_X;
 
 	if (type == PT_GNU_EH_FRAME)
-		*eh_frame_hdr = (struct lbrcs_extent){ segment.address, 0, segment.size };
+		found->eh_frame_hdr = (struct lbrcs_extent){ segment.address, 0, segment.size };
 	if (type != PT_LOAD || !segment.size)
 		return 0;
 	if (elf->nr_segments >= LBRCS_MAX_SEGMENTS ||
 	    !lbrcs_elf_holds(file, segment.offset, segment.size) ||
 	    segment.address + segment.size < segment.address)
 		return -ENOEXEC;
+	if (!elf->nr_segments || segment.address < found->lowest)
+		found->lowest = segment.address;
 	elf->segments[elf->nr_segments++] = segment;
 	return 0;
 }
 
 static int read_segments(const struct lbrcs_elf_file *file, const u8 *header, struct lbrcs_elf *elf,
-			 struct lbrcs_extent *eh_frame_hdr)
+			 struct lbrcs_elf_headers *found)
 {
 	const bool is32 = elf->cfi.is32;
 	const u64 first = FIELD(header, is32, hdr, e_phoff), nr = FIELD(header, is32, hdr, e_phnum);
@@ -93,9 +95,9 @@ static int read_segments(const struct lbrcs_elf_file *file, const u8 *header, st
 	if (nr > LBRCS_MAX_PROGRAM_HEADERS ||
 	    (nr && FIELD(header, is32, hdr, e_phentsize) != SIZE_OF(is32, phdr)))
 		return -ENOEXEC;
-	/*@ loop invariant SEGMENTS(elf); LOOP(nr - n, n, err, SEGMENT_LIST(elf), *eh_frame_hdr) */
+	/*@ LOOP(nr - n, n, err, SEGMENT_LIST(elf), *found) */
 	for (n = 0; n < nr && !err; n++)
-		err = read_segment(file, first + n * SIZE_OF(is32, phdr), elf, eh_frame_hdr);
+		err = read_segment(file, first + n * SIZE_OF(is32, phdr), elf, found);
 	return err ?: elf->nr_segments ? 0 : -ENODATA;
 }
 
@@ -117,7 +119,7 @@ static bool may_hold_cfi(const u8 *section, bool is32)
 }
 
 /* Takes note of the section header at @offset, if it has the name of one with CFI. */
-static int read_section(const struct lbrcs_elf_file *file, u64 offset, bool is32,
+static int note_section(const struct lbrcs_elf_file *file, u64 offset, bool is32,
 			struct lbrcs_extent names, struct lbrcs_elf_headers *found)
 {
 	static const u8 eh_frame[] = ".eh_frame", debug_frame[] = ".debug_frame";
@@ -162,7 +164,7 @@ static int read_sections(const struct lbrcs_elf_file *file, const u8 *header, bo
 	err = lbrcs_elf_bytes(file, bytes, first + names * size, size);
 	/*@ LOOP(nr - n, n, err, *found) */
 	for (n = 1; n < nr && !err; n++)
-		err = read_section(file, first + n * size, is32, extent_of(bytes, is32), found);
+		err = note_section(file, first + n * size, is32, extent_of(bytes, is32), found);
 	return err;
 }
 
@@ -180,7 +182,7 @@ int lbrcs_elf_read_headers(const struct lbrcs_elf_file *file, struct lbrcs_elf *
 	if (err || !is_x86_program(header))
 		return err ?: -ENODATA;
 	elf->cfi.is32 = header[EI_CLASS] == ELFCLASS32;
-	err = read_segments(file, header, elf, &found->eh_frame_hdr);
+	err = read_segments(file, header, elf, found);
 	if (err)
 		return err;
 

@@ -10,10 +10,12 @@
  * @eh_frame_hdr: from the program headers; its offset is not set
  * @eh_frame: from the section headers
  * @debug_frame: likewise
+ * @lowest: the lowest address of a segment
  * @damaged: the section headers are, so those two may be missing
  */
 struct lbrcs_elf_headers {
 	struct lbrcs_extent eh_frame_hdr, eh_frame, debug_frame;
+	u64 lowest;
 	bool damaged;
 };
 

@@ -156,7 +156,7 @@ static int list_fdes(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
 	struct discarded dead = {};
 	u32 offset = 0, nr = 0;
 	struct cfi_cursor body;
-	u64 cie, entry;
+	u64 cie, entry = 0;
 
 	/*@ loop invariant nr <= max; LOOP(section->size - offset, offset, nr, dead, body, cie,
 	 *				   entry, file->steps, index[0 .. max - 1])

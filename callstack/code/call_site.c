@@ -39,7 +39,8 @@ bool lbrcs_ends_function(const u8 *end)
 		if (!bytes || bytes >> 48 == 0x1f0f || (u16)(bytes >> 40) == 0x1f0f)
 			return true;
 	}
-	return bytes >> 56 == 0xc3 || bytes >> 56 == 0xcc || bytes >> 56 == 0x90;
+	return bytes >> 56 == 0xc3 || bytes >> 56 == 0xcc || bytes >> 56 == 0x90 ||
+	       bytes >> 56 == 0xf4;
 }
 
 /* A direct call of the next instruction only pushes an address. So does a retpoline's. */

@@ -8,7 +8,6 @@
  */
 
 #include <linux/kernel.h>
-#include <linux/string.h>
 
 #include "insn.h"
 
@@ -104,9 +103,10 @@ enum { MAP_0F = 1, MAP_0F38, MAP_0F3A, MAP_HALF_FLOATS = 5, MAP_LAST };
 #define SEGMENT		0x400
 #define REPEAT		0x800
 
-/* How far the decoder has come. @prefixes has the bits above. */
+/* The decoder has come to offset @at of @text. @prefixes has the bits above. */
 struct decoder {
-	const u8 *at;
+	const u8 *text;
+	unsigned long at;
 	unsigned int prefixes;
 	bool is32;
 };
@@ -132,7 +132,7 @@ static __always_inline unsigned int three_byte(unsigned int map, u8 opcode)
 static __always_inline unsigned int read_vex(struct decoder *d, struct lbrcs_insn *insn)
 {
 	const bool is_short = insn->opcode == 0xc5, is_evex = insn->opcode == 0x62;
-	const u8 first = d->at[0], last = d->at[!is_short];
+	const u8 first = d->text[d->at], last = d->text[d->at + !is_short];
 	const unsigned int map = is_short ? MAP_0F : first & (is_evex ? 7 : 0x1f);
 
 	/* In 32-bit code these three are other instructions, if a memory operand follows. */
@@ -141,7 +141,7 @@ static __always_inline unsigned int read_vex(struct decoder *d, struct lbrcs_ins
 	if (!d->is32)
 		d->prefixes |= (u8)~first >> 5 & (is_short ? REX_R : REX_R | REX_X | REX_B);
 	d->at += is_short ? 1 : is_evex ? 3 : 2;
-	insn->opcode = *d->at++;
+	insn->opcode = d->text[d->at++];
 
 	if (likely(map == MAP_0F38 || map == MAP_0F3A)) {
 		/* BLSI and its like have their destination in the prefix, and MULX has two. */
@@ -167,50 +167,52 @@ static __always_inline unsigned int read_vex(struct decoder *d, struct lbrcs_ins
 /* Reads the prefixes and the opcode, and returns its flags. */
 static __always_inline unsigned int read_opcode(struct decoder *d, struct lbrcs_insn *insn)
 {
-	const u8 *const end = d->at + LBRCS_MAX_INSN;
 	unsigned int flags;
 
-	insn->opcode = *d->at++;
+	insn->opcode = d->text[d->at++];
 	/* This is all the prefix that most instructions have. */
 	if ((insn->opcode & 0xf0) == REX_ANY && !d->is32) {
 		d->prefixes = insn->opcode;
-		insn->opcode = *d->at++;
+		insn->opcode = d->text[d->at++];
 	}
+	/*@ loop invariant d->at <= LBRCS_MAX_INSN;
+	 *  LOOP(LBRCS_MAX_INSN - d->at, flags, d->at, d->prefixes, insn->opcode)
+	 */
 	for (flags = one_byte[insn->opcode]; unlikely(flags >= PF); flags = one_byte[insn->opcode]) {
-		if (d->at == end)
+		if (d->at >= LBRCS_MAX_INSN)
 			return XX;
 		/* In 32-bit code these are INC and DEC. REX counts only just before the opcode. */
 		if (flags == RX && d->is32)
 			return OP;
 		d->prefixes &= ~0xff;
 		d->prefixes |= flags == RX ? insn->opcode : legacy_prefix(insn->opcode);
-		insn->opcode = *d->at++;
+		insn->opcode = d->text[d->at++];
 	}
 	if (likely(flags != ES))
 		return flags;
 	if (insn->opcode != 0x0f)
 		return read_vex(d, insn);
-	insn->opcode = *d->at++;
+	insn->opcode = d->text[d->at++];
 	if ((insn->opcode & 0xfd) != 0x38)
 		return two_byte(insn->opcode);
 	flags = insn->opcode == 0x38 ? MAP_0F38 : MAP_0F3A;
-	insn->opcode = *d->at++;
+	insn->opcode = d->text[d->at++];
 	return three_byte(flags, insn->opcode);
 }
 
 /* Reads a signed number of @size bytes. Its value counts only if that is 1 or 4. */
 static __always_inline s32 read_number(struct decoder *d, unsigned int size)
 {
-	s32 number;
+	const u8 *p = d->text + d->at;
+	const s32 number = p[0] | p[1] << 8 | p[2] << 16 | (u32)p[3] << 24;
 
-	memcpy(&number, d->at, sizeof(number));
 	d->at += size;
 	return size == 1 ? (s8)number : number;
 }
 
 static __always_inline void read_operand(struct decoder *d, struct lbrcs_insn *insn)
 {
-	const u8 modrm = *d->at++;
+	const u8 modrm = d->text[d->at++];
 	unsigned int base = modrm & 7, high = (d->prefixes & REX_B) << 3;
 	bool is_plain = !(d->prefixes & (SEGMENT | ADDRESS_SIZE));
 
@@ -221,8 +223,8 @@ static __always_inline void read_operand(struct decoder *d, struct lbrcs_insn *i
 	}
 	/* A SIB byte follows. Its index is none if that would be %rsp. */
 	if (base == GPR_SP) {
-		is_plain &= (*d->at >> 3 & 7) == GPR_SP && !(d->prefixes & REX_X);
-		base = *d->at++ & 7;
+		is_plain &= (d->text[d->at] >> 3 & 7) == GPR_SP && !(d->prefixes & REX_X);
+		base = d->text[d->at++] & 7;
 	}
 	if (modrm >= 0x40) {
 		insn->disp = read_number(d, modrm >= 0x80 ? 4 : 1);
@@ -307,7 +309,7 @@ static __always_inline unsigned int registers_written(const struct decoder *d, u
  */
 bool lbrcs_insn_decode(const u8 *text, bool is32, struct lbrcs_insn *insn)
 {
-	struct decoder d = { .at = text, .is32 = is32 };
+	struct decoder d = { .text = text, .is32 = is32 };
 	unsigned int flags, kind;
 
 	*insn = (struct lbrcs_insn){ .rm = GPR_NONE, .base = GPR_NONE };
@@ -339,6 +341,6 @@ bool lbrcs_insn_decode(const u8 *text, bool is32, struct lbrcs_insn *insn)
 	if (kind == INSN_ADD && (insn->reg & 7))
 		insn->imm = -(u32)insn->imm;
 	insn->kind = kind;
-	insn->length = d.at - text;
+	insn->length = d.at;
 	return kind <= INSN_STOP && insn->length <= LBRCS_MAX_INSN;
 }

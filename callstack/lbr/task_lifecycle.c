@@ -16,18 +16,28 @@
 #include "util/ftrace_hooks.h"
 #include "util/stats.h"
 
-/* Written by lbrcs_tracking_set(); the fork probe reads it without a lock. */
-static enum lbrcs_scope scope;
+/*
+ * What is wanted of every task, and the most that is of any. Written by lbrcs_tracking_set();
+ * the probes read the first without a lock.
+ */
+static enum lbrcs_want of_all, of_most;
 /* For the functions of task_lifecycle.h alone, which run one at a time. */
-static bool probes_placed;
+static enum lbrcs_want probes_placed;
 static struct cpumask cpus_behind;
 /* Set once, by lbrcs_tracking_init(). */
-static bool (*is_watched)(struct task_struct *task);
+static enum lbrcs_want (*wanted_by_events)(struct task_struct *task);
 
-/* Context: Under RCU. */
-static bool is_wanted(struct task_struct *task)
+/* Both: under RCU. */
+static enum lbrcs_want want_of(struct task_struct *task)
 {
-	return READ_ONCE(scope) == LBRCS_SCOPE_ALL || is_watched(task);
+	const enum lbrcs_want all = READ_ONCE(of_all);
+
+	return all == LBRCS_WANT_CALLS ? all : max(all, wanted_by_events(task));
+}
+
+static bool is_to_be_armed(struct task_struct *task)
+{
+	return want_of(task) == LBRCS_WANT_CALLS;
 }
 
 /* Context: The scheduler, with IRQs off. */
@@ -41,11 +51,11 @@ static void on_switch(void *data, bool preempt, struct task_struct *prev, struct
 static void on_fork(void *data, struct task_struct *parent, struct task_struct *child)
 {
 	struct lbrcs_task *armed, *parent_armed;
-	bool wanted;
+	enum lbrcs_want want;
 
 	rcu_read_lock();
-	wanted = is_wanted(child);
-	armed = wanted ? lbrcs_task_add(child) : NULL;
+	want = want_of(child);
+	armed = want == LBRCS_WANT_CALLS ? lbrcs_task_add(child) : NULL;
 	/* A child on a stack of its own has none of its parent's frames. */
 	if (armed && task_pt_regs(child)->sp == task_pt_regs(parent)->sp) {
 		preempt_disable();
@@ -55,7 +65,7 @@ static void on_fork(void *data, struct task_struct *parent, struct task_struct *
 	parent_armed = lbrcs_task_find(parent);
 	if (armed && parent_armed)
 		armed->needs_all = READ_ONCE(parent_armed->needs_all);
-	lbrcs_tables_fork(child, wanted);
+	lbrcs_tables_fork(child, want);
 	rcu_read_unlock();
 }
 
@@ -71,7 +81,7 @@ static void on_exec(void *data, struct task_struct *task, pid_t old_pid, struct 
 		/* Samples during exec missed the old records on the stack, which is no fault. */
 		WRITE_ONCE(armed->wary, 0);
 	}
-	if (is_wanted(task)) {
+	if (want_of(task)) {
 		lbrcs_tables_exec();
 	} else if (armed) {
 		/* perf takes its events off a task that gains privileges. */
@@ -89,31 +99,31 @@ static void on_free(void *data, struct task_struct *task)
 	rcu_read_unlock();
 }
 
-static struct lbrcs_probe probes[] = {
-	{ "sched_process_free", on_free },
-	{ "sched_process_exec", on_exec },
-	{ "sched_switch", on_switch },
-	{ "sched_process_fork", on_fork },
-	{}
+/* By what must be wanted of some task for them to be needed. */
+static struct lbrcs_probe probes[][3] = {
+	[LBRCS_WANT_RULES] = { { "sched_process_exec", on_exec }, { "sched_process_fork", on_fork } },
+	[LBRCS_WANT_CALLS] = { { "sched_process_free", on_free }, { "sched_switch", on_switch } },
 };
 
-/* @watched tells, under RCU, whether a task is in LBRCS_SCOPE_WATCHED. */
-int lbrcs_tracking_init(bool (*watched)(struct task_struct *task))
+/* @by_events tells, under RCU, what a task's own events want of it. */
+int lbrcs_tracking_init(enum lbrcs_want (*by_events)(struct task_struct *task))
 {
-	is_watched = watched;
-	return lbrcs_probes_find(probes);
+	wanted_by_events = by_events;
+	return lbrcs_probes_find(probes[LBRCS_WANT_RULES]) ?:
+	       lbrcs_probes_find(probes[LBRCS_WANT_CALLS]);
 }
 
-/* Context: Under RCU. Returns whether @task is wanted. Past max_tasks it still gets tables. */
+/* Context: Under RCU. Returns whether @task is to get tables, as it does past max_tasks too. */
 static bool arm_if_wanted(struct task_struct *task, struct cpumask *behind)
 {
+	enum lbrcs_want want;
+
 	if (lbrcs_task_find(task))
 		return true;
-	if (task->flags & PF_KTHREAD || !is_wanted(task))
-		return false;
-	if (lbrcs_task_add(task))
+	want = task->flags & PF_KTHREAD ? LBRCS_WANT_NOTHING : want_of(task);
+	if (want == LBRCS_WANT_CALLS && lbrcs_task_add(task))
 		lbrcs_task_note_cpu(task, behind);
-	return true;
+	return want;
 }
 
 /* Interrupts only the CPUs that may be running a task which has been armed or disarmed. */
@@ -126,7 +136,7 @@ static void catch_up(struct cpumask *behind)
 	cpumask_clear(behind);
 }
 
-/* Also drops the address spaces that no armed task uses any longer. */
+/* Also drops the address spaces that no wanted task uses any longer. */
 static void arm_wanted(void)
 {
 	struct task_struct *process, *task;
@@ -142,37 +152,41 @@ static void arm_wanted(void)
 	lbrcs_spaces_review_end();
 }
 
-/* Returns whether the scope has changed. %LBRCS_SCOPE_WATCHED arms nobody by itself. */
-bool lbrcs_tracking_set(enum lbrcs_scope new)
+/**
+ * lbrcs_tracking_set() - say what is wanted
+ * @all: of every task
+ * @most: of any. By itself this arms nobody.
+ *
+ * Return: true if that leaves probes for lbrcs_tracking_release().
+ */
+bool lbrcs_tracking_set(enum lbrcs_want all, enum lbrcs_want most)
 {
-	const enum lbrcs_scope old = scope;
+	const enum lbrcs_want old_all = of_all, old_most = of_most;
 
-	if (new == old)
-		return false;
-	if (!probes_placed && lbrcs_probes_place(probes)) {
-		lbrcs_count(LBRCS_STAT_NO_MEMORY, 1);
-		return false;
+	for (; probes_placed < most; probes_placed++) {
+		if (lbrcs_probes_place(probes[probes_placed + 1])) {
+			lbrcs_count(LBRCS_STAT_NO_MEMORY, 1);
+			return false;
+		}
 	}
-	probes_placed = true;
-	lbrcs_tasks_admit(new != LBRCS_SCOPE_NONE);
-	WRITE_ONCE(scope, new);
+	lbrcs_tasks_admit(most == LBRCS_WANT_CALLS);
+	WRITE_ONCE(of_all, all);
+	of_most = most;
 
-	if (new == LBRCS_SCOPE_NONE) {
+	if (most < old_most && old_most == LBRCS_WANT_CALLS) {
 		lbrcs_tasks_sweep(NULL, &cpus_behind, catch_up);
 		lbrcs_cpus_release();
-	} else if (new == LBRCS_SCOPE_ALL || old == LBRCS_SCOPE_ALL) {
-		lbrcs_tracking_review();
 	}
-	return true;
+	if (all != old_all)
+		lbrcs_tracking_review();
+	return most < old_most;
 }
 
-/* Removes the probes, unless they are needed. */
+/* Removes the probes that are not needed. */
 void lbrcs_tracking_release(void)
 {
-	if (scope != LBRCS_SCOPE_NONE || !probes_placed)
-		return;
-	probes_placed = false;
-	lbrcs_probes_remove(probes);
+	for (; probes_placed > of_most; probes_placed--)
+		lbrcs_probes_remove(probes[probes_placed]);
 }
 
 /* Arms one task, on which an event has been opened, without a look at all the others. */
@@ -187,9 +201,9 @@ void lbrcs_tracking_arm(struct task_struct *task)
 /* Makes the armed tasks those that are wanted now. */
 void lbrcs_tracking_review(void)
 {
-	if (scope == LBRCS_SCOPE_NONE)
+	if (!of_most)
 		return;
-	if (scope == LBRCS_SCOPE_WATCHED)
-		lbrcs_tasks_sweep(is_wanted, &cpus_behind, catch_up);
+	if (of_all != LBRCS_WANT_CALLS)
+		lbrcs_tasks_sweep(is_to_be_armed, &cpus_behind, catch_up);
 	arm_wanted();
 }

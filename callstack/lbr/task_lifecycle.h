@@ -5,15 +5,16 @@
 
 #include <linux/sched.h>
 
-enum lbrcs_scope {
-	LBRCS_SCOPE_NONE,
-	LBRCS_SCOPE_WATCHED,	/* the tasks that have an event which wants chains */
-	LBRCS_SCOPE_ALL,
+/* What is wanted of a task. Each includes the one before. */
+enum lbrcs_want {
+	LBRCS_WANT_NOTHING,
+	LBRCS_WANT_RULES,	/* its mappings and their tables */
+	LBRCS_WANT_CALLS,	/* its calls in the LBR: it is to be armed */
 };
 
 /* Process context; may sleep. The caller lets one run at a time. */
-int lbrcs_tracking_init(bool (*watched)(struct task_struct *task));
-bool lbrcs_tracking_set(enum lbrcs_scope scope);
+int lbrcs_tracking_init(enum lbrcs_want (*by_events)(struct task_struct *task));
+bool lbrcs_tracking_set(enum lbrcs_want all, enum lbrcs_want most);
 void lbrcs_tracking_release(void);
 void lbrcs_tracking_arm(struct task_struct *task);
 void lbrcs_tracking_review(void);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Shows the chains that end before their root: by a last frame, and by counts for each file. */
+/* Shows the chains that end before their root: by a last frame, and by counts of where they end. */
 
 #include <linux/jhash.h>
 #include <linux/moduleparam.h>
@@ -9,138 +9,159 @@
 #include <linux/sysfs.h>
 
 #include "cut.h"
-#include "event_info.h"
 
-/* The mark where no name can be given. No code is ever in the first page. */
-#define UNNAMED_MARK	0xc07
+/* No code is ever in the first page. */
+#define MARK		0xc07
 #define SETS		16
 #define WAYS		4
 /* So many lines fit in a page, whatever the names. */
-#define MAX_LINES	28
+#define MAX_LINES	24
 
-static bool mark_cut __read_mostly;
+static bool mark_cut __read_mostly = true;
 module_param(mark_cut, bool, 0644);
-MODULE_PARM_DESC(mark_cut, "Give a chain that ends before its root one last, fixed frame (default: N)");
+MODULE_PARM_DESC(mark_cut, "Give a chain that ends before its root one last, fixed frame (default: Y)");
 
-struct cut_file {
+/* An ELF address in a file, or 0 for all of it. It has no padding, so it is compared as bytes. */
+struct place {
+	u64 address;
+	char name[ALIGN(LBRCS_NAME_SIZE, 8)];
+};
+
+struct tally {
+	struct place place;
 	unsigned long count;
-	char name[LBRCS_NAME_SIZE];
 };
 
 /*
- * The files in which one CPU's chains were cut most often. Its samples write
- * them, and sysfs reads them, without protection: a race spoils one entry.
+ * Where one CPU's chains were cut most often, by file and by address. Its samples write
+ * them, and sysfs reads and clears them, without protection: a race spoils one entry.
  */
-struct cut_files {
-	struct cut_file sets[SETS][WAYS];
+struct tallies {
+	struct tally sets[SETS][WAYS];
 };
 
 /* Constant between lbrcs_cut_init() and lbrcs_cut_exit(). */
-static struct cut_files __percpu *cut_files;
+static struct tallies __percpu *lists[LBRCS_CUT_LISTS];
 
-/* Never called. perf shows its name. */
-static noinline void stack_was_cut(void)
+/* Adds the mark, if it is wanted. It takes no caller's place: a full chain shows by its length. */
+void lbrcs_cut_mark(struct lbrcs_chain *chain)
 {
-	asm volatile("nop");
+	if (READ_ONCE(mark_cut) && chain->nr < chain->max)
+		chain->ips[chain->nr++] = MARK;
 }
 
-/**
- * lbrcs_cut_mark() - add the mark, if it is wanted
- * @chain: if it is full, the mark replaces its last callers
- * @ctx: the callchain that @chain is to end, or NULL
- */
-void lbrcs_cut_mark(struct lbrcs_chain *chain, struct perf_callchain_entry_ctx *ctx)
+static void count_place(enum lbrcs_cut_list list, const struct place *place)
 {
-	if (!READ_ONCE(mark_cut) || chain->max < 2)
-		return;
-	/* Only perf's callchains have contexts, and the mark has a name only in the kernel's. */
-	if (ctx && ctx->contexts && chain->max > 2 && lbrcs_watchers_know_kernel()) {
-		chain->nr = min(chain->nr, chain->max - 2);
-		chain->ips[chain->nr++] = PERF_CONTEXT_KERNEL;
-		chain->ips[chain->nr++] = (unsigned long)stack_was_cut + 1;
-	} else {
-		chain->nr = min(chain->nr, chain->max - 1);
-		chain->ips[chain->nr++] = UNNAMED_MARK;
+	struct tally *set = this_cpu_ptr(lists[list])->sets[jhash(place, 20, 0) % SETS];
+	struct tally *tally, *rarest = set;
+
+	for (tally = set; tally < set + WAYS; tally++) {
+		if (!memcmp(&tally->place, place, sizeof(*place))) {
+			tally->count++;
+			return;
+		}
+		if (tally->count < rarest->count)
+			rarest = tally;
 	}
+	*rarest = (struct tally){ *place, 1 };
 }
 
 void lbrcs_cut_count(struct lbrcs_view *view, const struct lbrcs_chain *chain)
 {
-	static const char unknown[LBRCS_NAME_SIZE] = "[unknown]", anon[LBRCS_NAME_SIZE] = "[anon]";
 	const u64 address = chain->ips[chain->nr - 1] - (chain->nr > 1);
 	const struct lbrcs_mapping *mapping = lbrcs_lookup_mapping(&view->lookup, address);
-	const char *name = mapping ? mapping->name : unknown;
-	struct cut_file *set, *file, *rarest;
+	struct place place = {};
 
-	if (!mapping && lbrcs_code_at(&view->lookup.sample, address) == LBRCS_CODE_GENERATED)
-		name = anon;
-	set = this_cpu_ptr(cut_files)->sets[jhash(name, 12, 0) % SETS];
-	for (file = set, rarest = set; file < set + WAYS; file++) {
-		if (!memcmp(file->name, name, LBRCS_NAME_SIZE)) {
-			file->count++;
-			return;
-		}
-		if (file->count < rarest->count)
-			rarest = file;
+	if (mapping)
+		memcpy(place.name, mapping->name, LBRCS_NAME_SIZE);
+	else if (lbrcs_code_at(&view->lookup.sample, address) == LBRCS_CODE_GENERATED)
+		strscpy(place.name, LBRCS_ANON_NAME, sizeof(place.name));
+	else
+		strscpy(place.name, "[unknown]", sizeof(place.name));
+	count_place(LBRCS_CUT_FILES, &place);
+
+	/* Where a profiler's limit cuts a chain says nothing of the code. */
+	if (mapping && mapping->kind != LBRCS_MAP_GENERATED && chain->end != LBRCS_END_DEPTH) {
+		place.address = lbrcs_elf_address(mapping, address);
+		count_place(LBRCS_CUT_PLACES, &place);
 	}
-	memcpy(rarest->name, name, LBRCS_NAME_SIZE);
-	rarest->count = 1;
 }
 
-static int by_name(const void *a, const void *b)
+static int by_place(const void *a, const void *b)
 {
-	return memcmp(((const struct cut_file *)a)->name, ((const struct cut_file *)b)->name,
-		      LBRCS_NAME_SIZE);
+	return memcmp(a, b, sizeof(struct place));
 }
 
 static int most_first(const void *a, const void *b)
 {
-	const struct cut_file *first = a, *second = b;
+	const struct tally *first = a, *second = b;
 
 	return (first->count < second->count) - (first->count > second->count);
 }
 
-/* Fills the sysfs file cut_files. */
-ssize_t lbrcs_cut_files_show(char *page)
+static int show_line(enum lbrcs_cut_list list, const struct tally *tally, char *page, int length)
 {
 	char name[4 * LBRCS_NAME_SIZE];
-	unsigned int nr = 0, n;
-	struct cut_file *files;
-	int cpu, length = 0;
+	const int size = string_escape_mem(tally->place.name,
+					   strnlen(tally->place.name, LBRCS_NAME_SIZE), name,
+					   sizeof(name), ESCAPE_OCTAL | ESCAPE_NAP | ESCAPE_APPEND,
+					   " \\");
 
-	files = kvmalloc_array(num_possible_cpus(), sizeof(*cut_files),
-			       GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
-	if (!files)
+	if (list == LBRCS_CUT_FILES)
+		return sysfs_emit_at(page, length, "%lu %.*s\n", tally->count, size, name);
+	return sysfs_emit_at(page, length, "%lu %.*s+%#llx\n", tally->count, size, name,
+			     tally->place.address);
+}
+
+/* Fills the sysfs file of a @list. */
+ssize_t lbrcs_cut_show(enum lbrcs_cut_list list, char *page)
+{
+	unsigned int nr = 0, n;
+	int cpu, length = 0;
+	struct tally *all;
+
+	all = kvmalloc_array(num_possible_cpus(), sizeof(struct tallies),
+			     GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+	if (!all)
 		return -ENOMEM;
 	for_each_possible_cpu(cpu) {
-		memcpy(files + nr, per_cpu_ptr(cut_files, cpu), sizeof(*cut_files));
+		memcpy(all + nr, per_cpu_ptr(lists[list], cpu), sizeof(struct tallies));
 		nr += SETS * WAYS;
 	}
-	sort(files, nr, sizeof(*files), by_name, NULL);
+	sort(all, nr, sizeof(*all), by_place, NULL);
 	for (n = 1; n < nr; n++) {
-		if (!by_name(&files[n - 1], &files[n])) {
-			files[n].count += files[n - 1].count;
-			files[n - 1].count = 0;
+		if (!by_place(&all[n - 1], &all[n])) {
+			all[n].count += all[n - 1].count;
+			all[n - 1].count = 0;
 		}
 	}
-	sort(files, nr, sizeof(*files), most_first, NULL);
-	for (n = 0; n < MAX_LINES && files[n].count; n++) {
-		length += sysfs_emit_at(page, length, "%lu %.*s\n", files[n].count,
-					string_escape_str(files[n].name, name, sizeof(name),
-							  ESCAPE_OCTAL | ESCAPE_NAP | ESCAPE_APPEND,
-							  " \\"), name);
-	}
-	kvfree(files);
+	sort(all, nr, sizeof(*all), most_first, NULL);
+	for (n = 0; n < MAX_LINES && all[n].count; n++)
+		length += show_line(list, &all[n], page, length);
+	kvfree(all);
 	return length;
 }
 
-int lbrcs_cut_init(void)
+void lbrcs_cut_clear(enum lbrcs_cut_list list)
 {
-	cut_files = alloc_percpu(struct cut_files);
-	return cut_files ? 0 : -ENOMEM;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		memset(per_cpu_ptr(lists[list], cpu), 0, sizeof(struct tallies));
 }
 
 void lbrcs_cut_exit(void)
 {
-	free_percpu(cut_files);
+	free_percpu(lists[LBRCS_CUT_FILES]);
+	free_percpu(lists[LBRCS_CUT_PLACES]);
+}
+
+int lbrcs_cut_init(void)
+{
+	lists[LBRCS_CUT_FILES] = alloc_percpu(struct tallies);
+	lists[LBRCS_CUT_PLACES] = alloc_percpu(struct tallies);
+	if (lists[LBRCS_CUT_FILES] && lists[LBRCS_CUT_PLACES])
+		return 0;
+	lbrcs_cut_exit();
+	return -ENOMEM;
 }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Decides which tasks are armed. Events and BPF programs are counted as they
- * come and go. A BPF program older than the module, and ftrace, show only when
- * they ask for a chain, and are taken to be gone once they have not for a while.
+ * come and go. Whether a program wants user stacks shows only when it asks for one, and
+ * ftrace does not show before that at all. Both have all tasks armed for a while after they
+ * ask, and a program also after it is loaded.
  */
 
 #include <linux/irq_work.h>
@@ -31,14 +32,14 @@
 static unsigned int idle_seconds = 10;
 module_param(idle_seconds, uint, 0644);
 MODULE_PARM_DESC(idle_seconds,
-		 "How long unused tables are kept, and tasks armed for ftrace or an older BPF program (default: 10)");
+		 "How long unused tables are kept, and tasks armed after ftrace or BPF has asked (default: 10)");
 
 /* The BPF programs that have been counted. */
 static atomic_t nr_programs;
 
 /* When an uncounted user last asked, in jiffies. Written by any sample: any value will do. */
 static unsigned long unknown_asked;
-/* That is within idle_seconds. Set by samples, cleared under demand_lock. */
+/* That is within idle_seconds. Anybody sets or clears it, and then has it reviewed. */
 static bool unknown_lately;
 
 /*
@@ -71,10 +72,19 @@ static unsigned long idle_time(void)
 	return clamp(READ_ONCE(idle_seconds), 1U, MAX_IDLE_SECONDS) * HZ;
 }
 
-static bool all_are_wanted(void)
+static enum lbrcs_want wanted_of_all(void)
 {
-	return lbrcs_events_count(LBRCS_USE_WIDE) || atomic_read(&nr_programs) ||
-	       READ_ONCE(unknown_lately);
+	if (lbrcs_events_count(LBRCS_USE_WIDE_CALLS) || READ_ONCE(unknown_lately))
+		return LBRCS_WANT_CALLS;
+	return lbrcs_events_count(LBRCS_USE_WIDE) || atomic_read(&nr_programs) ?
+	       LBRCS_WANT_RULES : LBRCS_WANT_NOTHING;
+}
+
+static enum lbrcs_want wanted_of_some(void)
+{
+	if (lbrcs_events_count(LBRCS_USE_TASK_CALLS))
+		return LBRCS_WANT_CALLS;
+	return lbrcs_events_count(LBRCS_USE_TASK) ? LBRCS_WANT_RULES : LBRCS_WANT_NOTHING;
 }
 
 static void expire_unknown(void)
@@ -117,16 +127,16 @@ static void release_probes(struct work_struct *work)
 
 static void update_scope(void)
 {
-	enum lbrcs_scope scope = LBRCS_SCOPE_NONE;
+	enum lbrcs_want all = LBRCS_WANT_NOTHING, most = all;
 
 	lockdep_assert_held(&demand_lock);
 	expire_unknown();
-	if (lbrcs_enabled && lbrcs_events_count(LBRCS_USE_TASK))
-		scope = LBRCS_SCOPE_WATCHED;
-	if (lbrcs_enabled && all_are_wanted())
-		scope = LBRCS_SCOPE_ALL;
-	follow_spaces(scope != LBRCS_SCOPE_NONE);
-	if (lbrcs_tracking_set(scope) && scope == LBRCS_SCOPE_NONE)
+	if (lbrcs_enabled) {
+		all = wanted_of_all();
+		most = max(all, wanted_of_some());
+	}
+	follow_spaces(most);
+	if (lbrcs_tracking_set(all, most))
 		mod_delayed_work(system_unbound_wq, &probes_work, PROBES_DELAY);
 }
 
@@ -238,7 +248,7 @@ void lbrcs_demand_opened(struct task_struct *task)
 /* A user is no longer counted. Context: Any but NMI and the scheduler. */
 void lbrcs_demand_closed(bool wide)
 {
-	if (all_are_wanted())
+	if (wanted_of_all() == LBRCS_WANT_CALLS)
 		return;
 	if ((!wide && lbrcs_events_count(LBRCS_USE_TASK)) || !lbrcs_after_call(update, NULL))
 		review_soon();
@@ -248,6 +258,8 @@ void lbrcs_demand_closed(bool wide)
 void lbrcs_demand_add_program(void)
 {
 	atomic_inc(&nr_programs);
+	WRITE_ONCE(unknown_asked, jiffies);
+	WRITE_ONCE(unknown_lately, true);
 	if (!lbrcs_after_call(update, NULL))
 		review_soon();
 }
@@ -255,7 +267,9 @@ void lbrcs_demand_add_program(void)
 /* Context: Any but NMI and the scheduler. */
 void lbrcs_demand_remove_program(void)
 {
-	atomic_dec(&nr_programs);
+	/* Any other user that cannot be counted shows again when it next asks. */
+	if (atomic_dec_and_test(&nr_programs))
+		WRITE_ONCE(unknown_lately, false);
 	lbrcs_demand_closed(true);
 }
 
@@ -270,29 +284,25 @@ void lbrcs_demand_from_unknown(void)
 	irq_work_queue(&review_kick);
 }
 
-/* A BPF program does. It does not say which it is, but any that was counted arms all tasks. */
-void lbrcs_demand_from_program(void)
-{
-	if (!atomic_read(&nr_programs))
-		lbrcs_demand_from_unknown();
-}
-
 /**
  * lbrcs_demand_missed() - a sample has found its task unarmed, or its address space unknown
+ * @has_space: the address space is known
  *
  * Context: Any, with preemption off and the switch on.
- * Return: false if nobody wants that task's chains: the event is kernel-only.
+ * Return: whether the task should be armed.
  */
-bool lbrcs_demand_missed(void)
+bool lbrcs_demand_missed(bool has_space)
 {
-	if (!all_are_wanted() && !lbrcs_current_may_be_watched())
+	const enum lbrcs_want want = max(wanted_of_all(), lbrcs_current_want());
+
+	if (want == LBRCS_WANT_NOTHING || (want == LBRCS_WANT_RULES && has_space))
 		return false;
 	if (time_after(jiffies, READ_ONCE(next_retry))) {
 		WRITE_ONCE(next_retry, jiffies + RETRY_INTERVAL);
 		WRITE_ONCE(missed, true);
 		irq_work_queue(&review_kick);
 	}
-	return true;
+	return want == LBRCS_WANT_CALLS;
 }
 
 /* The kernel that kexec starts does not expect an LBR that records. */
@@ -308,7 +318,7 @@ static struct notifier_block reboot_notifier = { .notifier_call = on_reboot };
 int lbrcs_demand_init(void)
 {
 	next_retry = jiffies;
-	return lbrcs_tracking_init(lbrcs_task_is_watched) ?:
+	return lbrcs_tracking_init(lbrcs_task_want) ?:
 	       register_reboot_notifier(&reboot_notifier);
 }
 

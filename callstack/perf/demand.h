@@ -23,8 +23,7 @@ void lbrcs_demand_opened(struct task_struct *task);
 void lbrcs_demand_closed(bool wide);
 void lbrcs_demand_add_program(void);
 void lbrcs_demand_remove_program(void);
-void lbrcs_demand_from_program(void);
 void lbrcs_demand_from_unknown(void);
-bool lbrcs_demand_missed(void);
+bool lbrcs_demand_missed(bool has_space);
 
 #endif /* LBRCS_DEMAND_H */

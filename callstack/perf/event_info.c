@@ -69,18 +69,23 @@ unsigned int lbrcs_event_marks(const struct perf_event *event)
 	return marks;
 }
 
-/* The mark in %LBRCS_MARKS_DEMAND that @event deserves, or 0 if it wants no user chains. */
+/*
+ * The marks that @event deserves for wanting user chains, or 0. One that samples only the
+ * kernel still has them, but is no reason to record what user code does.
+ */
 unsigned int lbrcs_event_demand(const struct perf_event *event)
 {
 	const struct perf_event_attr *attr = &event->attr;
 
-	if (!attr->sample_period || attr->exclude_user ||
+	if (!attr->sample_period ||
 	    (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY))
 		return 0;
 	if ((!(attr->sample_type & PERF_SAMPLE_CALLCHAIN) || attr->exclude_callchain_user) &&
 	    !(lbrcs_event_marks(event) & LBRCS_MARK_CALL_STACK))
 		return 0;
-	return BIT(event->attach_state & PERF_ATTACH_TASK ? LBRCS_USE_TASK : LBRCS_USE_WIDE);
+	if (event->attach_state & PERF_ATTACH_TASK)
+		return BIT(LBRCS_USE_TASK) | (attr->exclude_user ? 0 : BIT(LBRCS_USE_TASK_CALLS));
+	return BIT(LBRCS_USE_WIDE) | (attr->exclude_user ? 0 : BIT(LBRCS_USE_WIDE_CALLS));
 }
 
 unsigned int lbrcs_events_count(enum lbrcs_use use)
@@ -197,30 +202,34 @@ unsigned int lbrcs_event_forget(const struct perf_event *event)
 	return marks;
 }
 
-/* Whether an event of @context wants user chains, or it has more than @limit. Under RCU. */
-static bool is_watched(struct perf_event_context *context, unsigned int limit)
+/* The most that @want and the events of @context want, or all if it has more than @limit. Under RCU. */
+static enum lbrcs_want add_wants(enum lbrcs_want want, struct perf_event_context *context,
+				 unsigned int limit)
 {
 	struct perf_event *event;
+	unsigned int marks;
 
-	if (!context)
-		return false;
+	if (!context || want == LBRCS_WANT_CALLS)
+		return want;
 	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
-		if (!limit-- || lbrcs_event_demand(event))
-			return true;
+		marks = lbrcs_event_demand(event);
+		if (!limit-- || marks & LBRCS_MARKS_CALLS)
+			return LBRCS_WANT_CALLS;
+		if (marks)
+			want = LBRCS_WANT_RULES;
 	}
-	return false;
+	return want;
 }
 
-/* Whether one of @task's own events wants its chains. */
-bool lbrcs_task_is_watched(struct task_struct *task)
+/* What @task's own events want of it. */
+enum lbrcs_want lbrcs_task_want(struct task_struct *task)
 {
+	enum lbrcs_want want = LBRCS_WANT_NOTHING;
 	unsigned int n;
 
-	for (n = 0; n < COMPAT_PERF_CONTEXTS; n++) {
-		if (is_watched(compat_perf_context(task, n), UINT_MAX))
-			return true;
-	}
-	return false;
+	for (n = 0; n < COMPAT_PERF_CONTEXTS; n++)
+		want = add_wants(want, compat_perf_context(task, n), UINT_MAX);
+	return want;
 }
 
 static struct perf_event_context *cpu_context(int cpu, unsigned int n)
@@ -228,48 +237,19 @@ static struct perf_event_context *cpu_context(int cpu, unsigned int n)
 	return cpu_contexts[n] ? per_cpu_ptr(cpu_contexts[n], cpu) : NULL;
 }
 
-/* False only if no event of the current task or CPU wants user chains. Needs preemption off. */
-bool lbrcs_current_may_be_watched(void)
+/* No less than the events of the current task and CPU want. Needs preemption off. */
+enum lbrcs_want lbrcs_current_want(void)
 {
-	bool watched = false;
+	enum lbrcs_want want = LBRCS_WANT_NOTHING;
 	unsigned int n;
 
 	rcu_read_lock();
-	for (n = 0; n < COMPAT_PERF_CONTEXTS && !watched; n++)
-		watched = is_watched(compat_perf_context(current, n), MAX_SAMPLE_SCAN) ||
-			  is_watched(cpu_context(smp_processor_id(), n), MAX_SAMPLE_SCAN);
-	rcu_read_unlock();
-	return watched;
-}
-
-/* Whoever reads an event that samples the kernel learns its addresses anyway. Under RCU. */
-static bool all_know_kernel(struct perf_event_context *context)
-{
-	unsigned int limit = MAX_SAMPLE_SCAN;
-	struct perf_event *event;
-
-	if (!context)
-		return true;
-	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
-		if (!limit-- ||
-		    (event->attr.sample_type & PERF_SAMPLE_CALLCHAIN && event->attr.exclude_kernel))
-			return false;
+	for (n = 0; n < COMPAT_PERF_CONTEXTS; n++) {
+		want = add_wants(want, compat_perf_context(current, n), MAX_SAMPLE_SCAN);
+		want = add_wants(want, cpu_context(smp_processor_id(), n), MAX_SAMPLE_SCAN);
 	}
-	return true;
-}
-
-/* Whether a kernel address may go into the current task's callchain. Needs preemption off. */
-bool lbrcs_watchers_know_kernel(void)
-{
-	bool known = true;
-	unsigned int n;
-
-	rcu_read_lock();
-	for (n = 0; n < COMPAT_PERF_CONTEXTS && known; n++)
-		known = all_know_kernel(compat_perf_context(current, n)) &&
-			all_know_kernel(cpu_context(smp_processor_id(), n));
 	rcu_read_unlock();
-	return known;
+	return want;
 }
 
 /* Context: Under RCU, which keeps an event and its parent from being freed. */

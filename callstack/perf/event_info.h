@@ -6,10 +6,14 @@
 #include <linux/bits.h>
 #include <linux/perf_event.h>
 
+#include "lbr/task_lifecycle.h"
+
 /* What an event is counted as. */
 enum lbrcs_use {
 	LBRCS_USE_TASK,		/* it wants the chains of a task */
 	LBRCS_USE_WIDE,		/* it wants those of a CPU */
+	LBRCS_USE_TASK_CALLS,	/* it is the first, and may have the LBR serve it */
+	LBRCS_USE_WIDE_CALLS,	/* likewise, the second */
 	LBRCS_USE_RIVAL,	/* it wants the LBR from the driver */
 	LBRCS_USE_CALL_STACK,	/* it gets the records from the module as its branch stack */
 	LBRCS_USES
@@ -22,6 +26,7 @@ enum lbrcs_use {
 #define LBRCS_MARK_REGISTERS	BIT(LBRCS_USES + 2)	/* the module added PERF_SAMPLE_REGS_INTR */
 
 #define LBRCS_MARKS_SERVED	(LBRCS_MARK_CALL_STACK | LBRCS_MARK_SKID)
+#define LBRCS_MARKS_CALLS	(BIT(LBRCS_USE_TASK_CALLS) | BIT(LBRCS_USE_WIDE_CALLS))
 #define LBRCS_MARKS_DEMAND	(BIT(LBRCS_USE_TASK) | BIT(LBRCS_USE_WIDE))
 
 struct lbrcs_event;
@@ -42,11 +47,10 @@ unsigned int lbrcs_event_forget(const struct perf_event *event);
 unsigned int lbrcs_event_marks(const struct perf_event *event);
 unsigned int lbrcs_event_demand(const struct perf_event *event);
 unsigned int lbrcs_events_count(enum lbrcs_use use);
-bool lbrcs_current_may_be_watched(void);
-bool lbrcs_watchers_know_kernel(void);
+enum lbrcs_want lbrcs_current_want(void);
 
 /* Under RCU. */
-bool lbrcs_task_is_watched(struct task_struct *task);
+enum lbrcs_want lbrcs_task_want(struct task_struct *task);
 
 /* Whether a sample of @event is about the current task. */
 static inline bool lbrcs_event_is_current(const struct perf_event *event)

@@ -200,7 +200,13 @@ static __always_inline void count_chain(const struct lbrcs_chain *chain)
 	BUILD_BUG_ON(LBRCS_STAT_FRAMES_LBR + LBRCS_SOURCES != LBRCS_STAT_END_ROOT);
 	BUILD_BUG_ON(LBRCS_STAT_END_ROOT + LBRCS_ENDS != LBRCS_STAT_IP_ONLY);
 
+	if (unlikely(chain->links)) {
+		lbrcs_count(LBRCS_STAT_FRAMES_FP, chain->links);
+		by_rules -= chain->links;
+		kind = by_rules ? kind : LBRCS_STAT_CHAINS_FP;
+	}
 	if (unlikely(found)) {
+		kind = LBRCS_STAT_CHAINS_RULES;
 		for (source = 0; source < LBRCS_SOURCES; source++) {
 			lbrcs_count(LBRCS_STAT_FRAMES_LBR + source, found->frames[source]);
 			by_rules -= found->frames[source];
@@ -213,6 +219,23 @@ static __always_inline void count_chain(const struct lbrcs_chain *chain)
 	lbrcs_count(chain->nr > 1 ? kind : LBRCS_STAT_IP_ONLY, 1);
 	lbrcs_count(LBRCS_STAT_FRAMES_RULES, by_rules);
 	lbrcs_count(LBRCS_STAT_END_ROOT + chain->end, 1);
+}
+
+/* The walker knows only that its sources have failed, and not what they have lacked. */
+static enum lbrcs_end cause_of_cut(struct lbrcs_view *view, const struct lbrcs_chain *chain)
+{
+	struct lbrcs_lookup *lookup = &view->lookup;
+	const bool incomplete = lookup->incomplete;
+	struct lbrcs_region region;
+	bool loading;
+
+	if (view->swapped)
+		return LBRCS_END_SWAPPED;
+	lookup->incomplete = lookup->space && !lbrcs_space_is_scanned(lookup->space);
+	lbrcs_region_at(&lookup->sample, chain->ips[chain->nr - 1] - (chain->nr > 1), &region);
+	loading = lookup->incomplete && !region.key;
+	lookup->incomplete = incomplete;
+	return loading ? LBRCS_END_LOADING : chain->end;
 }
 
 /* Guests, and segments with a base, are left to the kernel. */
@@ -242,6 +265,8 @@ static __always_inline struct scratch *get_scratch(struct pt_regs *regs, enum lb
 	view->anon_code[0] = 1;
 	view->anon_code[1] = 1;
 	view->missing = 1;
+	view->hidden = 1;
+	view->swapped = false;
 	return scratch;
 }
 
@@ -283,7 +308,8 @@ static bool rules_suffice(void)
 static void note_request(const struct scratch *scratch, const struct lbrcs_request *request)
 {
 	const struct lbrcs_task *armed = lbrcs_task_find(current);
-	const bool wanted = (armed && scratch->view.lookup.space) || lbrcs_demand_missed();
+	const struct lbrcs_space *space = scratch->view.lookup.space;
+	const bool wanted = (armed && space) || lbrcs_demand_missed(space);
 
 	if (request->quiet || !wanted || !lbrcs_cpus_use_lbr())
 		return;
@@ -344,6 +370,8 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 		if (scratch->has_records && (request->moment->phase == LBRCS_IN_USER || in_task()))
 			tend_lbr(scratch, chain);
 	}
+	if (unlikely(chain->end > LBRCS_END_DEPTH))
+		chain->end = cause_of_cut(&scratch->view, chain);
 	if (likely(!request->quiet))
 		count_chain(chain);
 	if (unlikely(chain->end != LBRCS_END_ROOT && !request->quiet))

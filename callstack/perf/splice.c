@@ -59,7 +59,7 @@ static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct 
 		return;
 	/* perf has stored PERF_CONTEXT_USER by now, and BPF stores no such marker. */
 	if (!ctx->contexts) {
-		lbrcs_demand_from_program();
+		lbrcs_demand_from_unknown();
 		/* bpf_get_task_stack() passes the saved registers, whatever was interrupted. */
 		if (moment->phase == LBRCS_IN_USER)
 			moment->phase = LBRCS_IN_KERNEL;
@@ -68,7 +68,7 @@ static __always_inline void splice(struct perf_callchain_entry_ctx *ctx, struct 
 	if (!lbrcs_allowed_chain(&request, regs, &chain))
 		return;
 	if (unlikely(chain.end != LBRCS_END_ROOT))
-		lbrcs_cut_mark(&chain, ctx);
+		lbrcs_cut_mark(&chain);
 	ctx->entry->nr += chain.nr;
 	ctx->nr += chain.nr;
 	ctx->max_stack = 0;
@@ -82,20 +82,17 @@ static LBRCS_HANDLER(on_user_callchain)
 	preempt_enable_notrace();
 }
 
-/* Returns how many of the current task's frames are in @ips, or 0 for the kernel's own walk. */
-static unsigned int walk_current(u64 *ips, unsigned int max)
+/* Builds the current task's @chain. Returns false if the kernel's own walk is to be used. */
+static bool walk_current(struct lbrcs_chain *chain)
 {
 	static const struct lbrcs_moment moment = { .phase = LBRCS_IN_KERNEL };
 	struct lbrcs_request request = { .moment = &moment };
-	struct lbrcs_chain chain = { .ips = ips, .max = max };
 	bool built;
 
 	preempt_disable_notrace();
-	built = lbrcs_allowed_chain(&request, current_pt_regs(), &chain);
-	if (built && chain.end != LBRCS_END_ROOT && max > TRACE_FRAMES)
-		lbrcs_cut_mark(&chain, NULL);
+	built = lbrcs_allowed_chain(&request, current_pt_regs(), chain);
 	preempt_enable_notrace();
-	return built ? chain.nr : 0;
+	return built;
 }
 
 static bool consume_nothing(void *cookie, unsigned long address)
@@ -113,15 +110,15 @@ static LBRCS_HANDLER(on_trace_walk)
 {
 	const stack_trace_consume_fn consume = lbrcs_ptr_arg(fregs, 0);
 	u64 ips[TRACE_FRAMES];
-	unsigned int n, nr;
+	struct lbrcs_chain chain = { .ips = ips, .max = ARRAY_SIZE(ips) };
+	unsigned int n;
 
 	if (!lbrcs_is_enabled())
 		return;
 	lbrcs_demand_from_unknown();
-	nr = walk_current(ips, ARRAY_SIZE(ips));
-	if (!nr)
+	if (!walk_current(&chain))
 		return;
-	for (n = 0; n < nr && consume(lbrcs_ptr_arg(fregs, 1), ips[n]); n++)
+	for (n = 0; n < chain.nr && consume(lbrcs_ptr_arg(fregs, 1), ips[n]); n++)
 		;
 	lbrcs_set_first_arg(fregs, consume_nothing);
 }
@@ -130,17 +127,40 @@ static LBRCS_HANDLER(on_trace_walk)
 /* Written by unwind_user(), and never read. */
 static DEFINE_PER_CPU(struct unwind_stacktrace, discarded);
 
-/* For perf's deferred callchains. Context: The task, on its way to user mode or to its end. */
+/* Whether at most @max frame pointers lead up the stack to a page that cannot be read now. */
+static bool links_lead_to_absent_page(struct pt_regs *regs, unsigned int max)
+{
+	const unsigned int word = user_64bit_mode(regs) ? 8 : 4;
+	unsigned long sp = regs->sp, bp = regs->bp;
+
+	for (; max && bp - sp < LBRCS_THREAD_STACK && !(bp % word); max--) {
+		sp = bp + 2 * word;
+		bp = 0;
+		if (copy_from_user_nmi(&bp, (void __user *)sp - 2 * word, word))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * For perf's deferred callchains. The kernel's own walk may wait for a page here, and a hook
+ * may not. So that walk is left a stack on which it would get further.
+ *
+ * Context: The task, on its way to user mode or to its end.
+ */
 static LBRCS_HANDLER(on_deferred_walk)
 {
 	struct unwind_stacktrace *trace = lbrcs_ptr_arg(fregs, 0);
-	const unsigned int max = lbrcs_arg(fregs, 1);
+	struct lbrcs_chain chain = { .ips = (u64 *)trace->entries, .max = lbrcs_arg(fregs, 1) };
 
-	if (!lbrcs_is_enabled() || !max)
+	if (!lbrcs_is_enabled() || !chain.max || !walk_current(&chain))
 		return;
-	trace->nr = walk_current((u64 *)trace->entries, max);
-	if (!trace->nr)
-		return;
+	if (chain.end > LBRCS_END_DEPTH) {
+		if (links_lead_to_absent_page(current_pt_regs(), chain.max))
+			return;
+		lbrcs_cut_mark(&chain);
+	}
+	trace->nr = chain.nr;
 	lbrcs_set_first_arg(fregs, raw_cpu_ptr(&discarded));
 	lbrcs_set_second_arg(fregs, 0);
 }

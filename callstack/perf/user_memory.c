@@ -6,6 +6,9 @@
  * effect, and a search may run off the end of a fiber's stack. So code is read
  * only in a file's listed mappings and where the page tables show executable memory,
  * and a stack only where they show ordinary memory.
+ *
+ * NUMA balancing hides pages from user access until the task touches them again, which it
+ * seldom does for its outer frames. Those are read through the kernel's direct map.
  */
 
 #include <linux/mm.h>
@@ -14,35 +17,47 @@
 
 #include "user_memory.h"
 
-/* The steps that a read takes if it faults. */
-#define STEPS_TO_FAULT	10
 /* How far below their base the libraries are taken to lie. */
 #define LIBRARIES	SZ_256M
+#define NOT_RAM		(_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL)
 /* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
 #define SHORT_READ	64
 
-/* The flags of the entry that maps @address, or 0. IRQs are off, so no page table is freed. */
-static unsigned long page_flags_at(unsigned long address)
+/* The entry of the page tables that maps an address: its flags or 0, and the physical address. */
+struct leaf {
+	unsigned long flags;
+	phys_addr_t address;
+};
+
+static struct leaf leaf_of(unsigned long flags, unsigned long pfn, unsigned long offset)
+{
+	return (struct leaf){ flags, PFN_PHYS(pfn) + offset };
+}
+
+/* IRQs are off, so no page table is freed. */
+static __always_inline struct leaf leaf_at(unsigned long address)
 {
 	pgd_t *pgdp = pgd_offset(current->mm, address), pgd = READ_ONCE(*pgdp);
 	p4d_t *p4dp, p4d;
 	pud_t *pudp, pud;
 	pmd_t pmd;
+	pte_t pte;
 
 	if (!pgd_present(pgd))
-		return 0;
+		return (struct leaf){};
 	p4dp = p4d_offset_lockless(pgdp, pgd, address);
 	p4d = READ_ONCE(*p4dp);
 	if (!p4d_present(p4d))
-		return 0;
+		return (struct leaf){};
 	pudp = pud_offset_lockless(p4dp, p4d, address);
 	pud = READ_ONCE(*pudp);
 	if (!pud_present(pud) || pud_leaf(pud))
-		return pud_flags(pud);
+		return leaf_of(pud_flags(pud), pud_pfn(pud), address & ~PUD_MASK);
 	pmd = READ_ONCE(*pmd_offset_lockless(pudp, pud, address));
 	if (!pmd_present(pmd) || pmd_leaf(pmd))
-		return pmd_flags(pmd);
-	return pte_flags(READ_ONCE(*pte_offset_kernel(&pmd, address)));
+		return leaf_of(pmd_flags(pmd), pmd_pfn(pmd), address & ~PMD_MASK);
+	pte = READ_ONCE(*pte_offset_kernel(&pmd, address));
+	return leaf_of(pte_flags(pte), pte_pfn(pte), offset_in_page(address));
 }
 
 static unsigned long page_flags(struct lbrcs_view *view, u64 address)
@@ -53,7 +68,7 @@ static unsigned long page_flags(struct lbrcs_view *view, u64 address)
 	if (address >= TASK_SIZE_MAX)
 		return 0;
 	local_irq_save(irqs);
-	flags = page_flags_at(address);
+	flags = leaf_at(address).flags;
 	local_irq_restore(irqs);
 	return flags;
 }
@@ -61,13 +76,44 @@ static unsigned long page_flags(struct lbrcs_view *view, u64 address)
 /* Whether @flags are those of a write-back page of RAM, and have none of the @forbidden. */
 static bool is_ram(unsigned long flags, unsigned long forbidden)
 {
-	return flags & _PAGE_PRESENT &&
-	       !(flags & (_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL | forbidden));
+	return flags & _PAGE_PRESENT && !(flags & (NOT_RAM | forbidden));
 }
 
-static bool is_ordinary(struct lbrcs_view *view, u64 address, unsigned long forbidden)
+/* The same for a page that is in memory, but not for user access. */
+static bool is_hidden_ram(unsigned long flags)
 {
-	return is_ram(page_flags(view, address), forbidden);
+	return (flags & (_PAGE_PRESENT | _PAGE_PROTNONE | NOT_RAM)) == _PAGE_PROTNONE;
+}
+
+static noinline struct leaf hidden_leaf(unsigned long address)
+{
+	const struct leaf leaf = leaf_at(address);
+
+	return is_hidden_ram(leaf.flags) ? leaf : (struct leaf){};
+}
+
+/*
+ * Copies from within one hidden page. Nothing keeps it from being freed meanwhile, as no TLB can
+ * have it. So the bytes count only if it is still mapped there afterwards.
+ */
+static unsigned int copy_hidden(struct lbrcs_view *view, void *to, u64 from, unsigned int size)
+{
+	struct leaf before, after = {};
+	unsigned long irqs;
+
+	view->lookup.sample.text.steps -= 2 + size / 128;
+	local_irq_save(irqs);
+	before = hidden_leaf(from);
+	if (before.flags && !copy_from_kernel_nofault(to, __va(before.address), size)) {
+		/* The bytes are read before the entry is, again. */
+		smp_rmb();
+		after = hidden_leaf(from);
+	}
+	local_irq_restore(irqs);
+	if (after.flags && after.address == before.address)
+		return size;
+	memset(to, 0, size);
+	return 0;
 }
 
 static bool is_known_anon_code(const struct lbrcs_view *view, u64 address)
@@ -131,7 +177,7 @@ static noinline unsigned int copy_bytes(struct lbrcs_view *view, void *to, u64 f
 
 	view->lookup.sample.may_read |= got;
 	/* After a fault it tries again, byte by byte. */
-	view->lookup.sample.text.steps -= 1 + (got < size) * 2 * STEPS_TO_FAULT;
+	view->lookup.sample.text.steps -= 1 + (got < size) * 2 * LBRCS_STEPS_TO_FAULT;
 	return got;
 }
 
@@ -152,23 +198,44 @@ static __always_inline unsigned int copy(struct lbrcs_view *view, u64 *to, u64 f
 	return size;
 fault:
 	user_access_end();
-	view->lookup.sample.text.steps -= STEPS_TO_FAULT;
+	view->lookup.sample.text.steps -= LBRCS_STEPS_TO_FAULT;
 	return 0;
 }
 
-/* Copies what lies in ordinary pages. @size is no more than a page. */
-static unsigned int copy_ordinary(struct lbrcs_view *view, void *to, u64 from, unsigned int size,
-				  unsigned long forbidden)
+/* Copies from within one page, if that is ordinary memory, and executable unless it @is_stack. */
+static unsigned int copy_in_page(struct lbrcs_view *view, void *to, u64 from, unsigned int size,
+				 bool is_stack)
 {
 	const u64 page = from & PAGE_MASK;
+	unsigned long flags;
 
-	if ((page != view->page || forbidden) && !is_ordinary(view, page, forbidden))
-		return 0;
-	view->page = page;
-	if (offset_in_page(from) + size > PAGE_SIZE &&
-	    !is_ordinary(view, page + PAGE_SIZE, forbidden))
-		size = PAGE_SIZE - offset_in_page(from);
+	if (page == view->hidden)
+		return copy_hidden(view, to, from, size);
+	if (page != view->page || !is_stack) {
+		flags = page_flags(view, page);
+		if (unlikely(is_hidden_ram(flags))) {
+			view->hidden = page;
+			return copy_hidden(view, to, from, size);
+		}
+		/* No other entry of the page tables is neither empty nor present for long. */
+		view->swapped |= is_stack && flags && !(flags & _PAGE_PRESENT);
+		if (!is_ram(flags, is_stack ? 0 : _PAGE_NX))
+			return 0;
+		view->page = page;
+	}
 	return copy(view, to, from, size);
+}
+
+/* The same from up to two pages. */
+static unsigned int copy_ordinary(struct lbrcs_view *view, void *to, u64 from, unsigned int size,
+				  bool is_stack)
+{
+	const unsigned int first = min_t(u64, size, PAGE_SIZE - offset_in_page(from));
+	const unsigned int got = copy_in_page(view, to, from, first, is_stack);
+
+	if (likely(got == size || got < first))
+		return got;
+	return got + copy_in_page(view, to + got, from + got, size - got, is_stack);
 }
 
 unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)
@@ -178,7 +245,9 @@ unsigned int lbrcs_read_stack(struct lbrcs_sample *sample, void *to, u64 from, u
 	/* Most reads are of a word near the last. */
 	if (likely(size == 8 && from - view->page <= PAGE_SIZE - 8))
 		return copy(view, to, from, 8);
-	return copy_ordinary(view, to, from, size, 0);
+	if (size == 16 && from - view->page <= PAGE_SIZE - 16)
+		return copy(view, to, from, 16);
+	return copy_ordinary(view, to, from, size, true);
 }
 
 unsigned int lbrcs_read_code(struct lbrcs_text *text, void *to, u64 from, unsigned int size)
@@ -190,7 +259,9 @@ unsigned int lbrcs_read_code(struct lbrcs_text *text, void *to, u64 from, unsign
 	if (likely(mapping && size <= mapping->end - from)) {
 		if ((from & PAGE_MASK) == view->missing)
 			return 0;
-		got = copy(view, to, from, size);
+		got = (from & PAGE_MASK) == view->hidden ? 0 : copy(view, to, from, size);
+		if (unlikely(!got))
+			got = copy_ordinary(view, to, from, size, false);
 		if (unlikely(!got))
 			view->missing = from & PAGE_MASK;
 		return got;
@@ -200,5 +271,5 @@ unsigned int lbrcs_read_code(struct lbrcs_text *text, void *to, u64 from, unsign
 	if (is_known_anon_code(view, from) && offset_in_page(from) + size <= PAGE_SIZE)
 		return copy(view, to, from, size);
 	text->steps--;
-	return copy_ordinary(view, to, from, size, _PAGE_NX);
+	return copy_ordinary(view, to, from, size, false);
 }

@@ -14,10 +14,13 @@
  * @page: the last page that was found to be ordinary memory, or %LBRCS_NO_PAGE
  * @anon_code: the last two pages that were found to be anonymous code, or 1
  * @missing: the last page of code that was found not to be mapped, or 1
+ * @hidden: the last page that was found to be hidden by NUMA balancing, or 1
+ * @swapped: a page of the stack was found to be in swap
  */
 struct lbrcs_view {
 	struct lbrcs_lookup lookup;
-	u64 page, anon_code[2], missing;
+	u64 page, anon_code[2], missing, hidden;
+	bool swapped;
 };
 
 static inline struct lbrcs_view *lbrcs_view_of(struct lbrcs_sample *sample)

@@ -19,6 +19,26 @@ static unsigned int first_after(const struct lbrcs_map_chunk *chunk, unsigned lo
 	return lbrcs_chunk_search(chunk, address) - chunk->mappings;
 }
 
+/* The addresses between the two mappings on either side of @address, which none holds. */
+struct range lbrcs_maps_gap(const struct lbrcs_exec_maps *maps, unsigned long address)
+{
+	struct lbrcs_map_chunk *const *chunk;
+	const struct lbrcs_mapping *above;
+	struct range gap = { 0, ULONG_MAX };
+
+	if (!maps)
+		return gap;
+	chunk = lbrcs_maps_chunk(maps, address);
+	above = lbrcs_chunk_search(*chunk, address);
+	if (above > (*chunk)->mappings)
+		gap.start = above[-1].end;
+	if (above < (*chunk)->mappings + (*chunk)->nr)
+		gap.end = above->start;
+	else if (chunk + 1 < maps->chunks + maps->nr)
+		gap.end = chunk[1]->mappings[0].start;
+	return gap;
+}
+
 /* The first mapping that ends after @start and starts before @end, or NULL. */
 const struct lbrcs_mapping *lbrcs_maps_first(const struct lbrcs_exec_maps *maps,
 					     unsigned long start, unsigned long end)

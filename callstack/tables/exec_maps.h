@@ -7,11 +7,14 @@
 #ifndef LBRCS_EXEC_MAPS_H
 #define LBRCS_EXEC_MAPS_H
 
+#include <linux/range.h>
 #include <linux/refcount.h>
 #include <linux/types.h>
 
 #define LBRCS_MAX_MAPPINGS	16384
 #define LBRCS_NAME_SIZE		30
+/* The name of generated code that is in no file which a user could open. */
+#define LBRCS_ANON_NAME		"[anon]"
 
 enum lbrcs_mapping_kind {
 	/* A file's code. An address less the bias is an offset in the file. */
@@ -134,6 +137,7 @@ lbrcs_maps_find(const struct lbrcs_exec_maps *maps, unsigned long address)
 }
 
 /* Any context. */
+struct range lbrcs_maps_gap(const struct lbrcs_exec_maps *maps, unsigned long address);
 const struct lbrcs_mapping *lbrcs_maps_first(const struct lbrcs_exec_maps *maps,
 					     unsigned long start, unsigned long end);
 

@@ -68,7 +68,7 @@ void lbrcs_tables_release(void)
 	lbrcs_rule_caches_free();
 }
 
-/* Has the mappings of an armed task listed in the background, unless they are already. */
+/* Has the mappings of a wanted task listed in the background, unless they are already. */
 void lbrcs_tables_watch(struct task_struct *task)
 {
 	struct lbrcs_space *space = lbrcs_space_add(task);
@@ -78,15 +78,15 @@ void lbrcs_tables_watch(struct task_struct *task)
 }
 
 /* In the parent of a @child that has not run yet. A new address space has the parent's list. */
-void lbrcs_tables_fork(struct task_struct *child, bool armed)
+void lbrcs_tables_fork(struct task_struct *child, bool wanted)
 {
-	if (armed)
+	if (wanted)
 		lbrcs_tables_watch(child);
 	else if (child->mm != current->mm && lbrcs_space_exists(child->mm))
 		lbrcs_space_remove(child->mm);
 }
 
-/* In an armed task whose exec has succeeded. */
+/* In a wanted task whose exec has succeeded. */
 void lbrcs_tables_exec(void)
 {
 	struct lbrcs_space *space = lbrcs_space_add(current);

@@ -14,7 +14,7 @@ void lbrcs_tables_release(void);
 
 /* Process context, under RCU; these do not sleep. */
 void lbrcs_tables_watch(struct task_struct *task);
-void lbrcs_tables_fork(struct task_struct *child, bool armed);
+void lbrcs_tables_fork(struct task_struct *child, bool wanted);
 void lbrcs_tables_exec(void);
 
 #endif /* LBRCS_LIFECYCLE_H */

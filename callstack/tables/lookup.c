@@ -71,6 +71,18 @@ static bool to_elf_address(const struct lbrcs_elf *elf, const struct lbrcs_mappi
 	return false;
 }
 
+/* @address as addr2line takes it. If the file's headers have not been read, its offset there. */
+u64 lbrcs_elf_address(const struct lbrcs_mapping *mapping, u64 address)
+{
+	const struct lbrcs_table *table = lbrcs_table_find(mapping->key);
+	const enum lbrcs_table_state state = table ? lbrcs_table_state(table) : LBRCS_TABLE_READING;
+
+	if ((state == LBRCS_TABLE_READY || state == LBRCS_TABLE_EMPTY) &&
+	    to_elf_address(&table->elf, mapping, &address))
+		return address;
+	return address - mapping->bias;
+}
+
 /* The table of @mapping, if it holds. One that is missing or outdated is asked for. */
 static __always_inline const struct lbrcs_table *
 table_of(struct lbrcs_lookup *lookup, const struct lbrcs_mapping *mapping, u64 address)
@@ -113,7 +125,9 @@ void lbrcs_region_at(struct lbrcs_sample *sample, u64 address, struct lbrcs_regi
 
 	sample->text.steps--;
 	if (unlikely(!mapping)) {
-		*region = (struct lbrcs_region){ address & PAGE_MASK, PAGE_SIZE };
+		const struct range gap = lbrcs_maps_gap(lookup->maps, address);
+
+		*region = (struct lbrcs_region){ gap.start, gap.end - gap.start };
 		return;
 	}
 	region->start = mapping->start;

@@ -113,6 +113,8 @@ lbrcs_lookup_mapping(struct lbrcs_lookup *lookup, u64 address)
 	return mapping;
 }
 
+u64 lbrcs_elf_address(const struct lbrcs_mapping *mapping, u64 address);
+
 /* As those of &struct lbrcs_sample, which is that of a &struct lbrcs_lookup. */
 void lbrcs_region_at(struct lbrcs_sample *sample, u64 address, struct lbrcs_region *region);
 bool lbrcs_table_rule(struct lbrcs_sample *sample, u64 address, struct lbrcs_rule *rule,

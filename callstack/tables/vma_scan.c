@@ -85,6 +85,12 @@ static void set_name(struct lbrcs_mapping *mapping, const struct file *file)
 		strscpy(mapping->name, "[vdso]", sizeof(mapping->name));
 		return;
 	}
+	/* Shared anonymous memory has a file too, which is called dev/zero. */
+	if (mapping->kind == LBRCS_MAP_GENERATED &&
+	    (!S_ISREG(file_inode(file)->i_mode) || !file_inode(file)->i_nlink)) {
+		strscpy(mapping->name, LBRCS_ANON_NAME, sizeof(mapping->name));
+		return;
+	}
 	take_dentry_name_snapshot(&snapshot, file->f_path.dentry);
 	strscpy_pad(mapping->name, snapshot.name.name, sizeof(mapping->name));
 	release_dentry_name_snapshot(&snapshot);

@@ -21,6 +21,9 @@ enum lbrcs_end {
 	LBRCS_END_STALE,
 	LBRCS_END_UNREADABLE,
 	LBRCS_END_BUDGET,
+	/* The walker does not know these two causes. Its caller puts them in place of the last four. */
+	LBRCS_END_SWAPPED,
+	LBRCS_END_LOADING,
 	LBRCS_ENDS
 };
 
@@ -48,6 +51,7 @@ struct lbrcs_findings {
  * @sites: optional room, as large, for the address of each frame's call
  * @max: how many fit; at least 1
  * @nr: how many there are
+ * @links: how many came from a frame pointer that the cache had found to be followed
  * @end: why there are no more
  * @found: NULL if believed rules gave all of it. Valid until the walker's next use.
  */
@@ -56,6 +60,7 @@ struct lbrcs_chain {
 	u64 *sites;
 	unsigned int max;
 	unsigned int nr;
+	unsigned int links;
 	enum lbrcs_end end;
 	const struct lbrcs_findings *found;
 };

@@ -43,9 +43,8 @@ u32 lbrcs_checksum(struct lbrcs_sample *sample, const struct lbrcs_cached *entry
 
 	text->steps -= 3;
 	text->read(text, &at_address, entry->address, sizeof(at_address));
-	if (entry->witness)
-		text->read(text, &at_witness, entry->address + entry->witness, sizeof(at_witness));
-	return hash_64(at_address + 3 * at_witness, 32);
+	text->read(text, &at_witness, entry->address + entry->witness, sizeof(at_witness));
+	return lbrcs_code_sum(at_address, at_witness);
 }
 
 /* What is at @ret, which may be any value. *@callee is as in &struct lbrcs_frame. */

@@ -20,6 +20,19 @@ bool lbrcs_on_same_stack(const struct lbrcs_sample *sample, u64 sp, u64 above)
 	return above - sp <= (top ? top - sp : FIBER_FRAME);
 }
 
+/* Reads the link at @bp in one go, and checks nothing of it. */
+bool lbrcs_link_words(struct lbrcs_sample *sample, u64 bp, u64 *next, u64 *ret)
+{
+	const unsigned int size = 2 * lbrcs_word_size(&sample->text);
+	u64 link[2];
+
+	if (sample->read_stack(sample, link, bp, size) != size)
+		return false;
+	*next = sample->text.is32 ? (u32)link[0] : link[0];
+	*ret = sample->text.is32 ? link[0] >> 32 : link[1];
+	return true;
+}
+
 /* Finds the @caller that @frame's link gives. Returns false unless that is in code. */
 bool lbrcs_link_read(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
 		     struct lbrcs_frame *caller)
@@ -44,12 +57,19 @@ static unsigned int run_from(struct lbrcs_sample *sample, struct lbrcs_frame fra
 	return frame.bp ? n : RUN;
 }
 
+static bool skips_no_caller(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame)
+{
+	struct lbrcs_frame skipped = { .sp = frame->sp };
+
+	return !lbrcs_scan_return(scanner, frame->bp, &skipped) &&
+	       lbrcs_spare_steps(scanner->sample) > 0;
+}
+
 /* Whether @caller, from lbrcs_link_read(), is likely to be @frame's own. */
 bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame,
 			 const struct lbrcs_frame *caller)
 {
 	struct lbrcs_sample *sample = scanner->sample;
-	struct lbrcs_frame skipped = { .sp = frame->sp };
 
 	/* Runtimes link one stack to another. Below the frame on its own, a link is a dead one. */
 	if (!lbrcs_on_same_stack(sample, frame->sp, caller->sp))
@@ -65,6 +85,26 @@ bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame
 	if (sample->code_at(sample, caller->pc - 1) == LBRCS_CODE_GENERATED ||
 	    ((caller->bp || lbrcs_spare_steps(sample) > 0) && run_from(sample, *caller) == RUN))
 		return true;
-	/* A lone link will do if it skips no return address. */
-	return !lbrcs_scan_return(scanner, frame->bp, &skipped) && lbrcs_spare_steps(sample) > 0;
+	return skips_no_caller(scanner, frame);
+}
+
+/* Whether there is no doubt of that: it is one of a run, and no return address lies below it. */
+bool lbrcs_link_is_own(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame,
+		       const struct lbrcs_frame *caller)
+{
+	return caller->site == LBRCS_SITE_CALL && frame->bp - frame->sp <= LBRCS_STACK_WINDOW &&
+	       (frame->linked || (caller->bp && run_from(scanner->sample, *caller) == RUN)) &&
+	       skips_no_caller(scanner, frame);
+}
+
+/* Whether there is cause to think that it is an outer function's, from what @caller has called. */
+bool lbrcs_link_seems_outer(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
+			    const struct lbrcs_frame *caller)
+{
+	if (frame->linked && lbrcs_on_same_stack(sample, frame->sp, caller->sp))
+		return false;
+	if (caller->callee)
+		return frame->pc - lbrcs_past_stub(sample, caller->callee) >= LBRCS_LARGE_FUNCTION;
+	return sample->code_at(sample, frame->pc) == LBRCS_CODE_GENERATED &&
+	       sample->code_at(sample, caller->pc - 1) == LBRCS_CODE_FILE;
 }

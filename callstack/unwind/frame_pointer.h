@@ -14,9 +14,14 @@ static inline struct lbrcs_rule lbrcs_link_rule(const struct lbrcs_sample *sampl
 
 /* All: any context in which the sample's functions may be called. */
 bool lbrcs_on_same_stack(const struct lbrcs_sample *sample, u64 sp, u64 above);
+bool lbrcs_link_words(struct lbrcs_sample *sample, u64 bp, u64 *next, u64 *ret);
 bool lbrcs_link_read(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
 		     struct lbrcs_frame *caller);
 bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame,
 			 const struct lbrcs_frame *caller);
+bool lbrcs_link_is_own(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame,
+		       const struct lbrcs_frame *caller);
+bool lbrcs_link_seems_outer(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
+			    const struct lbrcs_frame *caller);
 
 #endif /* LBRCS_FRAME_POINTER_H */

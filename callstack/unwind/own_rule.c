@@ -121,11 +121,15 @@ bool lbrcs_by_prologue(struct lbrcs_query *q)
 	return own_rule_holds(q);
 }
 
-/* Keeps a @rule that a search has made for the next sample. @function is its entry, or 0. */
-static void learn(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function)
+/*
+ * Keeps a @rule that a search has made for the next sample. @function is its entry, or 0. A rule
+ * that was only @measured on this stack is checked at each use, as the frame's size may vary.
+ */
+static void learn(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function, bool measured)
 {
 	if (q->sample->reads_code && !q->frame->inexact)
-		lbrcs_query_adopt(q, rule, function, q->pc, LBRCS_CACHED_LEARNT);
+		lbrcs_query_adopt(q, rule, function, q->pc,
+				  measured ? LBRCS_CACHED_LEARNT : LBRCS_CACHED_BELIEVED);
 }
 
 /* What stands in the cache for the block of @address. No code has such an address. */
@@ -176,18 +180,20 @@ bool lbrcs_by_neighbour(struct lbrcs_query *q)
 		if (lbrcs_query_recall(q, &entry, q->own.key, block_of(q->pc - BLOCK / 2 + n * BLOCK)) &&
 		    lbrcs_query_try(q, &entry.rule) && caller->sp - q->frame->sp == entry.checksum &&
 		    (caller->callee ?: caller->pc) == entry.into_function && !may_skip_caller(q)) {
-			learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION);
+			learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION, true);
 			return true;
 		}
 	}
 	return false;
 }
 
+/* It counts as a mere link from now on, unless a record has borne it out. */
 static void adopt_link(struct lbrcs_query *q)
 {
 	const struct lbrcs_rule rule = lbrcs_link_rule(q->sample);
 
-	lbrcs_query_adopt(q, &rule, 0, q->pc, LBRCS_CACHED_LINK | LBRCS_CACHED_BELIEVED);
+	lbrcs_query_adopt(q, &rule, 0, q->pc,
+			  LBRCS_CACHED_BELIEVED | (q->source == LBRCS_FROM_FP ? LBRCS_CACHED_LINK : 0));
 }
 
 /* Whether the frame's link is a better guide than a record's return address at @slot. */
@@ -243,7 +249,7 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 			return false;
 		q->caller->inexact = true;
 	}
-	learn(q, &reading.rule, entry);
+	learn(q, &reading.rule, entry, q->caller->inexact);
 	q->source = LBRCS_FROM_LBR;
 	return true;
 }
@@ -259,39 +265,20 @@ bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	entry = lbrcs_search_caller(q->lbr->scanner, q->reader, q->frame, link, &rule);
 	if (!entry || !lbrcs_query_try(q, &rule))
 		return give_up(q, LBRCS_TRIED_SEARCH, had);
-	learn(q, &rule, entry);
+	learn(q, &rule, entry, q->pc - entry >= LBRCS_LARGE_FUNCTION);
 	q->source = LBRCS_FROM_RULES;
 	return true;
 }
 
-/* A link is the frame's own if no return address lies below it. */
 bool lbrcs_by_close_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
-	const struct lbrcs_frame *frame = q->frame;
-	struct lbrcs_frame skipped = { .sp = frame->sp };
-
-	if (!q->sample->reads_code || !link || link->site != LBRCS_SITE_CALL || frame->inexact ||
-	    frame->bp - frame->sp > LBRCS_STACK_WINDOW ||
-	    lbrcs_scan_return(q->lbr->scanner, frame->bp, &skipped) ||
-	    lbrcs_spare_steps(q->sample) <= 0 || q->lbr->scanner->holes)
+	if (!q->sample->reads_code || !link || q->frame->inexact ||
+	    !lbrcs_link_is_own(q->lbr->scanner, q->frame, link))
 		return false;
 	*q->caller = *link;
 	q->source = LBRCS_FROM_FP;
 	adopt_link(q);
 	return true;
-}
-
-/* Whether there is cause to think that @link is an outer function's. */
-static bool seems_outer(struct lbrcs_query *q, const struct lbrcs_frame *link)
-{
-	struct lbrcs_sample *sample = q->sample;
-
-	if (q->frame->linked && lbrcs_on_same_stack(sample, q->frame->sp, link->sp))
-		return false;
-	if (link->callee)
-		return q->pc - lbrcs_past_stub(sample, link->callee) >= LBRCS_LARGE_FUNCTION;
-	return sample->code_at(sample, q->pc) == LBRCS_CODE_GENERATED &&
-	       sample->code_at(sample, link->pc - 1) == LBRCS_CODE_FILE;
 }
 
 bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
@@ -301,7 +288,8 @@ bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 
 	/* If the other ways have only lacked the steps, a doubtful link waits for them. */
 	if (!lbrcs_link_is_sound(q->lbr->scanner, q->frame, link) ||
-	    (!last_resort && q->sample->reads_code && seems_outer(q, link)))
+	    (!last_resort && q->sample->reads_code &&
+	     lbrcs_link_seems_outer(q->sample, q->frame, link)))
 		return false;
 	*q->caller = *link;
 	q->source = LBRCS_FROM_FP;

@@ -68,8 +68,11 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule)
 {
 	struct lbrcs_frame *caller = q->caller;
 
-	if (!lbrcs_rule_apply(q->sample, q->frame, rule, caller))
+	if (!lbrcs_rule_apply(q->sample, q->frame, rule, caller)) {
+		q->returns_nowhere |= caller->sp > q->frame->sp && !caller->pc &&
+				      lbrcs_stack_is_readable(q->sample, lbrcs_slot_of(q->sample, caller));
 		return false;
+	}
 	/* If the stack pointer may be wrong, a right rule may find a dead frame. */
 	if (unlikely(q->frame->inexact) && !q->lbr->verify &&
 	    lbrcs_lbr_check(q->lbr, q->frame, caller->pc) == LBRCS_RECORD_DIFFERS &&

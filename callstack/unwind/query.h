@@ -21,6 +21,7 @@
  * @table: what its table says; the key is 0 if it has none
  * @own: what else is known of it in this address space
  * @source: which source the result is to the credit of
+ * @returns_nowhere: a rule has found a return address of 0
  */
 struct lbrcs_query {
 	struct lbrcs_sample *sample;
@@ -31,6 +32,7 @@ struct lbrcs_query {
 	u64 pc;
 	struct lbrcs_cached table, own;
 	unsigned int source;
+	bool returns_nowhere;
 };
 
 /* All: any context in which the sample's functions may be called. */

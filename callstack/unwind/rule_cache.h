@@ -66,6 +66,11 @@ struct lbrcs_rule_cache {
 };
 
 /* All: any context. */
+static __always_inline u32 lbrcs_code_sum(u64 at_address, u64 at_witness)
+{
+	return hash_64(at_address + 3 * at_witness, 32);
+}
+
 static __always_inline struct lbrcs_cached *lbrcs_cache_set(struct lbrcs_rule_cache *cache,
 							    u64 address)
 {

@@ -22,6 +22,8 @@
 #define LBRCS_STEPS		660
 /* Reading and searching leave this many, for the outer frames that need neither. */
 #define LBRCS_STEPS_KEPT	56
+/* A read that faults takes this many. */
+#define LBRCS_STEPS_TO_FAULT	10
 
 /* What kind of mapping holds an address. */
 enum lbrcs_code {

@@ -28,6 +28,17 @@ static bool is_first_frame(struct lbrcs_query *q)
 	       lbrcs_code_halts(&q->sample->text, q->frame->pc);
 }
 
+/*
+ * Runtimes end a fiber's stack with a return address or a frame pointer of 0. Within a thread's
+ * own stack, whose top is known, such a zero is more likely to come from a wrong rule.
+ */
+static bool may_be_bottom(const struct lbrcs_query *q)
+{
+	const u64 top = lbrcs_stack_top(q->sample, q->frame->sp);
+
+	return !top || (top == q->sample->thread_stack && top - q->frame->sp < THREAD_DATA);
+}
+
 /* Whether the frame has only just been called, and its code cannot say so. */
 static bool by_entry_rule(struct lbrcs_query *q)
 {
@@ -68,8 +79,8 @@ static bool by_dearer_ways(struct lbrcs_query *q)
 	if (lbrcs_by_record(q, link) || (!searched && lbrcs_by_search(q, link)) ||
 	    lbrcs_by_prologue(q))
 		return true;
-	/* These take most of a sample's steps. Where a JIT has a link, they would seldom add to it. */
-	if (!(generated && link) &&
+	/* These take most of a sample's steps. They would seldom add to a JIT's own link. */
+	if ((!generated || !link || lbrcs_link_seems_outer(q->sample, q->frame, link)) &&
 	    (lbrcs_by_return(q, LBRCS_TO_ANY_RETURN) || lbrcs_by_return(q, LBRCS_TO_RETURN)))
 		return true;
 	/* Another stack may show more. That comes last, so that it starves no other way. */
@@ -89,13 +100,14 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	if (lbrcs_by_table(q, region))
 		return q->source;
 	lbrcs_query_recall_own(q);
-	if (is_first_frame(q))
+	if (is_first_frame(q) || (q->returns_nowhere && may_be_bottom(q)))
 		return LBRCS_AT_ROOT;
 	if ((!frame->callees && by_signal_frame(q)) || by_entry_rule(q) || lbrcs_by_own_rule(q) ||
 	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_neighbour(q))
 		return q->source;
 	if (!by_dearer_ways(q))
-		return LBRCS_NO_CALLER;
+		return (q->returns_nowhere || (frame->linked && !frame->bp)) && may_be_bottom(q) ?
+		       LBRCS_AT_ROOT : LBRCS_NO_CALLER;
 	if (q->own.rule.kind != LBRCS_RULE_NONE)
 		lbrcs_tell_neighbours(q);
 	return q->source;
@@ -123,6 +135,7 @@ unsigned int lbrcs_find_caller(struct lbrcs_sources *sources, const struct lbrcs
 	q.caller = caller;
 	q.pc = lbrcs_lookup_pc(frame);
 	q.own.address = 0;
+	q.returns_nowhere = false;
 	q.source = LBRCS_FROM_RULES;
 	q.sample->text.steps -= STEPS_PER_FRAME;
 	source = ask_sources(&q, region);

@@ -15,16 +15,16 @@
 #include "frame_pointer.h"
 #include "walker.h"
 
-#define READY		(LBRCS_CACHED_RETURN | LBRCS_CACHED_QUICK)
+#define READY		(LBRCS_CACHED_RETURN | LBRCS_CACHED_QUICK | LBRCS_CACHED_BELIEVED)
 /* The steps that the inner loop may overdraw, to go on in other regions. */
 #define LAST_STEPS	16
 
-/* Reads a stack word of @size bytes, while user access is open. */
-#define get_word(value, address, size, label) do {					\
-	if ((size) == 4)								\
-		unsafe_get_user(value, (u32 __user *)(address), label);			\
-	else										\
-		unsafe_get_user(value, (u64 __user *)(address), label);			\
+/* Reads a word of the stack: @direct, while user access is open, or else through the sample. */
+#define get_word(w, value, address, direct, label) do {				\
+	if (direct)								\
+		unsafe_get_user(value, (u64 __user *)(address), label);		\
+	else									\
+		value = lbrcs_stack_word((w)->sample, address);			\
 } while (0)
 
 /* A region, and the @key and @offset by which the inner loop looks its addresses up. */
@@ -39,6 +39,9 @@ struct place {
  * @sample: the task
  * @last: the last place in the room for the chain
  * @stack_end: the inner loop reads no stack from here on
+ * @links: as in &struct lbrcs_chain
+ * @direct: it reads the stack itself. Not so for 32-bit code, or after a fault: the sample
+ *	may be able to read a page that user access cannot.
  * @here: the one of @places that was used last
  * @other: the other one, as calls often lead back to the code before the last
  * @places: room for them
@@ -48,6 +51,8 @@ struct walk {
 	struct lbrcs_sample *sample;
 	const u64 *last;
 	u64 stack_end;
+	unsigned int links;
+	bool direct;
 	struct place *here, *other, places[2];
 };
 
@@ -70,10 +75,10 @@ static __always_inline struct place *place_of(struct walk *w, u64 address)
 }
 
 /*
- * Sets @w->stack_end, or returns false if the stack cannot be read directly. Any other stack
- * than the thread's own may end at the next page, and a device's registers begin there.
+ * Sets @w->stack_end, and returns false if there is no stack. Any other stack than the
+ * thread's own may end at the next page, and a device's registers begin there.
  */
-static __always_inline bool bound_stack(struct walk *w, unsigned int word)
+static __always_inline bool bound_stack(struct walk *w, bool direct)
 {
 	struct lbrcs_sample *sample = w->sample;
 	const u64 sp = w->frame.sp, low = sp - LBRCS_RED_ZONE;
@@ -81,22 +86,29 @@ static __always_inline bool bound_stack(struct walk *w, unsigned int word)
 	w->stack_end = lbrcs_stack_top(sample, sp);
 	if (unlikely(!w->stack_end)) {
 		if (!lbrcs_stack_is_readable(sample, sp) ||
-		    (sp % LBRCS_PAGE_SIZE < LBRCS_RED_ZONE && !lbrcs_stack_is_readable(sample, low)))
+		    (sp % LBRCS_PAGE_SIZE < LBRCS_RED_ZONE &&
+		     !lbrcs_stack_is_readable(sample, low)))
 			return false;
 		w->stack_end = (sp | (LBRCS_PAGE_SIZE - 1)) + 1;
 	}
-	return likely(sample->may_read && !(sp & (word - 1)));
+	return likely(!(sp % (direct ? 8 : 4)));
 }
 
 /* Opens user access for all that a quick rule can read. No call may be made until it ends. */
-static __always_inline bool stack_access_begin(const struct walk *w)
+static __always_inline bool stack_access_begin(const struct walk *w, bool direct)
 {
 	const u64 low = w->frame.sp - LBRCS_RED_ZONE;
 
-	return user_access_begin(u64_to_user_ptr(low), w->stack_end - low);
+	return !direct || user_access_begin(u64_to_user_ptr(low), w->stack_end - low);
 }
 
-/* The CFA of a frame whose @rule counts from @bp, or one beyond any stack. */
+static __always_inline void stack_access_end(bool direct)
+{
+	if (direct)
+		user_access_end();
+}
+
+/* The CFA of a frame whose rule counts from @bp, or one beyond any stack. */
 static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32 offset,
 				       unsigned int word)
 {
@@ -104,6 +116,18 @@ static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32
 		return ~0ULL;
 	/* Not even speculatively may the user's %rbp lead into the kernel. */
 	return sp + array_index_nospec(bp - sp, (unsigned long)LBRCS_THREAD_STACK) + offset;
+}
+
+/* As a comparison with lbrcs_checksum(), while user access is open. The entry's are user addresses. */
+static __always_inline bool code_is_unchanged(const struct lbrcs_cached *entry)
+{
+	u64 at_address, at_witness;
+
+	unsafe_get_user(at_address, (u64 __user *)entry->address, fault);
+	unsafe_get_user(at_witness, (u64 __user *)(entry->address + entry->witness), fault);
+	return lbrcs_code_sum(at_address, at_witness) == entry->checksum;
+fault:
+	return false;
 }
 
 /* The entry for @address, if it has all the @flags. The inner loop then uses its key too. */
@@ -137,17 +161,21 @@ static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64
  * The inner loop: takes frames for as long as their rules and their callers' are cached and
  * believed. Returns true at the root.
  */
-static __always_inline bool take_quick_frames(struct walk *w, unsigned int word)
+static __always_inline bool take_quick_frames(struct walk *w, bool direct)
 {
+	const unsigned int word = direct ? 8 : lbrcs_word_size(&w->sample->text);
 	struct lbrcs_rule_cache *const cache = w->sample->cache;
 	struct lbrcs_frame *const frame = &w->frame;
-	const struct lbrcs_cached *entry, *next;
+	const struct lbrcs_cached *entry = NULL, *next;
 	/* Where %rbp is saved, or 0 if @frame has it. It is read only when it is needed. */
 	u64 saved_bp = 0, sp = frame->sp, *ip = frame->ip, cfa, ret, offset;
+	/* The last stack pointer that has come from %rbp. */
+	u64 linked_sp = 0;
 	struct place *here;
 
-	entry = bound_stack(w, word) ? find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK) : NULL;
-	if (unlikely(!entry || !stack_access_begin(w)))
+	if (bound_stack(w, direct))
+		entry = find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK);
+	if (unlikely(!entry || !stack_access_begin(w, direct)))
 		return false;
 	for (here = w->here; ; entry = next) {
 		cfa = sp + entry->size;
@@ -155,14 +183,16 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int word)
 			if (entry->rule.kind == LBRCS_RULE_ROOT || entry->rule.base != LBRCS_BP)
 				break;
 			if (saved_bp)
-				get_word(frame->bp, saved_bp, word, stop);
+				get_word(w, frame->bp, saved_bp, direct, fault);
 			cfa = cfa_from_bp(w, sp, frame->bp, entry->rule.offset, word);
 			if (cfa > w->stack_end)
 				break;
+			linked_sp = cfa;
+			w->links += !!(entry->flags & LBRCS_CACHED_LINK);
 		}
 		if (unlikely(ip == w->last))
 			break;
-		get_word(ret, cfa - word, word, stop);
+		get_word(w, ret, cfa - word, direct, fault);
 
 		offset = ret - 1 - here->region.start;
 		if (unlikely(offset >= here->region.size) && holds(w->other, ret - 1)) {
@@ -172,10 +202,13 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int word)
 		}
 		next = likely(offset < here->region.size) ?
 		       lbrcs_cache_find(cache, here->key, offset + here->offset) : NULL;
-		if (unlikely(!next || (u8)next->flags != (READY | LBRCS_CACHED_BELIEVED))) {
-			user_access_end();
-			next = w->sample->text.steps > -LAST_STEPS ? find_quick(w, ret - 1, READY) : NULL;
-			if (!stack_access_begin(w))
+		if (unlikely(!next || (u8)next->flags != READY) &&
+		    !(direct && next && (u8)next->flags == (READY | LBRCS_CACHED_VOLATILE) &&
+		      code_is_unchanged(next))) {
+			stack_access_end(direct);
+			next = w->sample->text.steps > -LAST_STEPS ? find_quick(w, ret - 1, READY) :
+								     NULL;
+			if (!stack_access_begin(w, direct))
 				goto closed;
 			if (!next)
 				break;
@@ -186,60 +219,61 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int word)
 		sp = cfa;
 		*++ip = ret;
 	}
-stop:
-	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp) {
-		frame->bp = 0;
-		get_word(frame->bp, saved_bp, word, end);
-	}
-end:
-	user_access_end();
+	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp)
+		get_word(w, frame->bp, saved_bp, direct, fault);
+	stack_access_end(direct);
+	goto closed;
+fault:
+	stack_access_end(direct);
+	w->direct = false;
+	w->sample->text.steps -= LBRCS_STEPS_TO_FAULT;
+	if (saved_bp)
+		frame->bp = lbrcs_stack_word(w->sample, saved_bp);
 closed:
+	/* The last link that was counted may not have been taken. */
+	if (unlikely(linked_sp > sp))
+		w->links -= !!(entry->flags & LBRCS_CACHED_LINK);
 	if (likely(ip != frame->ip)) {
 		frame->callees += ip - frame->ip;
 		frame->ip = ip;
 		frame->pc = *ip;
 		frame->sp = sp;
 		frame->site = LBRCS_SITE_CALL;
-		frame->linked = false;
+		frame->linked = linked_sp >= sp;
 	}
 	return entry->rule.kind == LBRCS_RULE_ROOT;
 }
 
-static noinline bool take_quick_frames32(struct walk *w)
+static noinline bool take_quick_frames_slowly(struct walk *w)
 {
-	return take_quick_frames(w, 4);
+	return w->sample->text.steps > 0 && take_quick_frames(w, false);
 }
 
 /*
- * Once the steps have run out: follows rising links as the kernel's own walk does, so
- * that the chain is no shorter than that. It leaves the last link, which leads to no
- * other and may be junk, to the sources.
+ * Once the steps have run out: follows rising links as the kernel's own walk does, so that the
+ * chain is no shorter than that. The last link leads to no other, and may be junk.
  */
 static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *found)
 {
-	const unsigned int word = lbrcs_word_size(&w->sample->text);
+	struct lbrcs_sample *sample = w->sample;
+	const unsigned int word = lbrcs_word_size(&sample->text);
 	struct lbrcs_frame *frame = &w->frame;
+	bool rises = bound_stack(w, false);
 	u64 cfa, next, ret;
 
-	if (!bound_stack(w, word) || !stack_access_begin(w))
-		return;
-	while (frame->ip < w->last) {
+	for (; rises && frame->ip < w->last; found->frames[LBRCS_FROM_FP]++) {
 		cfa = cfa_from_bp(w, frame->sp, frame->bp, 2 * word, word);
-		if (cfa > w->stack_end)
+		if (cfa > w->stack_end || !lbrcs_link_words(sample, frame->bp, &next, &ret))
 			break;
-		get_word(next, cfa - 2 * word, word, out);
-		get_word(ret, cfa - word, word, out);
-		if (next - cfa > w->stack_end - cfa || !lbrcs_is_user(ret))
+		rises = next - cfa <= w->stack_end - cfa;
+		if (!lbrcs_is_user(ret) || (!rises && !sample->code_at(sample, ret - 1)))
 			break;
 		frame->pc = ret;
 		frame->sp = cfa;
 		frame->bp = next;
 		frame->callees++;
 		*++frame->ip = ret;
-		found->frames[LBRCS_FROM_FP]++;
 	}
-out:
-	user_access_end();
 }
 
 static enum lbrcs_end reason_for_end(struct walk *w, struct lbrcs_sources *sources)
@@ -248,7 +282,7 @@ static enum lbrcs_end reason_for_end(struct walk *w, struct lbrcs_sources *sourc
 
 	if (lbrcs_spare_steps(sample) <= 0)
 		return LBRCS_END_BUDGET;
-	if (sources->scanner.holes || !lbrcs_stack_is_readable(sample, w->frame.sp))
+	if (!lbrcs_stack_is_readable(sample, w->frame.sp))
 		return LBRCS_END_UNREADABLE;
 	return lbrcs_lbr_catch_up(&sources->matcher, &w->frame) ? LBRCS_END_STALE :
 								  LBRCS_END_EXHAUSTED;
@@ -266,10 +300,15 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 		lbrcs_sources_begin(sources, sample, chain);
 		chain->found = &sources->found;
 	}
-	if (sample->text.steps <= 0)
-		return LBRCS_END_BUDGET;
-	source = lbrcs_find_caller(sources, &w->frame,
+	source = sample->text.steps <= 0 ? LBRCS_NO_CALLER :
+		 lbrcs_find_caller(sources, &w->frame,
 				   &place_of(w, lbrcs_lookup_pc(&w->frame))->region, &caller);
+	if (source == LBRCS_NO_CALLER && lbrcs_spare_steps(sample) <= 0 && w->frame.linked) {
+		take_bare_links(w, &sources->found);
+		w->frame.linked = false;
+		/* The cache may know the rest, or that this is the root. */
+		return LBRCS_ENDS;
+	}
 	if (source >= LBRCS_NO_CALLER)
 		return source == LBRCS_AT_ROOT ? LBRCS_END_ROOT : reason_for_end(w, sources);
 	if (w->frame.ip == w->last)
@@ -284,8 +323,6 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 									   LBRCS_FROM_SIGNAL]++;
 	}
 	w->frame = caller;
-	if (sample->text.steps <= LBRCS_STEPS_KEPT / 2 && caller.linked && caller.site == LBRCS_SITE_CALL)
-		take_bare_links(w, &sources->found);
 	return LBRCS_ENDS;
 }
 
@@ -319,20 +356,22 @@ void lbrcs_walk(struct lbrcs_sample *sample, struct lbrcs_sources *sources,
 	w.frame.ip = chain->ips;
 	w.sample = sample;
 	w.last = chain->ips + chain->max - 1;
+	w.direct = sample->may_read && !sample->text.is32;
 	w.here = &w.places[0];
 	w.other = &w.places[1];
 	chain->ips[0] = sample->ip;
 	chain->found = NULL;
 	do {
 		if (likely(quick && is_ordinary(&w.frame) && !w.frame.inexact &&
-			   (unlikely(sample->text.is32) ? take_quick_frames32(&w) :
-							  take_quick_frames(&w, 8))))
+			   (likely(w.direct) ? take_quick_frames(&w, true) :
+					       take_quick_frames_slowly(&w))))
 			end = LBRCS_END_ROOT;
 		else
 			end = take_one_frame(&w, sources, chain);
 	} while (unlikely(end == LBRCS_ENDS));
 
 	chain->nr = w.frame.ip + 1 - chain->ips;
+	chain->links = w.links;
 	chain->end = end;
 	if (unlikely(chain->sites) && !chain->found) {
 		lbrcs_sources_begin(sources, sample, chain);

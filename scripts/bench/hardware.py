@@ -6,22 +6,21 @@ CONFIRM=yes in the environment answers the question that comes first.
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.local import PMUS, has_lbr, has_pmu
 from harness.pairs import HARDWARE
 from testbed import TOP, TestbedError, apt, say
 
 from . import machines, report, runs
-from .targets import Selection
+from .targets import GROUPS, Selection
 from .workloads import Plan
 
 MODULE = TOP / "lbr_callstack.ko"
 REPORT = TOP / "results/hardware-report.txt"
-PMUS = Path("/sys/bus/event_source/devices")
 
 WARNING = f"""\
 This will LOAD {MODULE.name} INTO THE RUNNING KERNEL, many times, and test it as root.
@@ -48,15 +47,6 @@ def shell(command: str) -> str:
 
 def check_machine() -> None:
     """Refuse for whatever shows without loading the module."""
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    if "GenuineIntel" not in cpuinfo:
-        raise TestbedError("this CPU cannot run the module: it is not Intel's. "
-                           "`make test` runs on any machine.")
-    if not any(int(file.read_text()) for file in PMUS.glob("cpu*/caps/branches")):
-        cause = ("the hypervisor hides the LBR" if re.search(r"\bhypervisor\b", cpuinfo) else
-                 "the kernel has found no LBR")
-        raise TestbedError(f"this CPU cannot run the module: {cause}. "
-                           "`make test` runs on any machine.")
     if os.geteuid():
         raise TestbedError("loading the module needs root: sudo make test-hardware")
     if Path("/sys/module/lbr_callstack").exists():
@@ -94,11 +84,14 @@ def run_tests(selection: str | None, write: Callable[[str], None]) -> bool:
 
 
 def benchmark(quick: bool) -> str:
+    if not has_pmu():
+        return "Skipped: it samples a counter of instructions, and this machine has none.\n"
     # At a shorter period the kernel would throttle the event.
     plan = Plan("cycles", period=500_009, samples=150 if quick else 1000,
                 switches=2000 if quick else 200_000, repeats=5)
     selection = (Selection(["warm", "switch"], [20], ["indirect"], ["pie"]) if quick
-                 else Selection())
+                 else Selection() if has_lbr() else
+                 Selection([group for group in GROUPS if group not in ("tables0", "modes")]))
     with machines.start(HARDWARE) as machine:
         results = runs.measure(machine, plan, selection.runs)
     tables = [*runs.grids(results, "Cycles"),

@@ -2,12 +2,13 @@
 """Builds tools/lbrctl outside the checkout."""
 
 import functools
+import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
-from testbed import TOP, apt, cache
-from testbed.process import run
+from testbed import TOP, apt, cache, process
 
 from .machine import Machine
 
@@ -16,8 +17,8 @@ AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
 def _make(objects: Path) -> None:
     apt.install("build-essential")
-    run("env", "-u", "MAKEFLAGS", "make", "-C", TOP / "tools", f"O={objects}",
-        f"-j{len(os.sched_getaffinity(0))}", "CC=gcc -Werror")
+    process.run("env", "-u", "MAKEFLAGS", "make", "-C", TOP / "tools", f"O={objects}",
+                f"-j{len(os.sched_getaffinity(0))}", "CC=gcc -Werror")
 
 
 @functools.cache
@@ -35,3 +36,9 @@ def binary(machine: Machine) -> str:
     copy = f"/tmp/lbrctl-{cache.digest(str(built), built.read_bytes())}"
     machine.run(f"[ -e {copy}/lbrctl ] || {{ mkdir -m 755 {copy} && cp {built} {copy}/lbrctl; }}")
     return f"{copy}/lbrctl"
+
+
+def run(machine: Machine, command: str) -> Any:
+    """The JSON of `lbrctl run`."""
+    result = machine.run(f"{binary(machine)} run --json {command}")
+    return json.loads(result.stderr.splitlines()[-1])

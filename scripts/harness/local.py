@@ -2,6 +2,7 @@
 """Runs the tests' commands on this very machine, for a real Intel PMU."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from testbed import TestbedError, kernel_log
 from testbed.runner import MachineFailed, Runner
+
+PMUS = Path("/sys/bus/event_source/devices")
 
 
 class Local(Runner):
@@ -55,3 +58,15 @@ class Local(Runner):
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
         os.close(self._log)
+
+
+@functools.cache
+def has_lbr() -> bool:
+    """Whether this machine has an LBR with the call-stack mode, which came with AVX2."""
+    cpuinfo = Path("/proc/cpuinfo").read_text().split()
+    return ({"GenuineIntel", "avx2"} <= set(cpuinfo) and
+            any(int(file.read_text()) for file in PMUS.glob("cpu*/caps/branches")))
+
+
+def has_pmu() -> bool:
+    return any(PMUS.glob("cpu*/events/instructions"))

@@ -12,6 +12,7 @@ from testbed.process import run
 CONTEXT_KERNEL = 2**64 - 128
 CONTEXT_USER = 2**64 - 512
 CONTEXT_MAX = 2**64 - 4095  # every marker is at or above this
+CUT_MARK = 0xc07  # the last frame of a chain that ends before its root
 
 _HEADER = re.compile(r"\s*(.*?)\s+(-?\d+)/(-?\d+)\s+(\d+\.\d+):\s+(\S+):\s*(.*)")
 # A C++ name may have parentheses of its own.
@@ -48,6 +49,7 @@ class Sample:
     time: float
     ip: int
     frames: tuple[Frame, ...]  # the user part, innermost first
+    is_cut: bool = False  # CUT_MARK followed them
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -66,13 +68,13 @@ class RawSample:
     calls: tuple[int, ...]  # each record's from, for `--call-graph lbr`
 
     def part(self, context: int) -> tuple[int, ...]:
-        """The chain between the marker `context` and the next one."""
+        """The chain between the marker `context` and the next one, without CUT_MARK."""
         found = []
         current = None
         for entry in self.chain:
             if entry >= CONTEXT_MAX:
                 current = entry
-            elif current == context:
+            elif current == context and entry != CUT_MARK:
                 found.append(entry)
         return tuple(found)
 
@@ -89,6 +91,13 @@ def _frames(lines: list[str]) -> tuple[Frame, ...]:
     while frames and frames[0].in_kernel:
         frames.pop(0)
     return tuple(frames)
+
+
+def sample_of(frames: tuple[Frame, ...], event: str = "bpf", comm: str = "", pid: int = 0,
+              tid: int = 0, time: float = 0, ip: int = 0) -> Sample:
+    """The `frames` may end with CUT_MARK."""
+    is_cut = len(frames) > 1 and frames[-1].address == CUT_MARK
+    return Sample(event, comm, pid, tid, time, ip, frames[:len(frames) - is_cut], is_cut)
 
 
 def _dump_section(record: str, title: str) -> list[list[int]]:
@@ -121,8 +130,8 @@ class Recording:
             match = _HEADER.fullmatch(header)
             assert match, f"cannot read this sample: {header!r}"
             comm, pid, tid, time, event, ip = match.groups()
-            samples.append(Sample(event, comm, int(pid), int(tid), float(time), int(ip, 16),
-                                  _frames(stack.strip("\n").splitlines()[1:])))
+            samples.append(sample_of(_frames(stack.strip("\n").splitlines()[1:]), event, comm,
+                                     int(pid), int(tid), float(time), int(ip, 16)))
         return samples
 
     def select(self, **fields: object) -> list[Sample]:

@@ -63,9 +63,6 @@ SHAPE(none_huge_offset, ".cfi_escape 0x0e, 0x88, 0x80, 0x80, 0x80, 0x10");
 SHAPE(none_endless_number, ".cfi_escape 0x0e; .rept 12; .cfi_escape 0x80; .endr; .cfi_escape 0");
 SHAPE(none_nothing_remembered, ".cfi_escape 0x0b");
 SHAPE(none_remembered_too_deep, ".rept 5; .cfi_remember_state; .endr");
-/* GNU as moves what precedes the first instruction into the CIE, where this restores the default. */
-KEPT(".cfi_startproc simple; .cfi_def_cfa 3, 0; .cfi_offset " IP ", -" WORD "; .cfi_restore 3;"
-	"expect_reg_restored_in_cie: nop; .cfi_endproc");
 KEPT("expect_none_no_fde: nop");
 
 #ifdef UNKNOWN_OPCODE

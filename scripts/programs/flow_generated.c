@@ -5,6 +5,9 @@
 #include "flow_depth.h"
 
 /* harness/cases.py names the functions by these. */
+#ifndef SHARING
+#define SHARING	MAP_PRIVATE
+#endif
 #define BASE		((unsigned char *)0x10000000)
 #define SPACING		256
 #define FUNCTIONS	3
@@ -26,7 +29,7 @@ static unsigned char *emit_burn(unsigned char *at, long turns)
 
 static void map_code(int protection)
 {
-	check(mmap(BASE, 4096, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+	check(mmap(BASE, 4096, protection, SHARING | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
 		   -1, 0) == BASE, "mmap");
 }
 

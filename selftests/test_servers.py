@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a server's kernel does to memory cuts no stack whose pages are still in it."""
+
+import pytest
+
+from harness import cases, judge, lbrctl, perf, roots, sampler, scenes
+
+pytestmark = pytest.mark.model
+
+DEPTH = 60
+EVENT = sampler.event(period=1_000_003)
+MM = "/sys/kernel/mm"
+# What else happens meanwhile, and the line of /proc/vmstat that shows that it has.
+ACTIONS = {
+    "huge": ("", "thp_fault_alloc"),
+    "migrate": ("", "pgmigrate_success"),
+    "compact": ("echo 1 >/proc/sys/vm/compact_memory", "compact_migrate_scanned"),
+    "merge": (f"echo 1 >{MM}/ksm/run", None),
+    "drop-text": ("", None),
+    "age": (f"echo y >{MM}/lru_gen/enabled; echo 20M >/sys/fs/cgroup/memory.reclaim; true",
+            "pgscan_direct"),
+}
+
+
+def vmstat(machine, name):
+    return int(machine.run(f"grep -w {name} /proc/vmstat").stdout.split()[1])
+
+
+def work(machine, action, seconds=2, depth=DEPTH):
+    return f"{machine.program('server_stack')} {seconds} {depth} {action}"
+
+
+def verdict(machine, command):
+    samples = cases.capture(machine, command, [EVENT]).samples
+    return judge.against_graph([sample for sample in samples if sample.symbols[:1] == ("spin",)],
+                               [judge.stack("spin", *["descend"] * DEPTH, "thread")])
+
+
+def balance(machine, figures):
+    machine.run("echo 1 >/proc/sys/kernel/numa_balancing")
+    # The first scan would come after a second of each thread's time.
+    machine.run("cd /sys/kernel/debug/sched/numa_balancing && echo 0 >scan_delay_ms && "
+                "echo 100 >scan_period_min_ms")
+    for action in "none", "huge":
+        before = vmstat(machine, "numa_pte_updates")
+        figures(f"-g, {action}", verdict(machine, work(machine, action, 5))).require(
+            complete=99, wrong=0)
+        assert vmstat(machine, "numa_pte_updates") > before + DEPTH // 2
+
+    before = vmstat(machine, "numa_pte_updates")
+    samples = perf.record(machine, "--call-graph lbr -e instructions:u -c 1000003",
+                          work(machine, "none", 5, 12)).samples
+    in_threads = [sample for sample in samples if sample.tid != sample.pid]
+    figures("--call-graph lbr", roots.judge_all(in_threads)).require(complete=99)
+    assert vmstat(machine, "numa_pte_updates") > before + 6
+    machine.run("echo 0 >/proc/sys/kernel/numa_balancing")
+
+
+def act(machine, figures, action):
+    meanwhile, counter = ACTIONS[action]
+    before = counter and vmstat(machine, counter)
+    job = machine.start(f"while sleep 0.5; do {meanwhile or ':'}; cat {MM}/ksm/pages_sharing; done")
+    figures(action, verdict(machine, work(machine, action))).require(complete=99, wrong=0)
+    job.signal(15)
+    shared = max(map(int, job.wait(check=False).stdout.split()))
+    assert not counter or vmstat(machine, counter) > before, action
+    assert action != "merge" or shared > DEPTH // 4
+
+
+@pytest.mark.parametrize("actions", [
+    pytest.param(None, id="numa-balancing"), pytest.param(ACTIONS, marks=pytest.mark.matrix, id="rest")])
+def test_two_nodes(pool, pair, tmp_path, figures, actions):
+    with scenes.own_machine(pool, pair, tmp_path, append=["numa=fake=2"]) as (machine, _):
+        machine.load()
+        if not actions:
+            balance(machine, figures)
+            return
+        machine.run("mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup")
+        for action in actions:
+            act(machine, figures, action)
+
+
+def test_a_stack_in_swap_is_said_to_be(machine):
+    machine.load()
+    machine.run("modprobe zram && echo 32M >/sys/block/zram0/disksize && mkswap /dev/zram0 && "
+                "swapon /dev/zram0")
+    machine.defer("swapoff /dev/zram0 && rmmod zram")
+    record = sampler.command_line(machine, "/dev/null", work(machine, "swap"), EVENT)
+    stacks = lbrctl.run(machine, record)["stacks"]
+    assert stacks["cut"][0]["counter"] == "end_swapped" and "swap" in stacks["cut"][0]["advice"]
+    assert stacks["cut"][0]["count"] > 0.7 * stacks["total"]
+
+
+@pytest.mark.parametrize("all_cpus", [False, True], ids=["per-task", "system-wide"])
+def test_an_event_for_the_kernel_alone_has_the_user_stack(machine, figures, all_cpus):
+    machine.load()
+    event = sampler.event(period=20_011, exclude_kernel=0, exclude_user=1)
+    program = machine.program("flow_hostile")
+    command = f"sh -c '{program} deep_system_calls 20000; cat {scenes.STATS}/holder >holder'"
+    samples = sampler.record(machine, command, event, all_cpus=all_cpus).samples
+    calling = [sample for sample in samples if sample.symbols[:1] == ("caller_of_kernel",)]
+    figures("system calls", roots.judge_all(calling)).require(complete=99)
+    assert (machine.directory / "holder").read_text() == "none\n"
+    assert machine.stats()["fallback_unarmed"] == 0
