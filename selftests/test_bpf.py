@@ -67,11 +67,13 @@ def test_a_program_that_asks_for_no_user_stack_soon_costs_no_switch(machine):
     machine.set_parameter("idle_seconds", 1)
     program = machine.program("sources", "-static")
     cost = f"{machine.program('switch_cost')} instructions"
-    before = int(machine.run(cost).stdout)
-    script = (f"{until_stat('armed', '= 0')}; {scenes.until(f'[ $({cost}) -le {before + 20} ]')}; "
-              f"{program} all 2; {until_stat('armed', '= 1')}")
+    # The program's own tracepoint has its cost too. The module's probes go after a second.
+    script = (f"{until_stat('armed', '= 0')}; sleep 3; {cost} >on; {program} all 2; "
+              f"{until_stat('armed', '= 1')}; echo 0 >{scenes.SWITCH}; {cost} >off")
     output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
     assert Symbols(program).sample(output.splitlines()[0]).symbols[-1] == "_start"
+    on, off = (int((machine.directory / name).read_text()) for name in ("on", "off"))
+    assert on == pytest.approx(off, abs=20)
 
 
 def test_a_program_older_than_the_module(machine, figures):

@@ -16,8 +16,14 @@ from testbed.process import run
 NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 
 
+def load(machine, **options):
+    """Without the LBR, which would cross the frames that are to cut the stacks."""
+    machine.load(**options)
+    machine.set_parameter("lbr", 0)
+
+
 def cut_work(program):
-    """flow_cfi under a frame that has no table, code that cannot be followed, and no record."""
+    """flow_cfi under a frame that has no table and code that cannot be followed."""
     return f"env MODE=deep {program} opaque_code 10000"
 
 
@@ -27,7 +33,7 @@ def mixed_work(machine):
 
 
 def test_exactly_the_cut_stacks_are_marked(machine):
-    machine.load()
+    load(machine)
     samples = sampler.record(machine, mixed_work(machine)).samples
     marked = [sample for sample in samples if sample.is_cut]
     assert len(marked) > 50 and len(samples) - len(marked) == machine.stats()["end_root"] > 100
@@ -41,7 +47,7 @@ def test_exactly_the_cut_stacks_are_marked(machine):
 
 
 def test_the_mark_takes_no_callers_place(machine):
-    machine.load()
+    load(machine)
     # The shallowest stack of the work has five frames.
     machine.set("/proc/sys/kernel/perf_event_max_stack", 4)
     samples = [sample for sample in sampler.record(machine, str(machine.program("nested"))).samples
@@ -50,8 +56,7 @@ def test_the_mark_takes_no_callers_place(machine):
 
 
 def test_bpf_gets_the_constant(machine):
-    machine.load()
-    machine.set_parameter("lbr", 0)
+    load(machine)
     machine.set_parameter("code", 0)
     for flags, is_cut in ((), False), (NO_TABLES, True):
         program = resident(machine, machine.program("sources", "-static", *flags))
@@ -60,7 +65,7 @@ def test_bpf_gets_the_constant(machine):
 
 
 def test_the_file_is_named_as_text(machine):
-    machine.load(fresh=True)
+    load(machine, fresh=True)
     name, shown = 'a b\\"\n\x1b[é' + "x" * 40, r'a\040b\134"\012\033[\303\251' + "x" * 19
     machine.run(f"cp {machine.program('flow_cfi')} {shlex.quote(name)}")
     record = sampler.command_line(machine, "/dev/null", cut_work(shlex.quote(f"./{name}")))
@@ -78,7 +83,7 @@ def test_the_file_is_named_as_text(machine):
 
 @pytest.mark.parametrize("flags", [["-g"], ["-g", "-no-pie"]], ids=["pie", "non-pie"])
 def test_addr2line_takes_the_place_of_a_cut(machine, flags):
-    machine.load()
+    load(machine)
     program = machine.program("flow_cfi", *flags)
     record = sampler.command_line(machine, "/dev/null", cut_work(program))
     file, address = lbrctl.run(machine, record)["stacks"]["cut_places"][0]["name"].split("+")
@@ -86,7 +91,7 @@ def test_addr2line_takes_the_place_of_a_cut(machine, flags):
 
 
 def test_a_run_shows_no_cuts_of_an_earlier_one(machine):
-    machine.load()
+    load(machine)
     sampler.record(machine, cut_work(machine.program("flow_cfi")))
     assert "flow_cfi+0x" in machine.run(f"cat {STATS}/cut_places").stdout
     record = sampler.command_line(machine, "/dev/null", str(machine.program("nested")))
@@ -97,8 +102,7 @@ def test_a_run_shows_no_cuts_of_an_earlier_one(machine):
 
 @pytest.mark.parametrize("flags", [[], ["-DSHARING=MAP_SHARED"]], ids=["private", "shared"])
 def test_generated_code_is_named_anon(machine, flags):
-    machine.load(code=False)
-    machine.set_parameter("lbr", 0)
+    load(machine, code=False)
     work = f"{machine.program('flow_generated', *flags)} replaced_code 10000"
     record = sampler.command_line(machine, "/dev/null", work)
     text = machine.run(f"{lbrctl.binary(machine)} run {record}").stderr
@@ -112,19 +116,22 @@ def report_on(machine, work):
 def test_each_cause_is_the_real_one(machine):
     """test_servers.py provokes swap, and test_lbrctl_status.py the limits."""
     def cause(work):
-        return report_on(machine, work)["stacks"]["cut"][0]["counter"]
+        return [cut["counter"] for cut in report_on(machine, work)["stacks"]["cut"]][:1]
 
-    machine.load()
+    load(machine)
     hostile = machine.program("flow_hostile")
-    assert cause(f"{hostile} unmapped_stack 5000") == "end_unreadable"
-    assert cause(cut_work(machine.program("flow_cfi"))) in ("end_exhausted", "end_stale")
-    assert cause(f"{hostile} long_bodies 300") == "end_budget"
+    assert cause(cut_work(machine.program("flow_cfi"))) == ["end_exhausted"]
+    machine.set_parameter("code", 0)
+    machine.set_parameter("lbr", 1)
+    machine.set_parameter("tables", 0)
+    assert cause(f"{hostile} unmapped_stack 5000") == ["end_unreadable"]
+    assert cause(f"{machine.program('flow_frames')} large_used_frames 5000") == ["end_budget"]
     machine.set("/proc/sys/kernel/perf_event_max_stack", 4)
-    assert cause(str(machine.program("nested"))) == "end_depth"
+    assert cause(str(machine.program("nested"))) == ["end_depth"]
 
 
 def test_a_wrong_table_is_reported(machine):
-    machine.load()
+    load(machine)
     report = report_on(machine, f"env MODE=deep {machine.program('flow_cfi')} wrong_cfi 10000")
     assert [warning for warning in report["warnings"] if "table was wrong at" in warning["text"]]
 
@@ -135,8 +142,7 @@ def test_frames_that_only_a_link_bears_out(machine):
         callers = report_on(machine, work)["stacks"]["callers"]
         return callers["frame_pointers"] / sum(callers.values())
 
-    machine.load(code=False)
-    machine.set_parameter("lbr", 0)
+    load(machine, code=False)
     # Three of up to fifteen frames are generated code.
     assert 0.1 < share(*programs.FRAME_POINTERS) < 0.3
 
@@ -144,7 +150,7 @@ def test_frames_that_only_a_link_bears_out(machine):
 @pytest.mark.matrix
 @pytest.mark.model
 def test_what_perf_shows(machine):
-    machine.load()
+    load(machine)
     # perf adds no build IDs to a file in the shared directory.
     machine.run(f"perf record -o /tmp/cut.data -g -e instructions -c {perf.PERIOD} -- "
                 f"{mixed_work(machine)} && mv /tmp/cut.data perf.data")
@@ -169,8 +175,7 @@ def test_what_perf_shows(machine):
 @pytest.mark.matrix
 def test_what_tracers_show(machine):
     apt.install("bpftrace")
-    machine.load()
-    machine.set_parameter("lbr", 0)
+    load(machine)
     machine.set_parameter("code", 0)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
     machine.set("/sys/kernel/tracing/options/userstacktrace", 1)
@@ -195,8 +200,7 @@ def test_what_tracers_show(machine):
 def test_what_bcc_and_libbpf_tools_show(machine, tool, package):
     """Each shows the mark as one more frame that has no name, outside the true ones."""
     apt.install(package)
-    machine.load(code=False)
-    machine.set_parameter("lbr", 0)
+    load(machine, code=False)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
     pid = machine.start(f"exec {program} all 100000000").pid
     output = machine.run(f"{tool.replace(' ', f' -p {pid} ', 1)}", timeout=600).stdout

@@ -127,7 +127,7 @@ def test_counters_are_for_root(machine):
     assert counters["end_root"] > 100 and report["stacks"]["complete"] == counters["end_root"]
     assert f"Stacks:  {len(samples)} since loading" in text and report["warnings"] == []
     assert counters == {name: stats[name] for name in stats.keys() - report["module"].keys()
-                        - {"lbr_fault", "cut_files"}}
+                        - {"lbr_fault", "cut_files", "cut_places"}}
 
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
     assert report["module"]["counters"] is report["stacks"] is None and "only root" in text

@@ -13,6 +13,7 @@ from testbed import conda
 pytestmark = pytest.mark.model
 
 COMPLETE = 95
+MIN_SUBJECT = 300
 
 
 def record(machine, program):
@@ -54,7 +55,7 @@ def test_stacks(machine, figures, record_property, request, name):
     for verdict in verdicts:
         if verdict.complete_percent < COMPLETE or verdict.wrong:
             pytest.fail(f"{verdict}; wanted {COMPLETE}% complete and none wrong", pytrace=False)
-    assert 2 * len(subject) > len(run.samples), "most samples miss the code that the job is for"
+    assert len(subject) >= MIN_SUBJECT, "too few samples are in the code that the job is for"
     assert depth >= program.depth
 
 

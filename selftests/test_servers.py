@@ -82,9 +82,8 @@ def test_two_nodes(pool, pair, tmp_path, figures, actions):
 
 def test_a_stack_in_swap_is_said_to_be(machine):
     machine.load()
-    machine.run("modprobe zram && echo 32M >/sys/block/zram0/disksize && mkswap /dev/zram0 && "
-                "swapon /dev/zram0")
-    machine.defer("swapoff /dev/zram0 && rmmod zram")
+    machine.run("{ [ -b /dev/ram1 ] || modprobe brd; } && mkswap /dev/ram1 && swapon /dev/ram1")
+    machine.defer("swapoff /dev/ram1")
     record = sampler.command_line(machine, "/dev/null", work(machine, "swap"), EVENT)
     stacks = lbrctl.run(machine, record)["stacks"]
     assert stacks["cut"][0]["counter"] == "end_swapped" and "swap" in stacks["cut"][0]["advice"]
@@ -95,10 +94,10 @@ def test_a_stack_in_swap_is_said_to_be(machine):
 def test_an_event_for_the_kernel_alone_has_the_user_stack(machine, figures, all_cpus):
     machine.load()
     event = sampler.event(period=20_011, exclude_kernel=0, exclude_user=1)
-    program = machine.program("flow_hostile")
-    command = f"sh -c '{program} deep_system_calls 20000; cat {scenes.STATS}/holder >holder'"
-    samples = sampler.record(machine, command, event, all_cpus=all_cpus).samples
-    calling = [sample for sample in samples if sample.symbols[:1] == ("caller_of_kernel",)]
+    command = f"sh -c 'dd if=/dev/zero of=/dev/null count=8000; cat {scenes.STATS}/holder >holder'"
+    machine.run("dd count=0")
+    samples = sampler.record(machine, command, event, all_cpus=all_cpus).select(comm="dd")
+    calling = [sample for sample in samples if sample.frames and "libc" in sample.frames[0].file]
     figures("system calls", roots.judge_all(calling)).require(complete=99)
     assert (machine.directory / "holder").read_text() == "none\n"
     assert machine.stats()["fallback_unarmed"] == 0

@@ -265,6 +265,12 @@ static struct outcome read_either(struct lbrcs_elf_file *file, const struct lbrc
 	return (struct outcome){ .err = err };
 }
 
+/* A step of its own for the prover. */
+static void keep(struct lbrcs_cfi_section *to, struct lbrcs_cfi_section section)
+{
+	*to = section;
+}
+
 int lbrcs_elf_read(struct lbrcs_elf_source *source, struct lbrcs_elf *elf)
 {
 	struct lbrcs_elf_file file = { source, source->size, 0 };
@@ -279,8 +285,8 @@ int lbrcs_elf_read(struct lbrcs_elf_source *source, struct lbrcs_elf *elf)
 	if (eh.err && eh.err != -ENODATA && eh.err != -ENOEXEC)
 		return eh.err;
 	debug = read_either(&file, elf, headers, true);
-	elf->cfi.eh_frame = eh.section;
-	elf->cfi.debug_frame = debug.section;
+	keep(&elf->cfi.eh_frame, eh.section);
+	keep(&elf->cfi.debug_frame, debug.section);
 	if (debug.err == -ENODATA || debug.err == -ENOEXEC || debug.err == -ENOMEM)
 		return eh.err == -ENODATA ? debug.err : eh.err;
 	return debug.err;

@@ -12,6 +12,13 @@ static inline struct lbrcs_rule lbrcs_link_rule(const struct lbrcs_sample *sampl
 			       LBRCS_SAVED_BELOW_CFA | 2);
 }
 
+/* A null link ends a fiber's stack. The main stack is known to end at its top, and nowhere else. */
+static inline bool lbrcs_link_ends_fiber(const struct lbrcs_sample *sample,
+					 const struct lbrcs_frame *frame)
+{
+	return frame->linked && !frame->bp && sample->main_stack - frame->sp >= LBRCS_THREAD_STACK;
+}
+
 /* All: any context in which the sample's functions may be called. */
 bool lbrcs_on_same_stack(const struct lbrcs_sample *sample, u64 sp, u64 above);
 bool lbrcs_link_words(struct lbrcs_sample *sample, u64 bp, u64 *next, u64 *ret);

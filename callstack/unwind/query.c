@@ -80,10 +80,11 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule)
 		return false;
 	caller->site = lbrcs_site_of(q->sample, caller->pc, &caller->callee);
 	/* A runtime may make up a call, but then it keeps the frame pointer right. */
-	if (caller->site == LBRCS_SITE_OTHER)
-		return !caller->bp || lbrcs_slot_of(q->sample, caller) ==
-				      q->frame->bp + lbrcs_word_size(&q->sample->text) ||
-		       rule->ret != LBRCS_NO_REG;
+	if (caller->site == LBRCS_SITE_OTHER && caller->bp && rule->ret == LBRCS_NO_REG &&
+	    lbrcs_slot_of(q->sample, caller) != q->frame->bp + lbrcs_word_size(&q->sample->text)) {
+		q->returns_nowhere |= rule == &q->table.rule;
+		return false;
+	}
 	return caller->site != LBRCS_SITE_NONE;
 }
 

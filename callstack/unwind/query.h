@@ -8,7 +8,8 @@
 
 /* In place of an &enum lbrcs_source. */
 #define LBRCS_NO_CALLER		LBRCS_SOURCES
-#define LBRCS_AT_ROOT		(LBRCS_SOURCES + 1)
+#define LBRCS_NO_STEPS		(LBRCS_SOURCES + 1)	/* and more might have found one */
+#define LBRCS_AT_ROOT		(LBRCS_SOURCES + 2)
 
 /**
  * struct lbrcs_query - the search for one frame's caller
@@ -21,7 +22,8 @@
  * @table: what its table says; the key is 0 if it has none
  * @own: what else is known of it in this address space
  * @source: which source the result is to the credit of
- * @returns_nowhere: a rule has found a return address of 0
+ * @returns_nowhere: a rule has found a return address of 0, or a table's one that
+ *	follows no call. Runtimes start a fiber so.
  */
 struct lbrcs_query {
 	struct lbrcs_sample *sample;

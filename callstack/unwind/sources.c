@@ -10,8 +10,8 @@
 #include "table_rule.h"
 
 #define STEPS_PER_FRAME		5
-/* A 32-bit program's entry point pushes no more than this before its one call; others half. */
-#define ENTRY_FRAME		48
+/* A program's entry point has a frame no larger than this. */
+#define ENTRY_FRAME		128
 /* Most threads have less than this of their own data above their first frame. */
 #define THREAD_DATA		(16 * 1024)
 
@@ -19,24 +19,23 @@
 static bool is_first_frame(struct lbrcs_query *q)
 {
 	const struct lbrcs_frame *frame = q->frame;
+	const u64 top = q->sample->main_stack;
+	const unsigned int word = lbrcs_word_size(&q->sample->text);
+	u64 slot, callee;
 
 	if (!frame->callees)
 		return false;
-	if (q->sample->main_stack - frame->sp <= ENTRY_FRAME / (q->sample->text.is32 ? 1 : 2))
+	if (top - frame->sp <= ENTRY_FRAME) {
+		/* No return address lies above it. */
+		for (slot = frame->sp; slot < top; slot += word) {
+			if (lbrcs_site_of(q->sample, lbrcs_stack_word(q->sample, slot), &callee) ==
+			    LBRCS_SITE_CALL)
+				return false;
+		}
 		return true;
+	}
 	return !frame->bp && q->sample->thread_stack - frame->sp < THREAD_DATA &&
 	       lbrcs_code_halts(&q->sample->text, q->frame->pc);
-}
-
-/*
- * Runtimes end a fiber's stack with a return address or a frame pointer of 0. Within a thread's
- * own stack, whose top is known, such a zero is more likely to come from a wrong rule.
- */
-static bool may_be_bottom(const struct lbrcs_query *q)
-{
-	const u64 top = lbrcs_stack_top(q->sample, q->frame->sp);
-
-	return !top || (top == q->sample->thread_stack && top - q->frame->sp < THREAD_DATA);
 }
 
 /* Whether the frame has only just been called, and its code cannot say so. */
@@ -87,6 +86,22 @@ static bool by_dearer_ways(struct lbrcs_query *q)
 	return link ? lbrcs_by_link(q, link) : searched && lbrcs_by_search(q, NULL);
 }
 
+/* What it means that no source has found a caller. */
+static unsigned int without_caller(struct lbrcs_query *q)
+{
+	const struct lbrcs_frame *frame = q->frame;
+	const struct lbrcs_rule link = lbrcs_link_rule(q->sample);
+
+	if (frame->linked && frame->bp)
+		lbrcs_query_try(q, &link);
+	if (lbrcs_link_ends_fiber(q->sample, frame) ||
+	    (q->returns_nowhere && lbrcs_stack_top(q->sample, frame->sp) != q->sample->main_stack))
+		return LBRCS_AT_ROOT;
+	/* The last way of reading the code is given up only after all the others. */
+	return lbrcs_spare_steps(q->sample) > 0 || q->own.flags & LBRCS_TRIED(LBRCS_TO_RETURN) ?
+	       LBRCS_NO_CALLER : LBRCS_NO_STEPS;
+}
+
 static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region *region)
 {
 	const struct lbrcs_frame *frame = q->frame;
@@ -100,14 +115,14 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	if (lbrcs_by_table(q, region))
 		return q->source;
 	lbrcs_query_recall_own(q);
-	if (is_first_frame(q) || (q->returns_nowhere && may_be_bottom(q)))
+	/* Near a thread's own stack, a wrong table is the likelier cause, so the others go first. */
+	if (is_first_frame(q) || (q->returns_nowhere && !lbrcs_stack_top(q->sample, frame->sp)))
 		return LBRCS_AT_ROOT;
 	if ((!frame->callees && by_signal_frame(q)) || by_entry_rule(q) || lbrcs_by_own_rule(q) ||
 	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_neighbour(q))
 		return q->source;
 	if (!by_dearer_ways(q))
-		return (q->returns_nowhere || (frame->linked && !frame->bp)) && may_be_bottom(q) ?
-		       LBRCS_AT_ROOT : LBRCS_NO_CALLER;
+		return without_caller(q);
 	if (q->own.rule.kind != LBRCS_RULE_NONE)
 		lbrcs_tell_neighbours(q);
 	return q->source;
@@ -120,7 +135,7 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
  * @region: the region of its address
  * @caller: the result
  *
- * Return: the &enum lbrcs_source that gave it, %LBRCS_AT_ROOT or %LBRCS_NO_CALLER.
+ * Return: the &enum lbrcs_source that gave it, or one of the three values in its place.
  */
 unsigned int lbrcs_find_caller(struct lbrcs_sources *sources, const struct lbrcs_frame *frame,
 			       const struct lbrcs_region *region, struct lbrcs_frame *caller)

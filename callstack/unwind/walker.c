@@ -276,14 +276,15 @@ static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *foun
 	}
 }
 
-static enum lbrcs_end reason_for_end(struct walk *w, struct lbrcs_sources *sources)
+static enum lbrcs_end reason_for_end(struct walk *w, struct lbrcs_sources *sources,
+				     unsigned int source)
 {
 	struct lbrcs_sample *sample = w->sample;
 
-	if (lbrcs_spare_steps(sample) <= 0)
-		return LBRCS_END_BUDGET;
 	if (!lbrcs_stack_is_readable(sample, w->frame.sp))
 		return LBRCS_END_UNREADABLE;
+	if (source == LBRCS_NO_STEPS)
+		return LBRCS_END_BUDGET;
 	return lbrcs_lbr_catch_up(&sources->matcher, &w->frame) ? LBRCS_END_STALE :
 								  LBRCS_END_EXHAUSTED;
 }
@@ -300,17 +301,21 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 		lbrcs_sources_begin(sources, sample, chain);
 		chain->found = &sources->found;
 	}
-	source = sample->text.steps <= 0 ? LBRCS_NO_CALLER :
+	source = sample->text.steps <= 0 ? LBRCS_NO_STEPS :
 		 lbrcs_find_caller(sources, &w->frame,
 				   &place_of(w, lbrcs_lookup_pc(&w->frame))->region, &caller);
-	if (source == LBRCS_NO_CALLER && lbrcs_spare_steps(sample) <= 0 && w->frame.linked) {
+	if (source == LBRCS_NO_STEPS && w->frame.linked) {
 		take_bare_links(w, &sources->found);
+		if (lbrcs_link_ends_fiber(sample, &w->frame))
+			return LBRCS_END_ROOT;
 		w->frame.linked = false;
 		/* The cache may know the rest, or that this is the root. */
 		return LBRCS_ENDS;
 	}
+	if (source == LBRCS_AT_ROOT)
+		return LBRCS_END_ROOT;
 	if (source >= LBRCS_NO_CALLER)
-		return source == LBRCS_AT_ROOT ? LBRCS_END_ROOT : reason_for_end(w, sources);
+		return reason_for_end(w, sources, source);
 	if (w->frame.ip == w->last)
 		return LBRCS_END_DEPTH;
 

@@ -167,6 +167,8 @@ static int read_eh_frame(struct lbrcs_elf_file *file, const struct lbrcs_elf *el
 /*@ ELF; requires \valid(file); FREES_NOTHING; ensures COMPLETE(\result.section); */
 static struct outcome read_either(struct lbrcs_elf_file *file, const struct lbrcs_elf *elf,
 				  struct lbrcs_elf_headers headers, bool is_debug);
+/*@ requires \valid(to) && COMPLETE(section); assigns *to; ensures COMPLETE(*to); */
+static void keep(struct lbrcs_cfi_section *to, struct lbrcs_cfi_section section);
 /*@ requires \valid_read(source) && \valid(elf);
  *  ensures \result == 0 ==> COMPLETE(elf->cfi.eh_frame) && COMPLETE(elf->cfi.debug_frame);
  */

@@ -22,7 +22,7 @@ UNLOAD = f"[ ! -e {MODULE} ] || rmmod lbr_callstack"
 _STATS = f"{PMUS}/software/lbr_callstack_stats"
 # The files of lbr_callstack_stats/ that are not counts.
 _STATE = {"armed", "depth", "holder", "tasks", "tables", "tables_bytes", "tables_pending",
-          "lbr_fault", "cut_files"}
+          "lbr_fault", "cut_files", "cut_places"}
 # Like the module after loading, if this prints what it printed then. It leaves out the tables,
 # which outlast their last user by idle_seconds.
 _CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && "
