@@ -29,7 +29,15 @@ endif
 have = $(if $(shell grep -s -m1 -E '$(2)' $(3)),-DHAVE_$(1))
 headers := $(srctree)/include
 
-subdir-ccflags-y := -I$(src)/include -I$(src)/callstack \
+subdir-ccflags-y := -std=gnu11 -I$(src)/include -I$(src)/callstack \
+	$(call have,FTRACE_REGS,struct ftrace_regs,$(headers)/linux/ftrace.h) \
+	$(call have,SWITCH_STATE,unsigned int prev_state,$(headers)/trace/events/sched.h) \
+	$(call have,CALLCHAIN_REGS,get_perf_callchain.struct pt_regs,$(headers)/linux/perf_event.h) \
+	$(call have,CONTEXT_LEVEL,interrupt_context_level,$(headers)/linux/preempt.h) \
+	$(call have,SIZE_ROUNDUP,kmalloc_size_roundup,$(headers)/linux/slab.h) \
+	$(call have,VMA_LOOKUP,vma_lookup,$(headers)/linux/mm.h) \
+	$(call have,SAMPLE_FLAGS,sample_flags,$(headers)/linux/perf_event.h) \
+	$(call have,SHRINKER_NAME,register_shrinker.*fmt,$(headers)/linux/shrinker.h) \
 	$(call have,SAVE_BRSTACK,perf_sample_save_brstack,$(headers)/linux/perf_event.h) \
 	$(call have,BR_STACK_CNTR,br_stack_cntr,$(headers)/linux/perf_event.h) \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \

@@ -6,7 +6,7 @@
  * is turned round, so that it records a few calls of this file.
  */
 
-#include <linux/instruction_pointer.h>
+#include <linux/kernel.h>
 #include <linux/smp.h>
 
 #include "entries.h"

@@ -29,6 +29,7 @@
 #include <linux/module.h>
 
 #include "hook_test.h"
+#include "hooked.h"
 #include "lbr/context_switch.h"
 #include "lbr/fixups.h"
 #include "lbrcs_version.h"
@@ -162,8 +163,8 @@ static const char *find_silent(const char *const *sites)
 
 	for (table = hook_tables; table < hook_tables + ARRAY_SIZE(hook_tables); table++) {
 		for (hook = table->hooks; table->placed && hook->handler; hook++) {
-			if (hook->sites[0] && match_string(sites, -1, hook->sites[0]) >= 0 &&
-			    !READ_ONCE(hook->fired))
+			if (lbrcs_hook_is_found(hook) && !READ_ONCE(hook->fired) &&
+			    match_string(sites, -1, hook->sites[0]) >= 0)
 				return hook->sites[0];
 		}
 	}

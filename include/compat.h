@@ -9,13 +9,16 @@
 
 #include <linux/version.h>
 
-/* Before any other header, which an older kernel may lack. */
-#if !defined(LINUX_VERSION_MAJOR) || LINUX_VERSION_MAJOR * 1000 + LINUX_VERSION_PATCHLEVEL < 6001
-#error "lbr_callstack needs Linux 6.1 or later"
+/* Before any other header, which an older kernel may lack. All else is probed for. */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(5, 10, 0)
+#error "lbr_callstack needs Linux 5.10 or later"
 #endif
 
 #include <linux/fs.h>
 #include <linux/ftrace.h>
+#include <linux/irq_work.h>
+#include <linux/magic.h>
+#include <linux/mm.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
 #include <linux/shrinker.h>
@@ -37,16 +40,62 @@
 #if !defined(CONFIG_CPU_SUP_INTEL) || !defined(CONFIG_PERF_EVENTS)
 #error "lbr_callstack needs CONFIG_CPU_SUP_INTEL and CONFIG_PERF_EVENTS"
 #endif
-#if !defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) || !defined(CONFIG_SECURITY) || !defined(CONFIG_NET)
-#error "lbr_callstack needs CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_SECURITY and CONFIG_NET"
+#if !defined(CONFIG_DYNAMIC_FTRACE_WITH_REGS) || !defined(CONFIG_SECURITY) || !defined(CONFIG_NET)
+#error "lbr_callstack needs CONFIG_DYNAMIC_FTRACE_WITH_REGS, CONFIG_SECURITY and CONFIG_NET"
 #endif
 #ifdef CONFIG_PREEMPT_RT
 #error "lbr_callstack allocates in tracepoints, which CONFIG_PREEMPT_RT forbids"
 #endif
 
-/* The registers that an ftrace hook sees. Can go with 6.1. */
-#ifndef arch_ftrace_regs
-#define arch_ftrace_regs(fregs)	(fregs)
+/*
+ * The registers that an ftrace hook sees. Before 5.11 it gets them only on request, and must
+ * say that it needs no guard against recursion.
+ */
+#ifndef HAVE_FTRACE_REGS
+#define ftrace_regs		pt_regs
+#define COMPAT_HOOK_REGS(fregs)	(fregs)
+#define COMPAT_HOOK_FLAGS	(FTRACE_OPS_FL_SAVE_REGS | FTRACE_OPS_FL_RECURSION_SAFE)
+#elif defined(arch_ftrace_regs)
+#define COMPAT_HOOK_REGS(fregs)	(&arch_ftrace_regs(fregs)->regs)
+#define COMPAT_HOOK_FLAGS	0
+#else
+#define COMPAT_HOOK_REGS(fregs)	(&(fregs)->regs)
+#define COMPAT_HOOK_FLAGS	0
+#endif
+
+/* The tracepoint sched_switch gained an argument in 5.18. */
+#ifdef HAVE_SWITCH_STATE
+#define COMPAT_SWITCH_NEXT	struct task_struct *next, unsigned int prev_state
+#else
+#define COMPAT_SWITCH_NEXT	struct task_struct *next
+#endif
+
+/* The next five can go with 5.15. */
+#ifndef FUSE_SUPER_MAGIC
+#define FUSE_SUPER_MAGIC	0x65735546
+#endif
+
+#ifndef HAVE_SIZE_ROUNDUP
+#define kmalloc_size_roundup(size)	roundup_pow_of_two(size)
+#endif
+
+#ifndef IRQ_WORK_INIT_HARD
+#define IRQ_WORK_INIT_HARD(handler) \
+	((struct irq_work){ .flags = ATOMIC_INIT(IRQ_WORK_HARD_IRQ), .func = (handler) })
+#endif
+
+#ifndef HAVE_CONTEXT_LEVEL
+static __always_inline unsigned char interrupt_context_level(void)
+{
+	return in_nmi() ? 3 : in_irq() ? 2 : !!in_serving_softirq();
+}
+#endif
+
+#ifndef HAVE_VMA_LOOKUP
+static inline struct vm_area_struct *vma_lookup(struct mm_struct *mm, unsigned long address)
+{
+	return find_vma_intersection(mm, address, address + 1);
+}
 #endif
 
 /* The 64-bit MSR accessors changed their suffix. Can go with 6.12. */
@@ -56,6 +105,9 @@
 #define wrmsrq_safe	wrmsrl_safe
 #endif
 
+#ifndef PERF_CAP_PEBS_FORMAT
+#define PERF_CAP_PEBS_FORMAT	0xf00
+#endif
 #ifndef PERF_CAP_LBR_FMT
 #define PERF_CAP_LBR_FMT	0x3f
 #endif
@@ -81,17 +133,21 @@ static inline void compat_save_brstack(struct perf_sample_data *data, struct per
 	perf_sample_save_brstack(data, event, stack);
 #else
 	data->br_stack = stack;
+#ifdef HAVE_SAMPLE_FLAGS
 	data->sample_flags |= PERF_SAMPLE_BRANCH_STACK;
+#endif
 #endif
 }
 
 /* Forget all that an earlier event has added to the sample of a software event. */
 static inline void compat_sample_reset(struct perf_sample_data *data, struct perf_event *event)
 {
+#ifdef HAVE_SAMPLE_FLAGS
 	data->sample_flags &= PERF_SAMPLE_PERIOD | PERF_SAMPLE_ADDR |
 			      (event->attr.sample_type & PERF_SAMPLE_RAW);
 	if (data->sample_flags & PERF_SAMPLE_RAW && !data->raw)
 		data->sample_flags &= ~PERF_SAMPLE_RAW;
+#endif
 #ifdef HAVE_SAVE_BRSTACK
 	data->dyn_size = data->sample_flags & PERF_SAMPLE_RAW ? data->raw->size + sizeof(u32) : 0;
 #endif
@@ -104,7 +160,9 @@ static inline void compat_sample_drop_callchain(struct perf_sample_data *data)
 	if (data->sample_flags & PERF_SAMPLE_CALLCHAIN)
 		data->dyn_size -= (1 + data->callchain->nr) * sizeof(u64);
 #endif
+#ifdef HAVE_SAMPLE_FLAGS
 	data->sample_flags &= ~PERF_SAMPLE_CALLCHAIN;
+#endif
 }
 
 /* The instruction under the uprobe whose handlers are running, or NULL. */
@@ -149,6 +207,12 @@ static inline bool compat_has_shadow_stack(void)
 #define inode_get_mtime(inode)	((inode)->i_mtime)
 #endif
 
+#ifdef HAVE_SHRINKER_NAME
+#define compat_register_shrinker(shrinker, name)	register_shrinker(shrinker, "%s", name)
+#else
+#define compat_register_shrinker(shrinker, name)	register_shrinker(shrinker)
+#endif
+
 typedef unsigned long compat_shrink_fn(struct shrinker *shrinker, struct shrink_control *control);
 
 /* A registered shrinker, or NULL. Newer kernels allocate it themselves. Can go with 6.1. */
@@ -169,7 +233,7 @@ static inline struct shrinker *compat_shrinker_create(compat_shrink_fn *count,
 #ifdef HAVE_SHRINKER_ALLOC
 	shrinker_register(shrinker);
 #else
-	if (register_shrinker(shrinker, "%s", name)) {
+	if (compat_register_shrinker(shrinker, name)) {
 		kfree(shrinker);
 		return NULL;
 	}

@@ -16,6 +16,8 @@
  *	a feature that the machine lacks is written.
  * @handler: it runs in its site's context, must not sleep, and gets no
  *	protection from recursion
+ * @substitute: the site to use if the kernel offers none for the only one of @sites
+ * @optional: the module can do without it, if the kernel offers no site for one of them
  * @fired: the handler has run. Set by it, and read by the self-test at loading.
  * @ops: for callstack/util/ftrace_hooks.c alone, in process context
  *
@@ -24,13 +26,25 @@
 struct lbrcs_hook {
 	const char *sites[LBRCS_HOOK_SITES];
 	ftrace_func_t handler;
+	const char *substitute;
+	bool optional;
 	bool fired;
 	struct ftrace_ops ops;
 };
 
 #define LBRCS_HOOK(func, ...)	{ .sites = { __VA_ARGS__ }, .handler = func }
 
+/* Before Linux 5.16, the functions of kernel/events/core.c are no sites. These two are for them. */
+#define LBRCS_HOOK_OR(func, site, other) { .sites = { site }, .handler = func, .substitute = other }
+#define LBRCS_OPTIONAL_HOOK(func, ...)	 { .sites = { __VA_ARGS__ }, .handler = func, .optional = true }
+
 #define LBRCS_SITE_IF(enabled, name)	((enabled) ? (name) : NULL)
+
+/* Whether the kernel has its sites. Constant while its table is in place. */
+static inline bool lbrcs_hook_is_found(const struct lbrcs_hook *hook)
+{
+	return hook->ops.func;
+}
 
 /* Written only once, so that the CPUs go on sharing the cache line. */
 static __always_inline void lbrcs_hook_note_call(struct ftrace_ops *ops)
@@ -55,7 +69,7 @@ static __always_inline void lbrcs_hook_note_call(struct ftrace_ops *ops)
 /* Argument @n of the hooked function, counted from 0. */
 static __always_inline unsigned long lbrcs_arg(struct ftrace_regs *fregs, unsigned int n)
 {
-	return regs_get_kernel_argument(&arch_ftrace_regs(fregs)->regs, n);
+	return regs_get_kernel_argument(COMPAT_HOOK_REGS(fregs), n);
 }
 
 static __always_inline void *lbrcs_ptr_arg(struct ftrace_regs *fregs, unsigned int n)
@@ -66,12 +80,12 @@ static __always_inline void *lbrcs_ptr_arg(struct ftrace_regs *fregs, unsigned i
 /* The hooked function will find @value as its first argument. */
 static __always_inline void lbrcs_set_first_arg(struct ftrace_regs *fregs, void *value)
 {
-	arch_ftrace_regs(fregs)->regs.di = (unsigned long)value;
+	COMPAT_HOOK_REGS(fregs)->di = (unsigned long)value;
 }
 
 static __always_inline void lbrcs_set_second_arg(struct ftrace_regs *fregs, unsigned long value)
 {
-	arch_ftrace_regs(fregs)->regs.si = value;
+	COMPAT_HOOK_REGS(fregs)->si = value;
 }
 
 #endif /* LBRCS_HOOK_H */

@@ -159,7 +159,7 @@ def test_what_perf_shows(machine):
     assert cut > 50
 
     report = machine.run("perf report --stdio -g none").stdout
-    shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[\.\] 0x0*c07$", report, re.M)
+    shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[[.k]\] 0x0*c07$", report, re.M)
     assert sum(map(float, shares)) == pytest.approx(100 * cut / len(samples), abs=0.1), report
     folded = machine.run("perf script report stackcollapse").stdout
     counts = re.findall(r"^\w+;\[unknown\];opaque;.* (\d+)$", folded, re.M)
@@ -169,7 +169,7 @@ def test_what_perf_shows(machine):
     pid = machine.start(f"exec {forever}").pid
     top = machine.run(f"sleep 12 | timeout 12 perf top -g --stdio -d 3 -e instructions:u "
                       f"-c {perf.PERIOD} -p {pid}", check=False).stdout
-    assert re.search(r"\d\d\.\d\d% +0\.00% .*\[\.\] 0x0*c07", top), top
+    assert re.search(r"\d\d\.\d\d% +0\.00% .*\[[.k]\] 0x0*c07", top), top
 
 
 @pytest.mark.matrix
@@ -185,7 +185,7 @@ def test_what_tracers_show(machine):
     assert sum(map(int, re.findall(r"^ +0xc07\n\]: (\d+)", output, re.M))) == 20, output
 
     traced = machine.run(f"perf trace --call-graph fp -e getsid {program} all 20").stderr
-    assert len(re.findall(r"^ +\[0xc07\] \(\[unknown\]\)$", traced, re.M)) == 20, traced
+    assert len(re.findall(r"^ +\[0\] \(\[unknown\]\)$", traced, re.M)) == 20, traced
 
     trace = machine.run("cd /sys/kernel/tracing; cat trace; : >trace").stdout
     stacks = [re.findall(r"=> +<(\w+)>", part) for part in trace.split("<user stack trace>")[1:]]
@@ -201,6 +201,8 @@ def test_what_bcc_and_libbpf_tools_show(machine, tool, package):
     """Each shows the mark as one more frame that has no name, outside the true ones."""
     apt.install(package)
     load(machine, code=False)
+    if package == "bpfcc-tools":
+        scenes.show_kernel_source(machine)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
     pid = machine.start(f"exec {program} all 100000000").pid
     output = machine.run(f"{tool.replace(' ', f' -p {pid} ', 1)}", timeout=600).stdout

@@ -22,7 +22,8 @@ MAX_WRONG = 0.1
 def test_odd_frame(machine, figures, kind, mode, lbr):
     machine.load()
     machine.set_parameter("lbr", lbr)
-    case = kind.case(mode)
+    # The limit on wrong chains means little with fewer than 1,000 samples.
+    case = dataclasses.replace(kind.case(mode), event={"period": 30_011})
     figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
         complete=COMPLETE, wrong=MAX_WRONG)
     if kind.unrecorded is Unrecorded.CODE_AGAINST_TABLE:

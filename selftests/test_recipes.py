@@ -88,12 +88,7 @@ def test_perf_top(guest):
 # This bcc cannot compile the headers of later kernels.
 @pytest.mark.kernels("6.1")
 def test_bcc_profile(guest):
-    # The test bed leaves out this link of Debian's, because perf would walk all of it.
-    [common] = kernels.get("6.1").headers.parent.glob("*-common")
-    modules = "/lib/modules/$(uname -r)"
-    guest.run(f"copy=$(mktemp -d) && cp -a {modules}/. $copy && ln -s {common} $copy/source && "
-              f"mount --bind $copy {modules}")
-    guest.defer(f"umount {modules}")
+    scenes.show_kernel_source(guest)
     stacks = folded(cook(guest, recipe("The hottest stacks, live")[1], busy(guest)).stdout)
     assert share(stacks, r"^nested;_start;.*;main;work_outer") >= 95
     assert stacks.most_common(1)[0][0].endswith(WORK)

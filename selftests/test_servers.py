@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """What a server's kernel does to memory cuts no stack whose pages are still in it."""
 
+from signal import SIGTERM
+
 import pytest
 
 from harness import cases, judge, lbrctl, perf, roots, sampler, scenes
@@ -61,7 +63,7 @@ def act(machine, figures, action):
     before = counter and vmstat(machine, counter)
     job = machine.start(f"while sleep 0.5; do {meanwhile or ':'}; cat {MM}/ksm/pages_sharing; done")
     figures(action, verdict(machine, work(machine, action))).require(complete=99, wrong=0)
-    job.signal(15)
+    job.signal(SIGTERM)
     shared = max(map(int, job.wait(check=False).stdout.split()))
     assert not counter or vmstat(machine, counter) > before, action
     assert action != "merge" or shared > DEPTH // 4

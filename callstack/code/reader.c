@@ -24,8 +24,6 @@
 #define NEAR_DETOURS		8
 /* Compilers move rare cases out of the way, so a longer jump leads away from the return. */
 #define NEAR_JUMP		2048
-/* How far below an address its function's prologue is looked for. */
-#define PROLOGUE_SEARCH		(8 * 1024)
 
 #define CONDITION_EQUAL		4
 
@@ -322,8 +320,8 @@ static bool is_prologue(struct lbrcs_reader *reader, u64 pc)
 	return false;
 }
 
-/* The closest address up to @pc that looks like a function's entry, or 0. It is only a guess. */
-u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, int steps)
+/* A guess: the closest address within @distance up to @pc that looks like an entry, or 0. */
+u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, u64 distance, int steps)
 {
 	struct lbrcs_text *text = reader->text;
 	const int last_step = text->steps - steps;
@@ -331,14 +329,15 @@ u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, int steps)
 	u8 code[LBRCS_CODE_WINDOW];
 
 	reader->window_starts = 0;
-	while (pc - entry < PROLOGUE_SEARCH && text->steps > last_step) {
+	while (pc - entry < distance && text->steps > last_step) {
 		const u64 base = round_down(entry - 1, sizeof(code));
 
 		text->steps -= STEPS_TO_FETCH + STEPS_TO_SIFT;
 		/* Nothing precedes the first function of a mapping. */
 		if (text->read(text, code, base, sizeof(code)) < sizeof(code))
 			return is_prologue(reader, entry) ? entry : 0;
-		for (; entry > base && text->steps > last_step; entry -= LBRCS_FUNCTION_ALIGN) {
+		for (; entry > base && pc - entry < distance && text->steps > last_step;
+		     entry -= LBRCS_FUNCTION_ALIGN) {
 			if (lbrcs_ends_function(code + (entry - base)) && is_prologue(reader, entry))
 				return entry;
 		}

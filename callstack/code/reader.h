@@ -83,7 +83,7 @@ struct lbrcs_reader {
 /* All: any context. */
 bool lbrcs_read(struct lbrcs_reader *reader, const struct lbrcs_question *q,
 		struct lbrcs_reading *reading);
-u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, int steps);
+u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, u64 distance, int steps);
 bool lbrcs_readings_overrule(const struct lbrcs_rule *table, const struct lbrcs_rule *to_return,
 			     const struct lbrcs_rule *from_entry);
 

@@ -7,9 +7,8 @@
  * calls are dropped: what it did meanwhile is unknown.
  *
  * Each record costs a switch two MSR accesses. So a task that is switched often
- * has its stack walked. If checked rules give all of it, switches keep only its
- * newest few calls from then on, until a chain turns out to need more or its
- * process maps code without a table.
+ * has its stack walked. If rules give all of it, switches keep only its
+ * newest few calls from then on, until a chain turns out to need more.
  */
 
 #include <linux/cpuhotplug.h>
@@ -23,13 +22,12 @@
 #include <linux/smp.h>
 
 #include "context_switch.h"
-#include "tables/address_space.h"
 
 /* A task is walked after this many switches, then ever more rarely, down to the second. */
 #define FIRST_REVIEW	16
 #define REVIEW_INTERVAL	1024
 /* After a chain that needed more than rules, it keeps all its calls for this many switches. */
-#define FORGET_NEED	65536
+#define FORGET_NEED	4096
 
 DEFINE_PER_CPU(struct lbrcs_cpu, lbrcs_cpu);
 
@@ -137,12 +135,12 @@ static __always_inline bool turn_to(struct lbrcs_cpu *cpu, struct task_struct *t
 	return false;
 }
 
-static __always_inline bool is_review_due(struct lbrcs_task *armed, const struct mm_struct *mm)
+static __always_inline bool is_review_due(struct lbrcs_task *armed)
 {
 	const unsigned int n = READ_ONCE(armed->switches) + 1;
 
 	if (armed->keeps_few)
-		return READ_ONCE(armed->needs_all) || !lbrcs_all_code_has_tables(mm);
+		return READ_ONCE(armed->needs_all);
 	WRITE_ONCE(armed->switches, n);
 	if (n < FIRST_REVIEW || (!is_power_of_2(n) && n % REVIEW_INTERVAL))
 		return false;
@@ -158,7 +156,7 @@ static noinline void switch_calls(struct task_struct *next)
 	if (!turn_to(cpu, next)) {
 		/* It has no calls, or keeps them in its entry. */
 	} else if (likely(try_restore(cpu))) {
-		if (unlikely(is_review_due(cpu->armed, next->mm)))
+		if (unlikely(is_review_due(cpu->armed)))
 			irq_work_queue(&cpu->review_work);
 	} else if (cpu->armed->records.nr) {
 		/* The rival may be an event of the task that is leaving. */
@@ -190,8 +188,7 @@ static void review(struct irq_work *work)
 
 	if (!lbrcs_cpu_is_live())
 		return;
-	few = !READ_ONCE(armed->needs_all) && lbrcs_all_code_has_tables(current->mm) &&
-	      rules_suffice();
+	few = !READ_ONCE(armed->needs_all) && rules_suffice();
 	if (few == armed->keeps_few)
 		return;
 

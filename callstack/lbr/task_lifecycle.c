@@ -8,6 +8,7 @@
 #include <linux/binfmts.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
+#include <trace/events/sched.h>
 
 #include "context_switch.h"
 #include "tables/address_space.h"
@@ -41,8 +42,7 @@ static bool is_to_be_armed(struct task_struct *task)
 }
 
 /* Context: The scheduler, with IRQs off. */
-static void on_switch(void *data, bool preempt, struct task_struct *prev, struct task_struct *next,
-		      unsigned int prev_state)
+static void on_switch(void *data, bool preempt, struct task_struct *prev, COMPAT_SWITCH_NEXT)
 {
 	lbrcs_cpu_switch(next);
 }
@@ -108,6 +108,12 @@ static struct lbrcs_probe probes[][3] = {
 /* @by_events tells, under RCU, what a task's own events want of it. */
 int lbrcs_tracking_init(enum lbrcs_want (*by_events)(struct task_struct *task))
 {
+	/* The probes are placed by name, so only these compare their arguments with the kernel's. */
+	check_trace_callback_type_sched_process_exec(on_exec);
+	check_trace_callback_type_sched_process_fork(on_fork);
+	check_trace_callback_type_sched_process_free(on_free);
+	check_trace_callback_type_sched_switch(on_switch);
+
 	wanted_by_events = by_events;
 	return lbrcs_probes_find(probes[LBRCS_WANT_RULES]) ?:
 	       lbrcs_probes_find(probes[LBRCS_WANT_CALLS]);

@@ -4,6 +4,7 @@
  * lookup may wait for a writer that an NMI has interrupted.
  */
 
+#include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/pid.h>
 #include <linux/slab.h>

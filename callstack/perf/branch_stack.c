@@ -21,6 +21,9 @@
 #define FORMAT_BITS		(PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES | \
 				 PERF_SAMPLE_BRANCH_HW_INDEX)
 
+/* The place of on_direct_output() among the hooks. */
+#define DIRECT_OUTPUT		0
+
 /* The kernel's two ways to write a sample, and an event that has no buffer. Set once. */
 static perf_overflow_handler_t write_forward __read_mostly;
 static perf_overflow_handler_t write_backward __read_mostly;
@@ -163,6 +166,9 @@ static unsigned int hardware_marks(const struct perf_event *event)
 	if (!attr->freq && attr->sample_period == 1 && attr->precise_ip < 2)
 		return 0;
 
+	/* Without that hook, some samples of a precise event would lack their branch stack. */
+	if (attr->precise_ip && !lbrcs_hook_is_found(&lbrcs_branch_stack_hooks[DIRECT_OUTPUT]))
+		return 0;
 	/* Only the driver can read the LBR from records of a format unknown here. */
 	if (attr->precise_ip && lbrcs_pebs_is_adaptive() && !lbrcs_pebs_has_both_ips())
 		return 0;
@@ -243,7 +249,7 @@ static LBRCS_HANDLER(on_breakpoint_change)
 }
 
 struct lbrcs_hook lbrcs_branch_stack_hooks[] = {
-	LBRCS_HOOK(on_direct_output, "perf_event_output"),
+	[DIRECT_OUTPUT] = LBRCS_OPTIONAL_HOOK(on_direct_output, "perf_event_output"),
 	LBRCS_HOOK(on_pebs_add, "intel_pmu_pebs_add"),
 	LBRCS_HOOK(on_breakpoint_change, "modify_user_hw_breakpoint_check"),
 	{}

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Shows the chains that end before their root: by a last frame, and by counts of where they end. */
 
+#include <linux/ctype.h>
 #include <linux/jhash.h>
 #include <linux/moduleparam.h>
 #include <linux/slab.h>
 #include <linux/sort.h>
-#include <linux/string_helpers.h>
 #include <linux/sysfs.h>
 
 #include "cut.h"
@@ -99,18 +99,20 @@ static int most_first(const void *a, const void *b)
 	return (first->count < second->count) - (first->count > second->count);
 }
 
+/* Appends to the @length bytes of @page, and returns the new length. */
 static int show_line(enum lbrcs_cut_list list, const struct tally *tally, char *page, int length)
 {
-	char name[4 * LBRCS_NAME_SIZE];
-	const int size = string_escape_mem(tally->place.name,
-					   strnlen(tally->place.name, LBRCS_NAME_SIZE), name,
-					   sizeof(name), ESCAPE_OCTAL | ESCAPE_NAP | ESCAPE_APPEND,
-					   " \\");
+	const u8 *name = tally->place.name, *end = name + strnlen(name, LBRCS_NAME_SIZE);
 
-	if (list == LBRCS_CUT_FILES)
-		return sysfs_emit_at(page, length, "%lu %.*s\n", tally->count, size, name);
-	return sysfs_emit_at(page, length, "%lu %.*s+%#llx\n", tally->count, size, name,
-			     tally->place.address);
+	length += sysfs_emit_at(page, length, "%lu ", tally->count);
+	/* Before Linux 5.14, string_escape_mem() cannot escape just these. */
+	for (; name < end; name++)
+		length += isascii(*name) && isgraph(*name) && *name != '\\' ?
+			  sysfs_emit_at(page, length, "%c", *name) :
+			  sysfs_emit_at(page, length, "\\%03o", *name);
+	if (list == LBRCS_CUT_PLACES)
+		length += sysfs_emit_at(page, length, "+%#llx", tally->place.address);
+	return length + sysfs_emit_at(page, length, "\n");
 }
 
 /* Fills the sysfs file of a @list. */
@@ -137,7 +139,7 @@ ssize_t lbrcs_cut_show(enum lbrcs_cut_list list, char *page)
 	}
 	sort(all, nr, sizeof(*all), most_first, NULL);
 	for (n = 0; n < MAX_LINES && all[n].count; n++)
-		length += show_line(list, &all[n], page, length);
+		length = show_line(list, &all[n], page, length);
 	kvfree(all);
 	return length;
 }

@@ -119,44 +119,56 @@ static LBRCS_HANDLER(on_event_free)
 		lbrcs_demand_closed(marks & BIT(LBRCS_USE_WIDE));
 }
 
+static bool reads_stacks(const struct bpf_prog *prog)
+{
+	return prog->call_get_stack || prog->has_callchain_buf;
+}
+
+static bool is_counted(const struct bpf_prog *prog)
+{
+	const u64 first = READ_ONCE(first_program_time);
+
+	return reads_stacks(prog) && first && prog->aux->load_time >= first;
+}
+
 /*
  * Whether a program reads user stacks shows only when it runs, which is too
  * late to have recorded them. So any that reads a stack counts.
  *
- * Context: Process context or softirq. Must not sleep.
+ * Context: Process context. Must not sleep.
  */
-static LBRCS_HANDLER(on_program)
+static LBRCS_HANDLER(on_program_load)
 {
 	const struct bpf_prog *prog = lbrcs_ptr_arg(fregs, 0);
-	const enum perf_bpf_event_type type = lbrcs_arg(fregs, 1);
-	const u64 loaded = prog->aux->load_time;
-	u64 first;
 
-	if (!prog->call_get_stack && !prog->has_callchain_buf)
-		return;
-	if (type == PERF_BPF_EVENT_PROG_LOAD)
-		cmpxchg(&first_program_time, 0, loaded);
-	first = READ_ONCE(first_program_time);
-	if (!first || loaded < first)
-		return;
-
-	if (type == PERF_BPF_EVENT_PROG_LOAD)
+	if (reads_stacks(prog))
+		cmpxchg(&first_program_time, 0, prog->aux->load_time);
+	if (is_counted(prog))
 		lbrcs_demand_add_program();
-	else if (type == PERF_BPF_EVENT_PROG_UNLOAD)
+}
+
+/* A program that fails to load comes here too, but with a reference. Context: Any but NMI. */
+static LBRCS_HANDLER(on_program_unload)
+{
+	const struct bpf_prog *prog = lbrcs_ptr_arg(fregs, 0);
+
+	if (!atomic64_read(&prog->aux->refcnt) && is_counted(prog))
 		lbrcs_demand_remove_program();
 }
+
+#define BPF_SITE(name)	LBRCS_SITE_IF(IS_ENABLED(CONFIG_BPF_JIT), name)
 
 struct lbrcs_hook lbrcs_event_hooks[] = {
 	/* The free hook goes first: an event whose free is missed would be counted for ever. */
 	LBRCS_HOOK(on_event_free, "security_perf_event_free"),
 	LBRCS_HOOK(on_event_alloc, "security_perf_event_alloc"),
-	LBRCS_HOOK(on_program,
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_BPF_SYSCALL), "perf_event_bpf_event")),
+	LBRCS_HOOK(on_program_unload, BPF_SITE("bpf_prog_kallsyms_del_all")),
+	LBRCS_HOOK(on_program_load, BPF_SITE("bpf_prog_kallsyms_add")),
 	/* These come after the hook that gives a served event its overflow handler. */
 	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
 	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
-	LBRCS_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
-		   "task_clock_event_init", "hw_breakpoint_event_init",
-		   LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
+	LBRCS_OPTIONAL_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
+			    "task_clock_event_init", "hw_breakpoint_event_init",
+			    LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
 	{}
 };

@@ -287,19 +287,16 @@ static bool rules_suffice(void)
 	bool suffice;
 
 	/* --call-graph lbr has nothing but the records. */
-	if (lbrcs_events_count(LBRCS_USE_CALL_STACK))
+	if (lbrcs_events_count(LBRCS_USE_CALL_STACK) || !lbrcs_sample_has_rules())
 		return false;
 	scratch = get_scratch(regs, LBRCS_IN_KERNEL);
 	if (!scratch)
 		return false;
 	chain.ips = scratch->ips;
-	suffice = READ_ONCE(lbrcs_tables_in_use);
-	if (suffice) {
-		walk(scratch, regs, &moment, &chain);
-		/* A cold cache is no reason to keep more. A later sample can still ask for it. */
-		suffice = (chain.end <= LBRCS_END_DEPTH || chain.end == LBRCS_END_BUDGET) &&
-			  !(chain.found && chain.found->needs_lbr);
-	}
+	walk(scratch, regs, &moment, &chain);
+	/* A cold cache is no reason to keep more. A later sample can still ask for it. */
+	suffice = (chain.end <= LBRCS_END_DEPTH || chain.end == LBRCS_END_BUDGET) &&
+		  !(chain.found && chain.found->needs_lbr);
 	put_scratch(scratch);
 	return suffice;
 }

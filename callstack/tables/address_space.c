@@ -66,7 +66,6 @@ static struct lbrcs_space *insert(struct mm_struct *mm, unsigned int account,
 		space->scanned_to = parent->scanned_to;
 		space->anon_start = parent->anon_start;
 		space->anon_end = parent->anon_end;
-		space->has_bare_code = READ_ONCE(parent->has_bare_code);
 	}
 	hash_add_rcu(lbrcs_spaces, &space->node, (unsigned long)mm);
 	return space;
@@ -199,7 +198,6 @@ void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, u
 	spin_lock(&spaces_lock);
 	WRITE_ONCE(space->anon_start, space->anon_end ? min(space->anon_start, start) : start);
 	WRITE_ONCE(space->anon_end, max(space->anon_end, end));
-	WRITE_ONCE(space->has_bare_code, true);
 	spin_unlock(&spaces_lock);
 }
 

@@ -19,7 +19,6 @@
  *	other code may then be at the same addresses. No other space or table ever has it.
  * @anon_start: all anonymous code lies from this address on
  * @anon_end: and below this one, which is 0 if there has been none
- * @has_bare_code: some of its code is known to have no table
  * @wanted: an address whose table a sample has found missing, or 0
  * @retry_at: before this time, in jiffies, a sample does not ask for a scan
  * @queue: its place among the spaces that wait for a scan in the background
@@ -27,7 +26,7 @@
  * @review: the last review in which an armed task used it
  * @rcu: to free it
  *
- * @has_bare_code, @wanted and @retry_at are hints that anybody may write: a lost
+ * @wanted and @retry_at are hints that anybody may write: a lost
  * update costs a scan or delays one. The others are written under the lock in
  * address_space.c, and read under RCU.
  */
@@ -38,7 +37,6 @@ struct lbrcs_space {
 	unsigned long scanned_to;
 	u64 key;
 	unsigned long anon_start, anon_end;
-	bool has_bare_code;
 	unsigned long wanted, retry_at;
 	struct list_head queue;
 	unsigned int account;
@@ -70,13 +68,6 @@ static inline bool lbrcs_space_may_be_anon_code(const struct lbrcs_space *space,
 						unsigned long address)
 {
 	return address < READ_ONCE(space->anon_end) && address >= READ_ONCE(space->anon_start);
-}
-
-static inline bool lbrcs_all_code_has_tables(const struct mm_struct *mm)
-{
-	const struct lbrcs_space *space = lbrcs_space_find(mm);
-
-	return space && lbrcs_space_is_scanned(space) && !READ_ONCE(space->has_bare_code);
 }
 
 unsigned int lbrcs_spaces_queued(void);

@@ -3,6 +3,7 @@
 
 #include <linux/slab.h>
 
+#include "compat.h"
 #include "exec_maps.h"
 #include "quota.h"
 #include "table.h"

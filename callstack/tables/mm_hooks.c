@@ -106,7 +106,7 @@ static LBRCS_HANDLER(on_inode_free)
  */
 struct lbrcs_hook lbrcs_mm_hooks[] = {
 	LBRCS_HOOK(on_inode_free, "security_inode_free"),
-	LBRCS_HOOK(on_mapping, "perf_event_mmap"),
+	LBRCS_HOOK_OR(on_mapping, "perf_event_mmap", "vma_set_page_prot"),
 	LBRCS_HOOK(on_mremap, "__*_sys_mremap"),
 	LBRCS_HOOK(on_last_user, "exit_mmap"),
 	LBRCS_HOOK(on_copy, LBRCS_SITE_IF(IS_ENABLED(CONFIG_UPROBES), "uprobe_dup_mmap")),

@@ -17,20 +17,6 @@
 #define OWN_PATIENCE	(20 * NSEC_PER_MSEC)
 #define TOOL_PATIENCE	(5 * NSEC_PER_SEC)
 
-static void wait_for(const struct mm_struct *mm, const void *key, ktime_t patience)
-{
-	const struct lbrcs_table *table;
-	struct lbrcs_space *space;
-
-	lbrcs_table_wait(key, patience);
-	rcu_read_lock();
-	table = lbrcs_table_find(key);
-	space = lbrcs_space_find(mm);
-	if (space && table && lbrcs_table_state(table) == LBRCS_TABLE_EMPTY)
-		WRITE_ONCE(space->has_bare_code, true);
-	rcu_read_unlock();
-}
-
 /* Context: The task, on its way to user mode or to its end. */
 static void fetch_file(void *file)
 {
@@ -38,7 +24,7 @@ static void fetch_file(void *file)
 
 	if (current->mm) {
 		lbrcs_load(&origin, true);
-		wait_for(current->mm, lbrcs_origin_key(&origin), OWN_PATIENCE);
+		lbrcs_table_wait(lbrcs_origin_key(&origin), OWN_PATIENCE);
 	}
 	fput(file);
 }
@@ -83,7 +69,7 @@ static void fetch_all(struct mm_struct *mm, unsigned long scanned_to, ktime_t pa
 		/* It has been evicted, or whoever listed the mapping has yet to ask for it. */
 		if (!has_table)
 			lbrcs_vma_scan(mm, mapping.start, mapping.end, LBRCS_SCAN_URGENT);
-		wait_for(mm, mapping.key, patience);
+		lbrcs_table_wait(mapping.key, patience);
 	}
 }
 

@@ -124,8 +124,6 @@ static __always_inline bool describe(struct lbrcs_space *space, struct vm_area_s
 		mapping->kind = LBRCS_MAP_GENERATED;
 		mapping->key = file_inode(vma->vm_file);
 	}
-	if (mapping->kind == LBRCS_MAP_GENERATED || !READ_ONCE(lbrcs_tables_in_use))
-		WRITE_ONCE(space->has_bare_code, true);
 	set_name(mapping, origin->file ?: vma->vm_file);
 	return true;
 }
@@ -151,7 +149,6 @@ struct file *lbrcs_vma_changed(struct lbrcs_space *space, struct vm_area_struct 
 	struct lbrcs_mapping mapping;
 	struct lbrcs_maps_change change = { vma->vm_start, vma->vm_end, &mapping };
 	const struct lbrcs_mapping *listed;
-	enum lbrcs_table_state state;
 	struct lbrcs_origin origin;
 	bool unchanged;
 
@@ -166,22 +163,18 @@ struct file *lbrcs_vma_changed(struct lbrcs_space *space, struct vm_area_struct 
 
 	if (!origin.file || origin.file != vma->vm_file || !READ_ONCE(lbrcs_tables_in_use))
 		return NULL;
-	state = lbrcs_table_touch(mapping.key);
-	if (state == LBRCS_TABLE_EMPTY)
-		WRITE_ONCE(space->has_bare_code, true);
-	return state == LBRCS_TABLE_READING ? origin.file : NULL;
+	return lbrcs_table_touch(mapping.key) == LBRCS_TABLE_READING ? origin.file : NULL;
 }
 
 /* Lists the first VMAs in the range of @change, and shortens that to what has been done. */
 static int scan_batch(struct lbrcs_space *space, struct lbrcs_maps_change *change,
 		      struct lbrcs_origin *origins, bool pin_files)
 {
-	VMA_ITERATOR(vmi, space->mm, change->start);
 	const unsigned long end = change->end;
-	struct vm_area_struct *vma;
+	struct vm_area_struct *vma = find_vma(space->mm, change->start);
 	unsigned int seen = 0;
 
-	for_each_vma_range(vmi, vma, end) {
+	for (; vma && vma->vm_start < end; vma = find_vma(space->mm, vma->vm_end)) {
 		if (change->nr == BATCH_MAPPINGS || seen++ == BATCH_VMAS) {
 			change->end = vma->vm_start;
 			break;

@@ -57,6 +57,11 @@ static unsigned int run_from(struct lbrcs_sample *sample, struct lbrcs_frame fra
 	return frame.bp ? n : RUN;
 }
 
+static bool run_goes_on(const struct lbrcs_sample *sample, const struct lbrcs_frame *frame)
+{
+	return lbrcs_on_same_stack(sample, frame->sp, frame->bp);
+}
+
 static bool skips_no_caller(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame)
 {
 	struct lbrcs_frame skipped = { .sp = frame->sp };
@@ -79,6 +84,9 @@ bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame
 		       caller->bp && run_from(sample, *caller) >= (frame->linked ? 1 : RUN);
 	if (frame->linked && caller->site >= LBRCS_SITE_UNREADABLE)
 		return true;
+	/* A search only guesses where %rbp was saved, so one link is no evidence. */
+	if (frame->inexact && !run_goes_on(sample, caller))
+		return false;
 	/* No call precedes the first frame of a fiber, or one that a runtime has made up. */
 	if (caller->site < LBRCS_SITE_UNREADABLE)
 		return frame->linked || run_from(sample, *caller);
@@ -101,7 +109,8 @@ bool lbrcs_link_is_own(struct lbrcs_scanner *scanner, const struct lbrcs_frame *
 bool lbrcs_link_seems_outer(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
 			    const struct lbrcs_frame *caller)
 {
-	if (frame->linked && lbrcs_on_same_stack(sample, frame->sp, caller->sp))
+	if (frame->linked && lbrcs_on_same_stack(sample, frame->sp, caller->sp) &&
+	    run_goes_on(sample, caller))
 		return false;
 	if (caller->callee)
 		return frame->pc - lbrcs_past_stub(sample, caller->callee) >= LBRCS_LARGE_FUNCTION;

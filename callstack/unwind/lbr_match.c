@@ -51,7 +51,7 @@ static unsigned int find_record(struct lbrcs_matcher *m, u64 ret)
 		    (is_short_call(records->from[n], ret) || call_of(m, n)->ret == ret))
 			break;
 	}
-	m->scanner->sample->text.steps -= (n - m->next + 8) / 16;
+	m->scanner->sample->text.steps -= (n - m->next + 5) / 10;
 	return n;
 }
 
@@ -179,6 +179,8 @@ u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 		if ((m->placed & BIT(m->next) && m->slots[m->next] >= frame->sp) ||
 		    place_records(m, m->next, frame->sp))
 			return m->slots[m->next];
+		if (lbrcs_spare_steps(sample) <= 0)
+			return 0;
 		m->verify = true;
 		m->found->irregular = true;
 	}

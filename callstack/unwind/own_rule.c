@@ -13,6 +13,8 @@
 
 /* The first reading leaves most of a sample's steps to the other ways. */
 #define NEAR_STEPS	160
+/* How far below an address its function's prologue is looked for. */
+#define PROLOGUE_SEARCH	(8 * 1024)
 /* Addresses count as neighbours within blocks of this size. */
 #define BLOCK		(16 * 1024)
 
@@ -86,7 +88,8 @@ bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
 	gives_caller = lbrcs_query_try(q, &reading.rule);
 	if (gives_caller && reading.passed_call && has_strayed(q))
 		return give_up(q, LBRCS_TRIED(goal), had);
-	lbrcs_query_adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal));
+	lbrcs_query_adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal) |
+			  (gives_caller && q->table_failed ? LBRCS_CACHED_OVERRULES : 0));
 	return gives_caller && own_rule_holds(q);
 }
 
@@ -97,6 +100,21 @@ static bool try_from(struct lbrcs_query *q, enum lbrcs_goal goal, u64 entry,
 	return lbrcs_read_frame(q->reader, q->frame, goal, entry, LBRCS_PROLOGUE_STEPS, reading) &&
 	       !(q->frame->callees && reading->rule.base == LBRCS_SP && reading->rule.offset % 16) &&
 	       lbrcs_query_try(q, &reading->rule);
+}
+
+/* For a function that is still in its first instructions, where no neighbour's rule holds. */
+bool lbrcs_by_entry(struct lbrcs_query *q)
+{
+	struct lbrcs_reading reading;
+	u64 entry;
+
+	if (q->frame->callees || !is_untried(q, LBRCS_TRIED_PROLOGUE))
+		return false;
+	entry = lbrcs_find_prologue(q->reader, q->pc, LBRCS_FUNCTION_ALIGN, NEAR_STEPS);
+	if (!entry || !try_from(q, LBRCS_FROM_ENTRY, entry, &reading))
+		return false;
+	lbrcs_query_adopt(q, &reading.rule, entry, reading.witness, LBRCS_TRIED_PROLOGUE);
+	return own_rule_holds(q);
 }
 
 /*
@@ -112,7 +130,8 @@ bool lbrcs_by_prologue(struct lbrcs_query *q)
 
 	if (!is_untried(q, LBRCS_TRIED_PROLOGUE))
 		return false;
-	entry = lbrcs_find_prologue(q->reader, q->pc, min(had, LBRCS_READING_STEPS / 2));
+	entry = lbrcs_find_prologue(q->reader, q->pc, PROLOGUE_SEARCH,
+				    min(had, LBRCS_READING_STEPS / 2));
 	if (!entry || !try_from(q, LBRCS_FROM_PROLOGUE, entry, &reading) ||
 	    (!lbrcs_query_calls(q, q->caller->callee ? entry : LBRCS_ANY_FUNCTION) &&
 	     !try_from(q, LBRCS_FROM_ENTRY, entry, &reading)))

@@ -22,6 +22,7 @@
  * @table: what its table says; the key is 0 if it has none
  * @own: what else is known of it in this address space
  * @source: which source the result is to the credit of
+ * @table_failed: the table's rule has given no return address
  * @returns_nowhere: a rule has found a return address of 0, or a table's one that
  *	follows no call. Runtimes start a fiber so.
  */
@@ -34,6 +35,7 @@ struct lbrcs_query {
 	u64 pc;
 	struct lbrcs_cached table, own;
 	unsigned int source;
+	bool table_failed;
 	bool returns_nowhere;
 };
 

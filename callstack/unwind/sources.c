@@ -119,7 +119,7 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	if (is_first_frame(q) || (q->returns_nowhere && !lbrcs_stack_top(q->sample, frame->sp)))
 		return LBRCS_AT_ROOT;
 	if ((!frame->callees && by_signal_frame(q)) || by_entry_rule(q) || lbrcs_by_own_rule(q) ||
-	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_neighbour(q))
+	    lbrcs_by_return(q, LBRCS_TO_NEAR_RETURN) || lbrcs_by_entry(q) || lbrcs_by_neighbour(q))
 		return q->source;
 	if (!by_dearer_ways(q))
 		return without_caller(q);
@@ -150,6 +150,7 @@ unsigned int lbrcs_find_caller(struct lbrcs_sources *sources, const struct lbrcs
 	q.caller = caller;
 	q.pc = lbrcs_lookup_pc(frame);
 	q.own.address = 0;
+	q.table_failed = false;
 	q.returns_nowhere = false;
 	q.source = LBRCS_FROM_RULES;
 	q.sample->text.steps -= STEPS_PER_FRAME;

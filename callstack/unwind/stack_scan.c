@@ -39,6 +39,10 @@ static unsigned int scan_window(const struct lbrcs_scanner *scanner, unsigned in
 			n += 4;
 		return n;
 	}
+	/* Most searches are for one value. Four comparisons in a row halve their cost. */
+	while (span == 1 && word + 3 * stride < stop && word[0] != low && word[stride] != low &&
+	       word[2 * stride] != low && word[3 * stride] != low)
+		word += 4 * stride;
 	while (word < stop && *word - low >= span)
 		word += stride;
 	return 8 * (word - scanner->words);
@@ -57,6 +61,7 @@ u64 lbrcs_scan(struct lbrcs_scanner *scanner, u64 from, u64 to, u64 low, u64 spa
 	struct lbrcs_sample *sample = scanner->sample;
 	const unsigned int word = lbrcs_word_size(&sample->text);
 	const u64 far = word == 8 ? from + LBRCS_NEAR_FRAME : to;
+	const unsigned int per_step = word * WORDS_PER_STEP * (span == 1 && word == 8 ? 2 : 1);
 
 	from = round_down(from, word);
 	while (from < to && lbrcs_spare_steps(sample) > 0) {
@@ -71,7 +76,7 @@ u64 lbrcs_scan(struct lbrcs_scanner *scanner, u64 from, u64 to, u64 low, u64 spa
 			continue;
 		}
 		found = scan_window(scanner, start, end, stride, low, span);
-		sample->text.steps -= 1 + (found - start) / (word * stride * WORDS_PER_STEP);
+		sample->text.steps -= 1 + (found - start) / (stride * per_step);
 		if (found < end)
 			return base + found;
 		from = base + LBRCS_STACK_WINDOW;

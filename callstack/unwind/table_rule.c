@@ -119,9 +119,14 @@ bool lbrcs_by_table(struct lbrcs_query *q, const struct lbrcs_region *region)
 	if (table->rule.kind == LBRCS_RULE_ROOT) {
 		table->flags |= LBRCS_CACHED_BELIEVED;
 		q->source = LBRCS_AT_ROOT;
+	} else if (lbrcs_query_try(q, &table->rule)) {
+		holds = table->flags & LBRCS_CACHED_BELIEVED || table_holds(q);
 	} else {
-		holds = lbrcs_query_try(q, &table->rule) &&
-			(table->flags & LBRCS_CACHED_BELIEVED || table_holds(q));
+		/* It may be right on some rounds of a loop, and find dead frames on others. */
+		q->table_failed = table->rule.kind != LBRCS_RULE_NONE && !q->frame->inexact;
+		if (q->table_failed)
+			table->flags &= ~LBRCS_CACHED_BELIEVED;
+		holds = false;
 	}
 	if (!is_cached || table->flags != old_flags ||
 	    (q->frame->callees && !(old_flags & LBRCS_CACHED_RETURN)))

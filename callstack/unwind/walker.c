@@ -249,9 +249,27 @@ static noinline bool take_quick_frames_slowly(struct walk *w)
 	return w->sample->text.steps > 0 && take_quick_frames(w, false);
 }
 
+/* Reads the link at the frame's %rbp, which is below @w->stack_end. */
+static bool read_link(struct walk *w, u64 *next, u64 *ret)
+{
+	const u64 __user *link = u64_to_user_ptr(w->frame.bp);
+
+	if (w->direct && user_access_begin(link, 2 * sizeof(*link))) {
+		unsafe_get_user(*next, &link[0], fault);
+		unsafe_get_user(*ret, &link[1], fault);
+		user_access_end();
+		return true;
+fault:
+		user_access_end();
+		w->direct = false;
+	}
+	return lbrcs_link_words(w->sample, w->frame.bp, next, ret);
+}
+
 /*
  * Once the steps have run out: follows rising links as the kernel's own walk does, so that the
- * chain is no shorter than that. The last link leads to no other, and may be junk.
+ * chain is no shorter than that. The last link leads to no other, and may be junk or an outer
+ * frame's.
  */
 static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *found)
 {
@@ -259,20 +277,22 @@ static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *foun
 	const unsigned int word = lbrcs_word_size(&sample->text);
 	struct lbrcs_frame *frame = &w->frame;
 	bool rises = bound_stack(w, false);
-	u64 cfa, next, ret;
+	struct lbrcs_frame next = {};
 
 	for (; rises && frame->ip < w->last; found->frames[LBRCS_FROM_FP]++) {
-		cfa = cfa_from_bp(w, frame->sp, frame->bp, 2 * word, word);
-		if (cfa > w->stack_end || !lbrcs_link_words(sample, frame->bp, &next, &ret))
+		next.sp = cfa_from_bp(w, frame->sp, frame->bp, 2 * word, word);
+		if (next.sp > w->stack_end || !read_link(w, &next.bp, &next.pc) ||
+		    !lbrcs_is_user(next.pc))
 			break;
-		rises = next - cfa <= w->stack_end - cfa;
-		if (!lbrcs_is_user(ret) || (!rises && !sample->code_at(sample, ret - 1)))
+		rises = next.bp - next.sp <= w->stack_end - next.sp;
+		if (!rises && (lbrcs_site_of(sample, next.pc, &next.callee) == LBRCS_SITE_NONE ||
+			       (next.callee && lbrcs_link_seems_outer(sample, frame, &next))))
 			break;
-		frame->pc = ret;
-		frame->sp = cfa;
-		frame->bp = next;
+		frame->pc = next.pc;
+		frame->sp = next.sp;
+		frame->bp = next.bp;
 		frame->callees++;
-		*++frame->ip = ret;
+		*++frame->ip = next.pc;
 	}
 }
 

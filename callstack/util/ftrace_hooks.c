@@ -6,18 +6,39 @@
 
 #include "ftrace_hooks.h"
 
-static int find_sites(struct lbrcs_hook *hook)
+static int add_site(struct lbrcs_hook *hook, const char *site)
 {
 	char name[KSYM_NAME_LEN];
+
+	/* ftrace writes into the pattern. */
+	strscpy(name, site, sizeof(name));
+	return ftrace_set_filter(&hook->ops, name, strlen(name), 0);
+}
+
+static void forget_sites(struct lbrcs_hook *hook)
+{
+	/* An empty filter takes no memory. Linux 5.10 does not export ftrace_free_filter(). */
+	if (lbrcs_hook_is_found(hook))
+		ftrace_set_filter(&hook->ops, NULL, 0, 1);
+	hook->ops.func = NULL;
+}
+
+static int find_sites(struct lbrcs_hook *hook)
+{
 	unsigned int n;
 	int err;
 
+	hook->ops.func = hook->handler;
+	/* Permanent, so that the sysctl kernel.ftrace_enabled cannot silence it. */
+	hook->ops.flags = FTRACE_OPS_FL_PERMANENT | COMPAT_HOOK_FLAGS;
 	for (n = 0; n < LBRCS_HOOK_SITES; n++) {
-		if (!hook->sites[n])
-			continue;
-		/* ftrace writes into the pattern. */
-		strscpy(name, hook->sites[n], sizeof(name));
-		err = ftrace_set_filter(&hook->ops, name, strlen(name), 0);
+		err = hook->sites[n] ? add_site(hook, hook->sites[n]) : 0;
+		if (err == -EINVAL && hook->substitute)
+			err = add_site(hook, hook->substitute);
+		if (err == -EINVAL && hook->optional) {
+			forget_sites(hook);
+			return 0;
+		}
 		if (err) {
 			pr_err("cannot hook %s(): error %d; is it in available_filter_functions?\n",
 			       hook->sites[n], err);
@@ -27,20 +48,11 @@ static int find_sites(struct lbrcs_hook *hook)
 	return 0;
 }
 
-/* An ftrace_ops without a filter would be called for every function. */
-static bool has_sites(const struct lbrcs_hook *hook)
-{
-	return hook->sites[0];
-}
-
 /* Frees the filters of a table whose hooks are not placed. */
 void lbrcs_hooks_forget(struct lbrcs_hook *hooks)
 {
-	for (; hooks->handler; hooks++) {
-		if (hooks->ops.func)
-			ftrace_free_filter(&hooks->ops);
-		hooks->ops.func = NULL;
-	}
+	for (; hooks->handler; hooks++)
+		forget_sites(hooks);
 }
 
 /* Finds the sites of a whole table, or logs which it could not. */
@@ -49,14 +61,9 @@ int lbrcs_hooks_find(struct lbrcs_hook *hooks)
 	struct lbrcs_hook *hook;
 	int err = 0;
 
-	for (hook = hooks; hook->handler && !err; hook++) {
-		if (!has_sites(hook))
-			continue;
-		hook->ops.func = hook->handler;
-		/* So that the sysctl kernel.ftrace_enabled cannot silence it. */
-		hook->ops.flags = FTRACE_OPS_FL_PERMANENT;
-		err = find_sites(hook);
-	}
+	/* An ftrace_ops without a filter would be called for every function. */
+	for (hook = hooks; hook->handler && !err; hook++)
+		err = hook->sites[0] ? find_sites(hook) : 0;
 	if (err)
 		lbrcs_hooks_forget(hooks);
 	return err;
@@ -65,7 +72,7 @@ int lbrcs_hooks_find(struct lbrcs_hook *hooks)
 static void remove_hooks_before(struct lbrcs_hook *hooks, struct lbrcs_hook *hook)
 {
 	while (hook-- > hooks) {
-		if (has_sites(hook))
+		if (lbrcs_hook_is_found(hook))
 			unregister_ftrace_function(&hook->ops);
 	}
 }
@@ -77,7 +84,7 @@ int lbrcs_hooks_place(struct lbrcs_hook *hooks)
 	int err;
 
 	for (hook = hooks; hook->handler; hook++) {
-		err = has_sites(hook) ? register_ftrace_function(&hook->ops) : 0;
+		err = lbrcs_hook_is_found(hook) ? register_ftrace_function(&hook->ops) : 0;
 		if (err) {
 			pr_err("cannot hook %s(): error %d; is kernel.ftrace_enabled set?\n",
 			       hook->sites[0], err);

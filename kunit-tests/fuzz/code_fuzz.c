@@ -103,7 +103,7 @@ static void check_reader(struct lbrcs_text *text, u64 pc)
 		check_steps(text, question.steps);
 	}
 	prepare(&reader, text);
-	entry = lbrcs_find_prologue(&reader, pc, question.steps);
+	entry = lbrcs_find_prologue(&reader, pc, 8 * 1024, question.steps);
 	assert(!(entry % LBRCS_FUNCTION_ALIGN));
 	check_steps(text, question.steps);
 }

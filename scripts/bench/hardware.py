@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness.local import PMUS, has_lbr, has_pmu
@@ -89,13 +90,15 @@ def benchmark(quick: bool) -> str:
     # At a shorter period the kernel would throttle the event.
     plan = Plan("cycles", period=500_009, samples=150 if quick else 1000,
                 switches=2000 if quick else 200_000, repeats=5)
-    selection = (Selection(["warm", "switch"], [20], ["indirect"], ["pie"]) if quick
-                 else Selection() if has_lbr() else
-                 Selection([group for group in GROUPS if group not in ("tables0", "modes")]))
+    skipped = ["lines", *["tables0", "modes"] * (not has_lbr())]
+    selection = replace(Selection(["warm", "switch"], [20], ["indirect"], ["pie"], kind=["tables"])
+                        if quick else Selection([name for name in GROUPS if name not in skipped],
+                                                program=["python3", "perl", "cc1plus"]),
+                        cpu=[HARDWARE.cpu])
     with machines.start(HARDWARE) as machine:
-        results = runs.measure(machine, plan, selection.runs)
+        results = runs.measure(machine, plan, selection.runs(HARDWARE.cpu))
     tables = [*runs.grids(results, "Cycles"),
-              report.summary(selection.rows, {"This machine": results}, with_targets=False)]
+              report.summary(selection.rows, {HARDWARE.cpu: results}, with_targets=False)]
     return ("Costs are in cycles of the time stamp counter. MSR accesses cannot be counted.\n\n"
             + "\n".join(map(str, tables)))
 

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """Lays out tables, and puts them between two comments in a page of the manual."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from testbed import TOP, TestbedError, say
 
-CPU_NAMES = {"haswell": "Haswell", "skylake": "Skylake", "sapphirerapids": "Sapphire Rapids"}
+CPU_NAMES = {"haswell": "Haswell", "skylake": "Skylake", "sapphirerapids": "Sapphire Rapids",
+             "amd": "AMD"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Table:
     def __str__(self) -> str:
         header, *rows = ([plain(cell) for cell in row] for row in (self.header, *self.rows))
         return Table(header, rows).markup()
+
+
+def number(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:,.{int(abs(value) < 1000)}f}".removesuffix(".0")
 
 
 def plain(text: str) -> str:

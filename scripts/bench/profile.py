@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 from harness.machine import Machine
 
-from .manual import Table
-from .runs import number
+from .manual import Table, number
 
 _MODULE = "[lbr_callstack]"
 _LINES = 45
@@ -33,6 +32,10 @@ class Symbols:
         for address, count in profile.items():
             counts[self.find(address)[0]] += count
         return counts
+
+    def in_module(self, profile: Mapping[int, float]) -> float:
+        return sum(count for name, count in self.by_function(profile).items()
+                   if name.endswith(_MODULE))
 
 
 def functions(symbols: Symbols, ours: Mapping[int, float], base: Mapping[int, float]) -> Table:

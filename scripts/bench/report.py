@@ -3,30 +3,33 @@
 
 from collections.abc import Mapping, Sequence
 
-from .manual import Table, plain
-from .runs import Results, Run, number
+from .manual import Table, number, plain
+from .runs import Results, Run
 from .targets import Row
 from .workloads import Mode, Samples, Switches
 
 
 def summary(rows: Sequence[Row], by_cpu: Mapping[str, Results], with_targets: bool) -> Table:
-    """Each figure is the worst of its row's cases."""
+    """Each figure is the worst of its row's cases, on all of its CPUs."""
     def cells(row: Row) -> list[str]:
-        targets = [" / ".join(figure.target for figure in row.figures)] * with_targets
-        return [row.title, " / ".join(figure.name for figure in row.figures), *targets,
-                *(" / ".join(figure.show(value) + "!" * (with_targets and figure.misses(value))
-                             for figure, value, _ in row.worst(results))
-                  for results in by_cpu.values())]
+        found = list(row.worst(by_cpu))
+        cells = [row.title, " / ".join(figure.name for figure in row.figures),
+                 " / ".join(worst.figure.show(worst.value) for worst in found)]
+        if with_targets:
+            cells += [" / ".join(figure.target for figure in row.figures),
+                      " / ".join(figure.holding for figure in row.figures)
+                      * any(figure.held is not None for figure in row.figures)]
+        return cells
 
-    return Table(["Measure", "Figures", *["Target"] * with_targets, *by_cpu],
+    return Table(["Measure", "Figures", "Reached", *["Target", "Held at"] * with_targets],
                  [cells(row) for row in rows])
 
 
 def misses(rows: Sequence[Row], by_cpu: Mapping[str, Results]) -> list[str]:
-    return [plain(f"{cpu}, {row.title}: {figure.show(value)} {figure.name}, not {figure.target} "
-                  f"({case[0].workload})")
-            for cpu, results in by_cpu.items() for row in rows
-            for figure, value, case in row.worst(results) if figure.misses(value)]
+    return [plain(f"{cpu}, {row.title}: {figure.show(value)} {figure.name}, not "
+                  f"{figure.target if figure.held is None else figure.holding} ({case[0]})")
+            for row in rows for figure, value, cpu, case in row.worst(by_cpu)
+            if figure.fails(value)]
 
 
 def modes(runs: Mapping[Mode, Sequence[Run]], results: Results, unit: str) -> Table:

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs workloads mode by mode on one machine, and lists their figures."""
 
-import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,11 +8,12 @@ from typing import NamedTuple
 from harness.machine import Machine
 from testbed import say
 
-from .manual import Table, plain
+from .manual import Table, number, plain
 from .workloads import Mode, Plan, Result, Session, Workload
 
 _SWITCHED_OFF = {Mode.NO_TABLES: "tables", Mode.NO_LBR: "lbr"}
 _COLUMNS = {"accesses": "MSR accesses", "bytes": "REP bytes", "stacs": "STAC pairs",
+            "data_lines": "Data lines", "code_lines": "Code lines", "own": "In the module",
             "worst": "Worst NMI", "samples": "Samples", "complete": "% complete",
             "wrong": "% wrong", "callers": "Callers", "memory": "Table bytes",
             "growth": "Last tenth, % of first"}
@@ -52,10 +52,6 @@ def measure(machine: Machine, plan: Plan, runs: Iterable[Run]) -> Results:
         if parameter:
             machine.set_parameter(parameter, 1)
     return results
-
-
-def number(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:,.{int(abs(value) < 1000)}f}".removesuffix(".0")
 
 
 def grids(results: Results, unit: str) -> Iterable[Table]:

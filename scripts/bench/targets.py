@@ -4,18 +4,32 @@
 import argparse
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .runs import Results, Run
-from .workloads import (LIBRARIES, SHAPES, Build, Cold, Crowd, Ladder, Lifetime, Load, Mappings,
-                        Mode, Result, Samples, Switches, Workload)
+from .workloads import (KINDS, LIBRARIES, SHAPES, Build, Calls, Cold, Crowd, Ladder, Lifetime, Load,
+                        Mappings, Mode, Result, Samples, Switches, Workload)
 
-GROUPS = ("warm", "cold", "switch", "lbr0", "tables0", "build", "load", "scale", "mappings",
-          "idle", "modes")
+GROUPS = ("warm", "other", "tracepoint", "cold", "lines", "switch", "lbr0", "tables0", "build",
+          "load", "scale", "mappings", "idle", "modes")
 DEPTHS = (5, 20, 100)
 MIDDLE_DEPTH = 20
+# The target for each program's whole run.
+PROGRAMS = {"python3": 1.5, "perl": 1.5, "Go": 1.5, "Java": 1.5, "node": 1.5, "ffmpeg": 1.5,
+            "cc1plus": 2, "Python, -X perf": 2}
+
+# A row runs on one CPU unless the LBR's kind matters. Those that touch no LBR have another.
+LBR_CPUS = ("skylake", "sapphirerapids", "haswell")
+MAIN_CPU, OTHER_CPU, _ = LBR_CPUS
+LINES_CPU = "skylake,lines=on"
+CPUS = (*LBR_CPUS, "amd", LINES_CPU)
+
+# Where a target is out of reach, the benchmark holds the figure that has been reached, with
+# room for what varies between runs. Documentation/cost.rst says why each is out of reach.
+_HELD: dict[tuple[str, str], float] = {
+}
 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 
@@ -27,6 +41,7 @@ class Figure:
     digits: int
     relation: str = "<="  # which also says what the worst is
     limit: float | None = None
+    held: float | None = None
 
     def show(self, value: float) -> str:
         return "-" if math.isnan(value) else f"{round(value, self.digits) + 0:,.{self.digits}f}"
@@ -35,10 +50,14 @@ class Figure:
     def target(self) -> str:
         return "-" if self.limit is None else f"{self.relation}{self.limit:,}"
 
-    def misses(self, value: float) -> bool:
+    @property
+    def holding(self) -> str:
+        return "-" if self.held is None else f"{self.relation}{self.held:,}"
+
+    def fails(self, value: float) -> bool:
         """Judged as it is printed."""
-        return self.limit is not None and not _RELATIONS[self.relation](round(value, self.digits),
-                                                                        self.limit)
+        limit = self.limit if self.held is None else self.held
+        return limit is not None and not _RELATIONS[self.relation](round(value, self.digits), limit)
 
 
 Case = Sequence[Run]  # the module's run, and those that it is compared with
@@ -47,6 +66,7 @@ Case = Sequence[Run]  # the module's run, and those that it is compared with
 class Worst(NamedTuple):
     figure: Figure
     value: float
+    cpu: str
     case: Case
 
 
@@ -56,11 +76,12 @@ class Row:
     title: str
     cases: Sequence[Case]
     figures: Sequence[Figure]
+    cpus: Sequence[str] = (MAIN_CPU,)
 
-    def worst(self, results: Results) -> Iterator[Worst]:
+    def worst(self, by_cpu: Mapping[str, Results]) -> Iterator[Worst]:
         for figure in self.figures:
-            found = [Worst(figure, figure.value(*(results[run] for run in case)), case)
-                     for case in self.cases]
+            found = [Worst(figure, figure.value(*(by_cpu[cpu][run] for run in case)), cpu, case)
+                     for cpu in self.cpus for case in self.cases]
             yield (min if figure.relation == ">=" else max)(found, key=lambda each: each.value)
 
 
@@ -76,6 +97,19 @@ def _extra(ours: Result, base: Result) -> float:
     return ours["cost"] - base["cost"]
 
 
+def _ratio_beyond(ours: Result, base: Result, unsampled: Result) -> float:
+    return _extra(ours, unsampled) / _extra(base, unsampled)
+
+
+def _at_depth(name: str) -> Callable[..., float]:
+    """Real programs have no build with frame pointers, so two ladders give the stock figure."""
+    def ratio(ours: Result, shallow: Result, deep: Result) -> float:
+        slope = (deep[name] - shallow[name]) / (deep["callers"] - shallow["callers"])
+        return ours[name] / (shallow[name] + slope * (ours["callers"] - shallow["callers"]))
+
+    return ratio
+
+
 def _growth(ours: Result, base: Result) -> float:
     return ours["growth"] / 100
 
@@ -84,8 +118,8 @@ def _accesses(limit: float | None = None) -> Figure:
     return Figure("MSRs", _own("accesses"), 1, limit=limit)
 
 
-def _complete(name: str) -> Figure:
-    return Figure(name, _own("complete"), 1, ">=", 99)
+def _complete(name: str = "% complete", limit: float = 99) -> Figure:
+    return Figure(name, _own("complete"), 1, ">=", limit)
 
 
 def _against(ours: Mode, base: Mode, workloads: Sequence[Workload]) -> list[Case]:
@@ -94,26 +128,29 @@ def _against(ours: Mode, base: Mode, workloads: Sequence[Workload]) -> list[Case
 
 def _tenfold(title: str, ladder: Ladder, few: Crowd) -> Row:
     many = Crowd(**{name: 10 * count for name, count in vars(few).items()})
-    large, small = (Ladder(ladder.shape, ladder.pie, MIDDLE_DEPTH, crowd) for crowd in (many, few))
-    case = [*(Run(mode, Lifetime(each)) for each in (large, small)
-              for mode in (Mode.MODULE, Mode.STOCK)),
-            Run(Mode.MODULE, Samples(large)), Run(Mode.MODULE, Samples(small))]
+    ladders = [Ladder(ladder.shape, ladder.pie, MIDDLE_DEPTH, crowd) for crowd in (many, few)]
+    case = [Run(Mode.MODULE, Samples(each)) for each in ladders]
 
-    def time(*found: Result) -> float:
+    def added(*found: Result) -> float:
         # Noise that swamps either difference must not pass for a good ratio.
-        more, less = _extra(*found[:2]), _extra(*found[2:4])
+        more, less = _extra(*found[2:4]), _extra(*found[4:])
         return more / less if min(more, less) > 0 else math.inf
 
+    if few.processes:
+        case += [Run(Mode.MODULE, Lifetime(each, own=True)) for each in ladders]
+        cost = Figure("x own cost", lambda *found: found[2]["own"] / found[3]["own"], 1, limit=10)
+    else:
+        case += [Run(mode, Lifetime(each)) for each in ladders for mode in (Mode.MODULE, Mode.STOCK)]
+        cost = Figure("x added cost", added, 1, limit=10)
     return Row("scale", f"Ten times the {title}", [case], [
-        Figure("x added cost", time, 1, limit=10),
-        Figure("x memory", lambda *found: found[4]["memory"] / found[5]["memory"], 1, limit=10),
-        Figure("x sample", lambda *found: _ratio(*found[4:]), 2, limit=1.02)])
+        cost, Figure("x memory", lambda *found: found[0]["memory"] / found[1]["memory"], 1, limit=10),
+        Figure("x sample", lambda *found: _ratio(*found[:2]), 2, limit=1.02)], [OTHER_CPU])
 
 
 def _mapping_rows() -> Iterator[Row]:
     def row(title: str, limit: float, workloads: Sequence[Workload], *others: Figure) -> Row:
         return Row("mappings", title, _against(Mode.MODULE, Mode.STOCK, workloads),
-                   [Figure("x stock", _ratio, 2, limit=limit), *others])
+                   [Figure("x stock", _ratio, 2, limit=limit), *others], [OTHER_CPU])
 
     kinds = "anonymous", "file"
     for count in 100, 10_000:
@@ -130,37 +167,86 @@ def _mapping_rows() -> Iterator[Row]:
     yield row("Warm exec", 1.05, [Mappings("exec", 50, link) for link in ("static", "dynamic")])
 
 
-def _rows(ladders: Sequence[Ladder], programs: Sequence[str]) -> Iterator[Row]:
+def _other_ladders(ladders: Sequence[Ladder], kind: str) -> list[Ladder]:
+    """With no table to go by, the dearest shapes are indirect calls and dead return addresses."""
+    return list(dict.fromkeys(
+        replace(ladder, kind=kind, shape="generated" if kind == "generated" else ladder.shape)
+        for ladder in ladders if ladder.pie and ladder.shape in ("indirect", "dead")))
+
+
+def _sample_rows(ladders: Sequence[Ladder], kinds: Sequence[str]) -> Iterator[Row]:
+    def figures(limit: float | None) -> list[Figure]:
+        return [Figure("x stock", _ratio, 2, limit=limit), _accesses(2), _complete()]
+
+    def calls(ours: Sequence[Ladder], by_bpftrace: bool) -> list[Case]:
+        return [[*(Run(mode, Calls(ladder, by_bpftrace)) for mode in (Mode.MODULE, Mode.STOCK)),
+                 Run(Mode.NOTHING, Calls(replace(ours[0], kind="tables")))] for ladder in ours]
+
+    for depth in DEPTHS:
+        yield Row("warm", f"Warm, tables, depth {depth}",
+                  _against(Mode.MODULE, Mode.STOCK,
+                           [Samples(ladder) for ladder in ladders if ladder.depth == depth]),
+                  figures(1.05), LBR_CPUS)
+    for kind in kinds:
+        own = [*map(Samples, _other_ladders(ladders, kind))] * (kind != "tables")
+        yield Row("other", f"Warm, {kind}", _against(Mode.MODULE, Mode.STOCK, own),
+                  figures(None if kind == "32-bit" else 1.25))
+    traced = [Figure("x stock", _ratio_beyond, 2), _complete()]
+    for kind in kinds:
+        if kind not in ("fiber", "signal", "32-bit"):
+            yield Row("tracepoint", f"Tracepoint, {kind}",
+                      calls(_other_ladders(ladders, kind), False), traced, ["amd"])
+    middle = [ladder for ladder in _other_ladders(ladders, "tables") if ladder.depth == MIDDLE_DEPTH]
+    yield Row("tracepoint", "Tracepoint, bpftrace", calls(middle[:1], True), traced,
+              [MAIN_CPU, "amd"])
+
+
+def _whole_run_rows(programs: Sequence[str]) -> Iterator[Row]:
+    ladders = [Samples(Ladder("direct", True, depth)) for depth in (DEPTHS[0], DEPTHS[-1])]
+    stock = [Run(Mode.STOCK, ladder) for ladder in ladders]
+    for job in programs:
+        for mode, cpu in (Mode.MODULE, MAIN_CPU), (Mode.NO_LBR, OTHER_CPU):
+            yield Row("cold", f"Whole run, {job}" + f", {mode.value}" * (mode == Mode.NO_LBR),
+                      [[Run(mode, Cold(job)), *stock]],
+                      [Figure("x stock", _at_depth("cost"), 2, limit=PROGRAMS[job]), _accesses(),
+                       _complete("% rooted", 95 if job in ("Java", "node") else 99)], [cpu])
+
+    lines = [figure for kind in ("data", "code") for figure in (
+        Figure(kind, _own(f"{kind}_lines"), 0), Figure("x stock", _at_depth(f"{kind}_lines"), 2))]
+    for title, workload in (("warm", Samples(Ladder("indirect", True, MIDDLE_DEPTH))),
+                            ("python3", Cold("python3"))):
+        yield Row("lines", f"Cache lines, {title}", [[Run(Mode.MODULE, workload), *stock]], lines,
+                  [LINES_CPU])
+
+
+def _rows(ladders: Sequence[Ladder], kinds: Sequence[str], programs: Sequence[str]) -> Iterator[Row]:
     def samples(depth: int) -> list[Samples]:
         return [Samples(ladder) for ladder in ladders if ladder.depth == depth]
 
-    switches = [Switches(ladder) for ladder in ladders]
+    switches = [Switches(ladder) for ladder in ladders if ladder.pie]
     no_accesses = Figure("MSRs", _own("accesses"), 3, limit=0)
-    for depth in DEPTHS:
-        yield Row("warm", f"Warm sample, depth {depth}",
-                  _against(Mode.MODULE, Mode.STOCK, samples(depth)),
-                  [Figure("x frame pointers", _ratio, 2, limit=1.15), _accesses(2),
-                   _complete("% complete")])
-    for job, cost, accesses in ("python3", 6000, 8), ("perl", 6000, 8), ("cc1plus", 9000, 12):
-        yield Row("cold", f"Cold start, {job}", [[Run(Mode.MODULE, Cold(job))]] * (job in programs),
-                  [Figure("cost", _own("cost"), 0, limit=cost), _accesses(accesses),
-                   _complete("% rooted")])
-    yield Row("tables0", f"Sample, ``tables=0``, depth {MIDDLE_DEPTH}",
-              _against(Mode.NO_TABLES, Mode.STOCK_LBR, samples(MIDDLE_DEPTH)),
-              [Figure("x stock ``lbr``", _ratio, 2, limit=0.7), _accesses(),
-               Figure("right callers", _own("callers"), 1, ">=")])
-    yield Row("switch", "Context switch", _against(Mode.MODULE, Mode.STOCK, switches),
-              [Figure("added cost", _extra, 0), _accesses(20)])
-    yield Row("lbr0", "Context switch, ``lbr=0``", _against(Mode.NO_LBR, Mode.STOCK, switches),
+    yield from _sample_rows(ladders, kinds)
+    yield from _whole_run_rows(programs)
+    yield Row("tables0", f"Warm, ``tables=0``, depth {MIDDLE_DEPTH}",
+              _against(Mode.NO_TABLES, Mode.STOCK, samples(MIDDLE_DEPTH)),
+              [Figure("x stock", _ratio, 2, limit=1.25), _accesses(2), _complete()])
+    switching = [Figure("added cost", _extra, 0, limit=400), _accesses(15)]
+    yield Row("switch", "Context switch, tables", _against(Mode.MODULE, Mode.STOCK, switches),
+              switching, LBR_CPUS)
+    others = [Switches(ladder) for kind in ("frame pointers, no table", "neither", "generated")
+              if kind in kinds for ladder in _other_ladders(ladders, kind)]
+    yield Row("switch", "Context switch, no table", _against(Mode.MODULE, Mode.STOCK, others),
+              switching)
+    yield Row("lbr0", "Context switch, ``lbr=0``", _against(Mode.NO_LBR, Mode.STOCK, switches[:1]),
               [Figure("added cost", _extra, 0, "<", 50), no_accesses])
     yield Row("idle", "Context switch, nobody asking",
               _against(Mode.IDLE, Mode.NOTHING, switches[:1]),
               [Figure("added cost", _extra, 0, limit=0), no_accesses])
     yield Row("build", "Build, outside samples", _against(Mode.MODULE, Mode.STOCK, [Build()]),
               [Figure("% added cost", lambda *found: 100 * _ratio(*found) - 100, 1, limit=2),
-               Figure("% rooted", _own("complete"), 1, ">=")])
+               _complete("% rooted")], [OTHER_CPU])
     yield Row("load", "First load of cc1plus's table", _against(Mode.MODULE, Mode.STOCK, [Load()]),
-              [Figure("added cost", _extra, 0, limit=5_000_000)])
+              [Figure("added cost", _extra, 0, limit=5_000_000)], [OTHER_CPU])
     yield _tenfold("processes", ladders[0], Crowd(processes=30))
     yield _tenfold("mappings", ladders[0], Crowd(mappings=100))
     yield _tenfold("file size", ladders[0], Crowd(functions=20_000))
@@ -174,7 +260,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--depth", action="append", type=int, choices=DEPTHS)
     group.add_argument("--shape", action="append", choices=SHAPES)
     group.add_argument("--link", action="append", choices=("pie", "non-pie"))
-    group.add_argument("--program", action="append", choices=("python3", "perl", "cc1plus"))
+    group.add_argument("--program", action="append", choices=PROGRAMS)
+    group.add_argument("--kind", action="append", choices=KINDS)
 
 
 @dataclass(frozen=True)
@@ -183,7 +270,9 @@ class Selection:
     depth: Sequence[int] = DEPTHS
     shape: Sequence[str] = SHAPES
     link: Sequence[str] = ("pie", "non-pie")
-    program: Sequence[str] = ("python3", "perl", "cc1plus")
+    program: Sequence[str] = tuple(PROGRAMS)
+    kind: Sequence[str] = tuple(KINDS)
+    cpu: Sequence[str] = ()  # in place of each row's own
 
     @classmethod
     def of(cls, options: argparse.Namespace) -> "Selection":
@@ -197,19 +286,25 @@ class Selection:
 
     @property
     def rows(self) -> list[Row]:
-        return [row for row in _rows(self.ladders, self.program)
+        return [replace(row, cpus=self.cpu or row.cpus,
+                        figures=[replace(figure, held=_HELD.get((row.title, figure.name)))
+                                 for figure in row.figures])
+                for row in _rows(self.ladders, self.kind, self.program)
                 if row.cases and row.group in self.only]
 
     @property
     def modes(self) -> dict[Mode, list[Run]]:
         """The runs that compare all ways to get a stack, at one depth."""
-        ladders = [ladder for ladder in self.ladders if ladder.depth == MIDDLE_DEPTH]
+        ladders = [ladder for ladder in self.ladders if ladder.depth == MIDDLE_DEPTH and ladder.pie]
         workloads: list[Workload] = [*map(Samples, ladders), *map(Switches, ladders)]
         return {mode: [Run(mode, workload) for workload in workloads]
                 for mode in Mode if mode not in (Mode.NOTHING, Mode.IDLE)
                 and ladders and "modes" in self.only}
 
     @property
-    def runs(self) -> list[Run]:
-        return [*(run for row in self.rows for case in row.cases for run in case),
-                *(run for runs in self.modes.values() for run in runs)]
+    def modes_cpu(self) -> str:
+        return self.cpu[0] if self.cpu else MAIN_CPU
+
+    def runs(self, cpu: str) -> list[Run]:
+        return [*(run for row in self.rows if cpu in row.cpus for case in row.cases for run in case),
+                *(run for runs in self.modes.values() if cpu == self.modes_cpu for run in runs)]

@@ -2,30 +2,45 @@
 """What the benchmark runs, and the figures of one run in one mode."""
 
 import json
+import re
 import shlex
+import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
-from harness import elf, jobs, judge, roots, sampler, scenes
+from harness import elf, jobs, judge, real_programs, runtimes, sampler, scenes, whole_runs
 from harness.machine import Machine
 from harness.programs import FRAME_POINTERS
-from harness.recording import Recording, Sample
+from harness.recording import Frame, Recording, Sample
 from testbed import TestbedError, apt
 from testbed.process import run
 
+from .profile import Symbols
+
 SHAPES = ("direct", "indirect", "recursion", "dead")
 COLD_SAMPLES = 2000
+
+_NO_TABLES = ("-fno-asynchronous-unwind-tables",)
+# How a ladder is built. The stock -g gets frame pointers too.
+KINDS = {"tables": (), "frame pointers, no table": (*FRAME_POINTERS, *_NO_TABLES),
+         "neither": _NO_TABLES, "generated": (), "fiber": (), "signal": (), "32-bit": ("-m32",)}
+# For a ladder that main() does not climb itself: what lies between the two.
+_PLACES = {"fiber": ("elsewhere", "__start_context"),
+           "signal": judge.stack("elsewhere", "__restore_rt", "main")}
 
 # The smallest of Debian's shared libraries, a stub of 14 KB, and an ordinary small one.
 LIBRARIES = ("libdl.so.2", "libuuid.so.1")
 
 _NEVER = 2**31 - 1  # a period that no run reaches
 _TIMEOUT = 1800
-_MIN_DEPTH = 5  # as in bench_ladder.c
+# As in bench_ladder.c.
+_MIN_DEPTH, _RUNGS, _SPACING = 5, 100, 32
+_GENERATED = range(0x10000000, 0x10000000 + 2 * _RUNGS * _SPACING)
 
 
 class Mode(Enum):
@@ -98,13 +113,18 @@ class Session:
             self.machine.defer(f"umount {built}")
         return built
 
+    @cached_property
+    def symbols(self) -> Symbols:
+        """Once the module is loaded."""
+        return Symbols(self.machine)
+
     def drop_tables(self) -> None:
         if self.mode in (Mode.MODULE, Mode.NO_LBR):
             self.machine.set_parameter("tables", 0)
             self.machine.set_parameter("tables", 1)
 
     def run(self, command: str, period: int = _NEVER,
-            around: str = "") -> tuple[list[Reading], Recording]:
+            around: str = "", **fields: int | str) -> tuple[list[Reading], Recording]:
         """Record `command` as `perf record` would, with `around` in front of it all.
 
         Samples and switches are measured with no shell or wrapper in between. One would leave
@@ -113,7 +133,8 @@ class Session:
         """
         output = self.machine.new_file("sampler.data")
         if self.mode not in (Mode.NOTHING, Mode.IDLE):
-            event = sampler.event("fp", period=period, like_perf=1, **_EVENTS.get(self.mode, {}))
+            event = sampler.event("fp", period=period, like_perf=1, **_EVENTS.get(self.mode, {}),
+                                  **fields)
             line = sampler.command_line(self.machine, Path("/dev/null" if period == _NEVER else
                                                            self._scratch), command, event)
             command = f"{around or 'taskset -c 0'} {line}"
@@ -129,12 +150,13 @@ class Session:
         reading: Reading = json.loads(self.machine.run(f"taskset -c 0 {line}", _TIMEOUT).stdout)
         return reading
 
-    def repeat(self, command: str, period: int = _NEVER) -> tuple[Result, Recording]:
+    def repeat(self, command: str, period: int = _NEVER,
+               repeats: int | None = None) -> tuple[Result, Recording]:
         """The cheapest of several runs in one recording, after one that fills the caches.
 
         With one real-time priority, a process runs until it waits, however slow the host is.
         """
-        script = "set -e\n" + f"{command}\n" * (1 + self.plan.repeats)
+        script = "set -e\n" + f"{command}\n" * (1 + (repeats or self.plan.repeats))
         readings, recording = self.run(f"chrt --fifo 1 sh -c {shlex.quote(script)}", period)
         return _cheapest(self.plan, readings[1:]), recording
 
@@ -148,7 +170,9 @@ def _per_sample(reading: Reading) -> Result:
     return Result({"cost": reading["nmi"] / samples, "worst": reading["worst_nmi"],
                    "accesses": reading["nmi_accesses"] / samples,
                    "bytes": reading["nmi_bytes"] / samples,
-                   "stacs": reading["nmi_stacs"] / samples}, _profile(reading, samples))
+                   "stacs": reading["nmi_stacs"] / samples,
+                   **{name: reading[name] / samples for name in ("data_lines", "code_lines")
+                      if reading[name]}}, _profile(reading, samples))
 
 
 def _cheapest(plan: Plan, readings: Iterable[Reading]) -> Result:
@@ -166,7 +190,7 @@ def _cheapest(plan: Plan, readings: Iterable[Reading]) -> Result:
 
 def _rooted(samples: Sequence[Sample]) -> dict[str, float]:
     return {"samples": len(samples),
-            "complete": 100 * fmean(roots.is_rooted(sample.frames) for sample in samples),
+            "complete": 100 * fmean(whole_runs.is_whole(sample.frames) for sample in samples),
             "callers": fmean(len(sample.frames[1:]) for sample in samples)}
 
 
@@ -193,31 +217,52 @@ class Ladder:
     pie: bool
     depth: int
     crowd: Crowd = Crowd()
+    kind: str = "tables"
 
     def __str__(self) -> str:
-        return f"{self.shape}, {'PIE' if self.pie else 'non-PIE'}, depth {self.depth}{self.crowd}"
+        return (f"{self.kind}, {self.shape}, {'PIE' if self.pie else 'non-PIE'}, "
+                f"depth {self.depth}{self.crowd}")
 
     def program(self, session: Session, frame_pointers: bool = False) -> Path:
-        flags = [*FRAME_POINTERS * frame_pointers, *("-no-pie", "-fno-pie") * (not self.pie)]
+        flags = [*KINDS[self.kind], *("-no-pie", "-fno-pie") * (not self.pie)]
+        if frame_pointers:
+            flags = [*FRAME_POINTERS, *(flag for flag in flags
+                                        if flag not in (*FRAME_POINTERS, *_NO_TABLES))]
         if self.crowd.functions:
             flags.append(f"-DPADDING={self.crowd.functions}")
         return session.program("bench_ladder", *flags)
 
     def arguments(self, plan: Plan, samples: int) -> str:
-        return (f"{plan.meter} {self.shape} {self.depth} sample {plan.period} {samples} "
+        place = f",{self.kind}" * (self.kind in _PLACES)
+        return (f"{plan.meter} {self.shape}{place} {self.depth} sample {plan.period} {samples} "
                 f"{self.crowd.processes} {self.crowd.mappings}")
 
     def stacks(self) -> Iterator[judge.Stack]:
         for side in "left", "right":
             rungs = [f"{self.shape}_{side}_{'all' if self.shape == 'recursion' else f'{n:02}'}"
                      for n in range(self.depth - _MIN_DEPTH + 1)]
-            path = ["foot", *rungs, "main"]
-            yield from (judge.stack(*path[level:]) for level in range(len(path)))
+            path = ["foot", *rungs, *_PLACES.get(self.kind, judge.stack("main"))]
+            yield from (tuple(path[level:]) for level in range(len(rungs) + 2))
+
+    def accuracy(self, samples: Sequence[Sample], stock: bool) -> dict[str, float]:
+        """The stock -g is complete where the C library, which has no frame pointers, begins."""
+        named = [replace(sample, frames=tuple(map(_named, sample.frames))) for sample in samples]
+        top = _PLACES.get(self.kind, ["main"])[0]
+        verdict = judge.against_graph(named, self.stacks(), top if stock else None)
+        return {"samples": len(samples), "complete": verdict.complete_percent,
+                "wrong": verdict.wrong_percent, "callers": verdict.mean_callers}
+
+
+def _named(frame: Frame) -> Frame:
+    if frame.address not in _GENERATED:
+        return frame
+    side, rung = divmod(_GENERATED.index(frame.address) // _SPACING, _RUNGS)
+    return replace(frame, symbol=f"generated_{'right' if side else 'left'}_{rung:02}")
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Warm samples. The stock -g gets a ladder with frame pointers, and is complete at main()."""
+    """Warm samples. The stock -g gets a ladder with frame pointers."""
 
     ladder: Ladder
 
@@ -236,11 +281,46 @@ class Samples:
         if len(samples) < 0.9 * plan.samples:
             raise TestbedError(f"{ladder}: only {len(samples)} of {plan.samples} samples were "
                                "recorded. Is the kernel throttling perf?")
-        verdict = judge.against_graph(samples, ladder.stacks(), "main" if stock else None)
         result = _per_sample(reading) if plan.counts else Result({"cost": reading["median"]})
-        result.figures.update(samples=len(samples), complete=verdict.complete_percent,
-                              wrong=verdict.wrong_percent, callers=verdict.mean_callers,
-                              memory=reading["tables_bytes"])
+        result.figures.update(ladder.accuracy(samples, stock), memory=reading["tables_bytes"])
+        return result
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A system call at the foot of a ladder, which a tracepoint samples. That needs no PMU."""
+
+    ladder: Ladder
+    by_bpftrace: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.ladder}{', bpftrace' * self.by_bpftrace}"
+
+    def _with_bpftrace(self, session: Session, command: str) -> Result:
+        apt.install("bpftrace")
+        probe = "tracepoint:syscalls:sys_enter_sched_yield /pid == cpid/ { @[ustack] = count(); }"
+        output = session.machine.run(f"bpftrace -e '{probe}' -c '{command}'", _TIMEOUT).stdout
+        [line] = (line for line in output.splitlines() if line.startswith("{"))
+        # The process is gone when bpftrace looks for names, so only the depth can be judged.
+        stacks = [(len(frames.split()), int(count))
+                  for frames, count in re.findall(r"^@\[\n(.*?)\]: (\d+)", output, re.M | re.S)]
+        needed = self.ladder.depth + 1 - 2 * (session.mode == Mode.STOCK)
+        total = sum(count for _, count in stacks)
+        return Result({"cost": json.loads(line)["median"], "samples": total,
+                       "complete": 100 * sum(count for depth, count in stacks if depth == needed)
+                       / total})
+
+    def run(self, session: Session) -> Result:
+        plan, ladder, stock = session.plan, self.ladder, session.mode == Mode.STOCK
+        command = (f"{ladder.program(session, stock)} {plan.meter} {ladder.shape} {ladder.depth} "
+                   f"call {plan.switches}")
+        if self.by_bpftrace:
+            return self._with_bpftrace(session, command)
+        [reading], recording = session.run(command, 1, tracepoint="syscalls/sys_enter_sched_yield",
+                                           exclude_kernel=0)
+        result = Result({"cost": reading["median"]}, _profile(reading, plan.switches))
+        if session.mode != Mode.NOTHING:
+            result.figures.update(ladder.accuracy(recording.samples, stock))
         return result
 
 
@@ -261,9 +341,26 @@ class Switches:
         return result
 
 
+def _job(name: str, machine: Machine, period: int) -> tuple[str, int]:
+    """A command, and a period at which it gives some more than COLD_SAMPLES."""
+    if name in jobs.NAMES:
+        # The jobs' sizes are rough.
+        directory = Path(tempfile.mkdtemp(dir=machine.directory))
+        return jobs.command(name, directory, COLD_SAMPLES * period * 11 // 10), period
+    if name == "Go":
+        return f"{machine.program('flow_goroutines')} goroutines 240000", period
+    if name == "Java":
+        return runtimes.java(machine.directory, 2000), 3 * period
+    if name == "node":
+        return runtimes.node(machine.directory), 3 * period
+    program = real_programs.PROGRAMS[{"Python, -X perf": "python3.12"}.get(name, name)]
+    return (f"env CODE_DUMP={machine.directory} {program.command(machine)}",
+            max(period, program.instructions * 2 // 5))
+
+
 @dataclass(frozen=True)
 class Cold:
-    """The mean sample over a whole run of one of Debian's programs, with no table loaded before."""
+    """The mean sample over a whole run of a program, with no table loaded before."""
 
     job: str
 
@@ -272,19 +369,17 @@ class Cold:
 
     def run(self, session: Session) -> Result:
         plan = session.plan
-        # The jobs' sizes are rough.
-        job = jobs.command(self.job, session.machine.directory,
-                           COLD_SAMPLES * plan.period * 11 // 10)
+        job, period = _job(self.job, session.machine, plan.period)
 
         def once(period: int) -> tuple[Reading, Recording]:
             session.drop_tables()
             [reading], recording = session.run(job, period, around=f"{session.meter} nmis")
             return reading, recording
 
-        reading, recording = min((once(plan.period) for _ in range(1 if plan.counts else
-                                                                   plan.repeats)),
+        reading, recording = min((once(period) for _ in range(1 if plan.counts else plan.repeats)),
                                  key=lambda pair: int(pair[0]["cycles"]))
         samples = recording.samples
+        recording.path.unlink()
         if len(samples) < COLD_SAMPLES:
             raise TestbedError(f"{self.job} gave {len(samples)} samples, not {COLD_SAMPLES}")
         if plan.counts:
@@ -352,14 +447,22 @@ class Lifetime:
     """A new copy of a ladder's file starts, gathers its crowd and exits, with no sample taken."""
 
     ladder: Ladder
+    # Count only the module's own functions. The kernel's vary by more than the module adds.
+    own: bool = False
 
     def __str__(self) -> str:
         return f"start and exit{self.ladder.crowd}"
 
     def run(self, session: Session) -> Result:
-        return session.repeat(
+        own = self.own and session.plan.counts
+        meter = f"{session.program('bench_meter')} profile" if own else session.meter
+        result, _ = session.repeat(
             f"copy=$(mktemp); cp {self.ladder.program(session)} $copy; chmod +x $copy; "
-            f"{session.meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy")[0]
+            f"{meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy",
+            repeats=1 if own else None)
+        if own:
+            result.figures["own"] = session.symbols.in_module(result.profile)
+        return result
 
 
 @dataclass(frozen=True)

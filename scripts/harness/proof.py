@@ -60,7 +60,6 @@ def prove(part: str, functions: Sequence[str] = (), change: Callable[[str], str]
         output = run(*environment, "frama-c", f"-cpp-extra-args={headers}",
                      top / f"kunit-tests/proof/{part}.c", *_OPTIONS, *options,
                      *["-wp-fct", ",".join(functions)] * bool(functions)).replace(f"{top}/", "")
-    Path('/tmp/wp.log').write_text(output)
     summary = re.search(r"Proved goals: +(\d+) / (\d+)", output)
     if not summary:
         raise TestbedError(f"Frama-C has proved nothing:\n{output}")

@@ -94,6 +94,15 @@ def local_copy(machine: Machine, *files: Path) -> Path:
     return directory
 
 
+def show_kernel_source(machine: Machine) -> None:
+    """bcc needs this link of Debian's. The test bed leaves it out, as perf would walk all of it."""
+    [common] = kernels.get(machine.kernel).headers.parent.glob("*-common")
+    modules = "/lib/modules/$(uname -r)"
+    machine.run(f"copy=$(mktemp -d) && cp -a {modules}/. $copy && ln -s {common} $copy/source && "
+                f"mount --bind $copy {modules}")
+    machine.defer(f"umount {modules}")
+
+
 def linked_at(home: range) -> tuple[str, ...]:
     """Flags for a program whose code all lies in one of HOMES."""
     return "-static", f"-Wl,-Ttext-segment={home.start:#x}"

@@ -60,7 +60,7 @@ def _place(frame: Frame) -> str:
     return place if frame.symbol == "[unknown]" else f"{frame.symbol}({place})"
 
 
-def _is_whole(frames: Sequence[Frame]) -> bool:
+def is_whole(frames: Sequence[Frame]) -> bool:
     if not frames:
         return False
     last = frames[-1]
@@ -85,7 +85,7 @@ class Run:
 
     def rooted(self) -> list[Sample]:
         """Those that reach a root or perf's limit on frames, rightly or not."""
-        return [sample for sample in self.samples if _is_whole(sample.frames)]
+        return [sample for sample in self.samples if is_whole(sample.frames)]
 
     def _first_wrong(self, frames: Sequence[Frame]) -> tuple[int, str] | None:
         """The depth of the first frame that cannot be true, and why."""
@@ -128,7 +128,7 @@ class Run:
             if wrong:
                 verdict.wrong += 1
                 fault = f"wrong: {_name(frames[depth])} < {_place(frames[depth + 1])}: {wrong[1]}"
-            elif _is_whole(frames):
+            elif is_whole(frames):
                 verdict.complete += 1
                 continue
             elif not frames:

@@ -9,6 +9,7 @@
 #define PROFILE_LEAF	0x4c425201
 /* Linux's LOCAL_TIMER_VECTOR. */
 #define TIMER_VECTOR	0xec
+#define CACHE_LINE	64
 
 /* The subleaves of the profile leaf. */
 enum profile_command { PROFILE_STOP, PROFILE_NMIS, PROFILE_OUTSIDE, PROFILE_TAKE };
@@ -140,6 +141,20 @@ void helper_pmu_stac(CPUX86State *env)
 	cost->item[COST_NMI_STACS] += cost->in_nmi;
 }
 
+bool pmu_counts_lines(void)
+{
+	return pmu_options.lines;
+}
+
+void helper_pmu_touch(CPUX86State *env, target_ulong address, uint32_t is_code)
+{
+	struct pmu_cost *cost = &pmu_of(env)->cost;
+
+	if (cost->in_nmi &&
+	    g_hash_table_add(cost->nmi_lines, GSIZE_TO_POINTER(address / CACHE_LINE * 2 + is_code)))
+		cost->item[COST_NMI_DATA_LINES + is_code]++;
+}
+
 /* Softirqs and other tasks, which may follow a timer interrupt, are no part of it. */
 void helper_pmu_sti(CPUX86State *env)
 {
@@ -161,6 +176,8 @@ void cost_interrupt(struct pmu *pmu, int vector)
 	if (vector != EXCP02_NMI || cost->in_nmi)
 		return;
 	cost->in_nmi = true;
+	cost->nmi_lines = cost->nmi_lines ?: g_hash_table_new(NULL, NULL);
+	g_hash_table_remove_all(cost->nmi_lines);
 	cost->nmi_ip = pmu->env->eip;
 	cost->nmi_sp = pmu->env->regs[R_ESP];
 	cost->nmi_instructions = cost->item[COST_KERNEL_INSTRUCTIONS];

@@ -23,6 +23,7 @@ enum pmu_branch {
 };
 
 void pmu_add_properties(ObjectClass *class);
+bool pmu_counts_lines(void);
 void pmu_reset(CPUX86State *env);
 
 /* Amends the answer that QEMU has left in the registers. */

@@ -36,4 +36,5 @@ void pmu_add_properties(ObjectClass *class)
 	add_number(class, "pmu-db-clears", &pmu_options.db_clears);
 	add_number(class, "pmu-host-resets", &pmu_options.host_resets);
 	add_number(class, "pmu-boots-recording", &pmu_options.boots_recording);
+	add_number(class, "pmu-lines", &pmu_options.lines);
 }

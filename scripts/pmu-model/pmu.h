@@ -84,6 +84,7 @@ struct pmu_options {
 	uint32_t db_clears;
 	uint32_t host_resets;
 	uint32_t boots_recording;
+	uint32_t lines;
 };
 
 struct lbr_entry {
@@ -138,6 +139,8 @@ enum cost_item {
 	COST_NMI_STACS,
 	COST_TIMER_INSTRUCTIONS,
 	COST_OTHER_STRING_BYTES,
+	COST_NMI_DATA_LINES,
+	COST_NMI_CODE_LINES,
 	COST_ITEMS,
 };
 
@@ -146,6 +149,8 @@ struct pmu_cost {
 	bool in_nmi;
 	/* Where the NMI struck, and the counts then. */
 	uint64_t nmi_ip, nmi_sp, nmi_instructions, nmi_accesses;
+	/* The cache lines that it has touched. */
+	GHashTable *nmi_lines;
 	/* A timer interrupt has struck, and interrupts have been off since. */
 	bool in_timer;
 };

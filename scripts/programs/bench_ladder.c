@@ -5,8 +5,11 @@
  *
  *	bench_ladder METER SHAPE DEPTH sample PERIOD SAMPLES [PROCESSES MAPPINGS]
  *	bench_ladder METER SHAPE DEPTH switch SWITCHES
+ *	bench_ladder METER SHAPE DEPTH call CALLS
  *
- * bench_meter.h lists the meters. DEPTH is the number of the foot's callers.
+ * bench_meter.h lists the meters. DEPTH is the number of the foot's callers. The
+ * last form makes system calls, for a tracepoint to sample. A SHAPE that ends in
+ * ",fiber" or ",signal" is sampled on a fiber's stack, or in a signal handler.
  * Sampling first adds idle processes and mappings of code; with no SAMPLES it does
  * only that. While samples count, the process has the name "measured".
  *
@@ -16,11 +19,13 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "bench_meter.h"
@@ -34,6 +39,9 @@
 #define SLICES_A_VISIT	7
 #define WARM_UP		200
 #define PAGE		4096
+/* bench/workloads.py names the generated rungs by these. */
+#define GENERATED	((unsigned char *)0x10000000)
+#define SPACING		32
 
 #ifdef PADDING
 #define TEXT_OF(number)	#number
@@ -47,18 +55,28 @@ static struct {
 	struct meter meter;
 	long done, alike;
 	pid_t last;
-	long readings[];
+	int64_t readings[];
 } *shared;
 
-static bool switching;
+static bool calling;	/* the foot makes a system call, and does no work */
 static long first, total;	/* the slices or switches before the measured ones, and all */
 static pid_t self;
+
+/* Unlike the C library's, this adds no frame. */
+static __always_inline void system_call(long number, long first_argument, long second_argument)
+{
+#ifdef __x86_64__
+	asm volatile("syscall" : "+a"(number) : "D"(first_argument), "S"(second_argument)
+		     : "rcx", "r11", "memory");
+#else
+	asm volatile("int $0x80" : "+a"(number) : "b"(first_argument), "c"(second_argument)
+		     : "memory");
+#endif
+}
 
 /* With one CPU and one real-time priority, each yield is one switch. */
 static __always_inline void take_turn(void)
 {
-	long number = SYS_sched_yield;
-
 	if (shared->done == first)
 		meter_start(&shared->meter);
 	if (shared->done == total)
@@ -66,7 +84,7 @@ static __always_inline void take_turn(void)
 	shared->alike += shared->done > first && shared->last == self;
 	shared->last = self;
 	shared->readings[shared->done++] = counting ? cost(KERNEL) : cycles();
-	asm volatile("syscall" : "+a"(number) : : "rcx", "r11", "memory");
+	system_call(SYS_sched_yield, 0, 0);
 }
 
 static __always_inline void run_slices(void)
@@ -76,7 +94,7 @@ static __always_inline void run_slices(void)
 	if (measured)
 		meter_start(&shared->meter);
 	for (int n = 0; n < SLICES_A_VISIT; n++) {
-		long start = cycles();
+		int64_t start = cycles();
 
 		burn(SLICE / 2);
 		shared->readings[shared->done++] = cycles() - start;
@@ -90,7 +108,7 @@ typedef void rung_t(long below);
 static FRAME void foot(long below)
 {
 	(void)below;
-	if (switching)
+	if (calling)
 		take_turn();
 	else
 		run_slices();
@@ -154,6 +172,30 @@ LADDER(DEAD, dead_right);
 RECURSION(recursion_left_);
 RECURSION(recursion_right_);
 
+static rung_t *generated_rungs[2][RUNGS];
+
+/* As a JIT would, with frame pointers and calls through a register. */
+static void generate(void)
+{
+	unsigned char *at = mmap(GENERATED, 2 * RUNGS * SPACING, PROT_READ | PROT_WRITE | PROT_EXEC,
+				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+
+	if (at != GENERATED)
+		err(1, "cannot map the generated ladder");
+	memset(at, 0xcc, 2 * RUNGS * SPACING);
+	for (int n = 0; n < 2 * RUNGS; n++, at += SPACING) {
+		const uint64_t next = n % RUNGS ? (uintptr_t)at - SPACING : (uintptr_t)foot;
+
+		/* push %rbp; mov %rsp, %rbp; sub $size, %rsp; mov $next, %rax */
+		memcpy(at, "\x55\x48\x89\xe5\x48\x83\xec\x00\x48\xb8", 10);
+		at[7] = 48 + n * 7 % 5 * 16;
+		memcpy(at + 10, &next, sizeof(next));
+		/* call *%rax; leave; ret */
+		memcpy(at + 18, "\xff\xd0\xc9\xc3", 4);
+		generated_rungs[n / RUNGS][n % RUNGS] = (rung_t *)at;
+	}
+}
+
 static const struct shape {
 	const char *name;
 	rung_t *const *sides[2];
@@ -162,10 +204,13 @@ static const struct shape {
 	{ "indirect", { indirect_left_rungs, indirect_right_rungs } },
 	{ "dead", { dead_left_rungs, dead_right_rungs } },
 	{ "recursion", { recursion_left_rungs, recursion_right_rungs } },
+	{ "generated", { generated_rungs[0], generated_rungs[1] } },
 };
 
 static const struct shape *find_shape(const char *name)
 {
+	if (!strcmp(name, "generated"))
+		generate();
 	for (size_t n = 0; n < sizeof(shapes) / sizeof(*shapes); n++) {
 		if (!strcmp(name, shapes[n].name))
 			return &shapes[n];
@@ -175,8 +220,8 @@ static const struct shape *find_shape(const char *name)
 
 static void share(long readings, enum profile_command profile)
 {
-	shared = mmap(NULL, sizeof(*shared) + readings * sizeof(long), PROT_READ | PROT_WRITE,
-		      MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	shared = mmap(NULL, sizeof(*shared) + readings * sizeof(*shared->readings),
+		      PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	if (shared == MAP_FAILED)
 		err(1, "mmap");
 	shared->meter.profile = profile;
@@ -216,7 +261,9 @@ static int add_crowd(long processes, long mappings)
 
 static int ascending(const void *a, const void *b)
 {
-	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
+	const int64_t *left = a, *right = b;
+
+	return (*left > *right) - (*left < *right);
 }
 
 static void wait_for_children(void)
@@ -226,26 +273,25 @@ static void wait_for_children(void)
 }
 
 /* The median leaves out the timer's interrupts. It is over pairs, as two tasks may differ. */
-static void report_switches(long switches)
+static void report_calls(long calls)
 {
-	long *readings = shared->readings;
+	int64_t *readings = shared->readings;
 
-	if (shared->alike > switches / 100)
-		errx(1, "%ld of %ld yields were no switch", shared->alike, switches);
-	for (long n = 0; n < switches / 2; n++)
+	for (long n = 0; n < calls / 2; n++)
 		readings[n] = readings[first + 2 * n + 2] - readings[first + 2 * n];
-	qsort(readings, switches / 2, sizeof(*readings), ascending);
-	printf("{\"median\": %.1f, ", readings[switches / 4] / 2.0);
+	qsort(readings, calls / 2, sizeof(*readings), ascending);
+	printf("{\"median\": %.1f, ", readings[calls / 4] / 2.0);
 	meter_print(&shared->meter);
 }
 
 /* The slowest slices are those that a sample interrupted. */
 static void report_samples(long samples)
 {
-	long *readings = shared->readings + first, slices = total - first;
+	int64_t *readings = shared->readings + first;
+	const long slices = total - first;
 
 	qsort(readings, slices, sizeof(*readings), ascending);
-	printf("{\"median\": %ld, \"tables_bytes\": %ld, ",
+	printf("{\"median\": %" PRId64 ", \"tables_bytes\": %ld, ",
 	       readings[slices - 1 - samples / 2] - readings[slices / 2], tables_bytes());
 	meter_print(&shared->meter);
 }
@@ -267,49 +313,98 @@ static __always_inline void measure_switches(const struct shape *shape, long run
 	if (child)
 		_exit(0);
 	wait_for_children();
-	report_switches(switches);
+	if (shared->alike > switches / 100)
+		errx(1, "%ld of %ld yields were no switch", shared->alike, switches);
+	report_calls(switches);
 }
 
-static __always_inline void measure_samples(const struct shape *shape, long rung, long period,
-					    long samples)
+static __always_inline void measure_calls(const struct shape *shape, long rung, long calls)
+{
+	first = WARM_UP;
+	total = first + calls;
+	share(total + 1, PROFILE_OUTSIDE);
+	wait_for_tables(open_pending());
+	while (shared->done <= total)
+		shape->sides[shared->done % 2][rung](rung);
+	report_calls(calls);
+}
+
+static const struct shape *chosen_shape;
+static long chosen_rung;
+
+static __always_inline void climb(void)
 {
 	long visit = 0;
 
+	while (shared->done < first)
+		chosen_shape->sides[visit++ % 2][chosen_rung](chosen_rung);
+	prctl(PR_SET_NAME, "measured");
+	while (shared->done < total)
+		chosen_shape->sides[visit++ % 2][chosen_rung](chosen_rung);
+	prctl(PR_SET_NAME, "reporting");
+}
+
+static FRAME void elsewhere(int unused)
+{
+	(void)unused;
+	climb();
+	burn(1);
+}
+
+static void climb_on_fiber(void)
+{
+	static char stack[256 * 1024];
+	ucontext_t fiber, back;
+
+	getcontext(&fiber);
+	fiber.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+	fiber.uc_link = &back;
+	makecontext(&fiber, (void (*)(void))elsewhere, 1, 0);
+	swapcontext(&back, &fiber);
+}
+
+static __always_inline void measure_samples(const char *place, long period, long samples)
+{
 	first = WARM_UP * period / SLICE;
 	total = first + samples * period / SLICE;
 	share(total + 2 * SLICES_A_VISIT, PROFILE_NMIS);
 	/* The table of a large file is read in the background. */
 	wait_for_tables(open_pending());
-	while (shared->done < first)
-		shape->sides[visit++ % 2][rung](rung);
-	prctl(PR_SET_NAME, "measured");
-	while (shared->done < total)
-		shape->sides[visit++ % 2][rung](rung);
-	prctl(PR_SET_NAME, "reporting");
+	if (!place) {
+		climb();
+	} else if (!strcmp(place, "fiber")) {
+		climb_on_fiber();
+	} else if (!strcmp(place, "signal")) {
+		signal(SIGUSR1, elsewhere);
+		system_call(SYS_kill, getpid(), SIGUSR1);
+	} else {
+		errx(2, "unknown place: %s", place);
+	}
 	report_samples(samples);
 }
 
 int main(int argc, char **argv)
 {
-	const struct shape *shape;
-	long rung;
 	int crowd;
 
-	switching = argc == 6 && !strcmp(argv[4], "switch");
-	if (!switching && ((argc != 7 && argc != 9) || strcmp(argv[4], "sample")))
-		errx(2, "usage: bench_ladder METER SHAPE DEPTH sample|switch NUMBER...");
+	calling = argc == 6 && (!strcmp(argv[4], "switch") || !strcmp(argv[4], "call"));
+	if (!calling && ((argc != 7 && argc != 9) || strcmp(argv[4], "sample")))
+		errx(2, "usage: bench_ladder METER SHAPE DEPTH sample|switch|call NUMBER...");
 	set_up_meter(argv[1]);
-	shape = find_shape(argv[2]);
-	rung = atol(argv[3]) - MIN_DEPTH;
-	if (rung < 0 || rung >= RUNGS)
+	chosen_shape = find_shape(strsep(&argv[2], ","));
+	chosen_rung = atol(argv[3]) - MIN_DEPTH;
+	if (chosen_rung < 0 || chosen_rung >= RUNGS)
 		errx(2, "the depth must be from %d to %d", MIN_DEPTH, MIN_DEPTH + RUNGS - 1);
-	if (switching) {
-		measure_switches(shape, rung, atol(argv[5]));
+	if (calling) {
+		if (!strcmp(argv[4], "switch"))
+			measure_switches(chosen_shape, chosen_rung, atol(argv[5]));
+		else
+			measure_calls(chosen_shape, chosen_rung, atol(argv[5]));
 		return 0;
 	}
 	crowd = argc == 9 ? add_crowd(atol(argv[7]), atol(argv[8])) : add_crowd(0, 0);
 	if (atol(argv[6]))
-		measure_samples(shape, rung, atol(argv[5]), atol(argv[6]));
+		measure_samples(argv[2], atol(argv[5]), atol(argv[6]));
 	close(crowd);
 	wait_for_children();
 	return 0;

@@ -12,6 +12,7 @@
 
 #include <cpuid.h>
 #include <err.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -28,13 +29,13 @@ enum profile_command { PROFILE_STOP, PROFILE_NMIS, PROFILE_OUTSIDE, PROFILE_TAKE
 /* All but CYCLES are the model's subleaves. */
 enum cost {
 	READS, WRITES, KERNEL, USER, PMIS, WORST_NMI, WORST_NMI_ACCESSES, NMI, NMI_ACCESSES,
-	NMI_BYTES, NMI_STACS, TIMER, OTHER_BYTES, CYCLES, COSTS
+	NMI_BYTES, NMI_STACS, TIMER, OTHER_BYTES, DATA_LINES, CODE_LINES, CYCLES, COSTS
 };
 
 struct meter {
 	enum cost_scope scope;
 	enum profile_command profile;
-	long start[COSTS], end[COSTS], total[COSTS];
+	int64_t start[COSTS], end[COSTS], total[COSTS];
 };
 
 static bool counting, profiling;
@@ -54,39 +55,39 @@ static void set_up_meter(const char *name)
 		errx(2, "the meter must be cycles, count or profile, not %s", name);
 }
 
-static __always_inline long cycles(void)
+static __always_inline int64_t cycles(void)
 {
-	__builtin_ia32_lfence();
+	asm volatile("lfence");
 	return __builtin_ia32_rdtsc();
 }
 
-static __always_inline long cost(unsigned int subleaf)
+static __always_inline int64_t cost(unsigned int subleaf)
 {
 	unsigned int low, signature, unused, high;
 
 	__cpuid_count(COST_LEAF, subleaf, low, signature, unused, high);
 	if (signature != COST_SIGNATURE)
 		errx(1, "this CPU is not the PMU model");
-	return (long)high << 32 | low;
+	return (int64_t)high << 32 | low;
 }
 
 /* For PROFILE_TAKE, returns a block's count and gives its @address. */
 static __always_inline unsigned int command_profile(enum profile_command command,
-						    unsigned long *address)
+						    uint64_t *address)
 {
 	unsigned int low, count, unused, high;
 
 	__cpuid_count(PROFILE_LEAF, command, low, count, unused, high);
 	if (address)
-		*address = (unsigned long)high << 32 | low;
+		*address = (uint64_t)high << 32 | low;
 	return count;
 }
 
 /* Starts over if a sample strikes, so that each is in all of the counts or in none. */
-static __always_inline void read_costs(long *costs, enum cost_scope scope)
+static __always_inline void read_costs(int64_t *costs, enum cost_scope scope)
 {
 	while (counting) {
-		long samples = cost(PMIS | scope);
+		int64_t samples = cost(PMIS | scope);
 
 		for (int item = 0; item < CYCLES; item++)
 			costs[item] = cost(item | scope);
@@ -121,16 +122,17 @@ static void meter_print(const struct meter *meter)
 {
 	static const char *const names[COSTS] = {
 		"reads", "writes", "kernel", "user", "pmis", "worst_nmi", "worst_nmi_accesses",
-		"nmi", "nmi_accesses", "nmi_bytes", "nmi_stacs", "timer", "other_bytes", "cycles",
+		"nmi", "nmi_accesses", "nmi_bytes", "nmi_stacs", "timer", "other_bytes",
+		"data_lines", "code_lines", "cycles",
 	};
-	unsigned long address;
+	uint64_t address;
 	unsigned int count;
 
 	for (int item = 0; item < COSTS; item++)
-		printf("\"%s\": %ld, ", names[item], meter->total[item]);
+		printf("\"%s\": %" PRId64 ", ", names[item], meter->total[item]);
 	printf("\"profile\": [");
 	for (int n = 0; profiling && (count = command_profile(PROFILE_TAKE, &address)); n++)
-		printf("%s[%lu, %u]", n ? ", " : "", address, count);
+		printf("%s[%" PRIu64 ", %u]", n ? ", " : "", address, count);
 	printf("]}\n");
 }
 

@@ -154,7 +154,7 @@ static struct lbrcs_rule read_rule(u64 pc, bool after_call)
 
 	if (finds(LBRCS_TO_RETURN, 0, pc, after_call, &rule))
 		return rule;
-	entry = lbrcs_find_prologue(&reader, pc - after_call, LBRCS_READING_STEPS);
+	entry = lbrcs_find_prologue(&reader, pc - after_call, 8 * 1024, LBRCS_READING_STEPS);
 	/* A label may look like a prologue, but then the stack is misaligned at a call. */
 	if (!entry || !finds(LBRCS_FROM_ENTRY, entry, pc, after_call, &rule) ||
 	    (after_call && rule.base == LBRCS_SP && rule.offset % 16))

@@ -120,7 +120,12 @@ def archive(*suites: str, kind: str = "deb") -> Iterator[Archive]:
     """The given suites on the host's mirror; by default the host's own Debian 12 suites."""
     known = mirrors()
     keyring = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
+
+    def mirror(suite: str) -> str:
+        """Security updates have an archive of their own."""
+        return known["bookworm-security" if suite.endswith("-security") else "bookworm"]
+
     with tempfile.TemporaryDirectory(prefix="lbr-apt-") as directory:
         yield Archive(Path(directory),
-                      [f"{kind} {keyring} {known.get(suite, known['bookworm'])} {suite} main"
+                      [f"{kind} {keyring} {known.get(suite) or mirror(suite)} {suite} main"
                        for suite in suites or known])

@@ -11,11 +11,13 @@ from pathlib import Path
 from . import TOP, TestbedError, apt, cache, say
 from .process import run
 
-NAMES = ("6.1", "6.12", "7.3", "debug")
+NAMES = ("5.10", "6.1", "6.12", "7.3", "debug")
 DEFAULT = "6.12"
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
-_HEADERS_META_PACKAGE = {"6.1": "linux-headers-amd64", "6.12": "linux-headers-6.12-amd64"}
+# The meta-package of the headers, and its suites unless those are the host's.
+_DEBIAN = {"5.10": ("linux-headers-amd64", "bullseye-security"), "6.1": ("linux-headers-amd64",),
+           "6.12": ("linux-headers-6.12-amd64",)}
 _BUILD_TOOLS = ("build-essential", "libelf-dev", "libssl-dev", "pahole", "kmod", "xz-utils")
 # Linux 7.3 needs Debian 13's compiler, and its kbuild programs Debian 13's C library.
 _DEBIAN_13_TOOLS = ("gcc-14", "make", "bash", "dash", "coreutils", "sed", "grep", "mawk",
@@ -98,8 +100,8 @@ def _debian(name: str) -> Kernel:
     def unpack(root: Path) -> None:
         apt.install("kmod")
         say(f"downloading Debian's Linux {name}")
-        meta = _HEADERS_META_PACKAGE[name]
-        with apt.archive() as archive:
+        meta, *suites = _DEBIAN[name]
+        with apt.archive(*suites) as archive:
             archive.unpack(sorted({
                 package for top in (meta, meta.replace("headers", "image"))
                 for package in archive.dependencies(top, "linux-(headers|image|kbuild)")}), root)
@@ -163,4 +165,7 @@ def get(name: str) -> Kernel:
     """The kernel called `name`, downloaded or built on first use."""
     if name == "debug":
         return _debug()
-    return _debian(name) if name in _HEADERS_META_PACKAGE else _backport(name)
+    if name == "5.10":
+        # Debian 12 lacks the GCC 10 that built it.
+        return replace(_debian(name), compiler=("CC=gcc",))
+    return _debian(name) if name in _DEBIAN else _backport(name)

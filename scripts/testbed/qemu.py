@@ -54,6 +54,7 @@ _OPTIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     "db-clears": ("on", ("off", "on")),
     "host-resets": ("off", ("off", "on")),
     "boots-recording": ("off", ("off", "on")),
+    "lines": ("off", ("off", "on")),
     "thread": ("single", ("single", "multi")),
 }
 
@@ -118,6 +119,10 @@ _HOOKS = {
         _before("void do_hlt(", "halted", code="pmu_halt(env);"),
     ],
     "target/i386/tcg/translate.c": [
+        _before("void gen_op_ld_v(", code='#include "target/i386/pmu/lines.h"'),
+        _before("void i386_tr_insn_start(", _END,
+                code="if (pmu_counts_lines())"
+                     " gen_pmu_touch(dc, tcg_constant_tl(dc->base.pc_next), true);"),
         _before("Compute SEG:REG", code='#include "target/i386/pmu/translate.h"'),
         _before("void i386_tr_tb_start(", _END, code="gen_pmu_block_start();"),
         _before("void i386_tr_tb_stop(", _END, code="gen_pmu_block_end(dc);"),
