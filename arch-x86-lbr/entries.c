@@ -127,16 +127,18 @@ void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_r
 		lbr_wrmsr(base + ring_slot(ring, n), 0);
 }
 
-/* As lbrcs_entries_replace(), but leaves all older entries in a ring. Returns their floor. */
-int lbrcs_entries_cover(struct lbrcs_records *old, const struct lbrcs_records *new)
+/* Writes @new into a ring whose TOS is @top, and leaves all older entries. Returns their floor. */
+int lbrcs_entries_cover(unsigned int top, const struct lbrcs_records *new)
 {
 	const unsigned int mask = lbrcs_layout.depth - 1, nr = min(new->nr, lbrcs_layout.depth);
+	const u32 base = lbrcs_layout.from;
+	unsigned int n;
 
-	old->nr = min(old->nr, nr);
-	lbrcs_entries_replace(old, new);
+	for (n = 0; n < nr; n++)
+		lbr_wrmsr(base + ((top - n) & mask), new->from[n]);
 	if (!nr)
-		lbr_wrmsr(lbrcs_layout.from + ((old->top + 1) & mask), 0);
-	return (old->top - nr) & mask;
+		lbr_wrmsr(base + ((top + 1) & mask), 0);
+	return (top - nr) & mask;
 }
 
 /* Adds to @old, the newest entries, whatever makes a replacement clear all the others. */

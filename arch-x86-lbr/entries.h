@@ -21,7 +21,7 @@ u64 lbrcs_entries_source(unsigned int index, int *tos, int floor);
 u64 lbrcs_entries_target(unsigned int index);
 void lbrcs_entries_clear_targets(u32 which);
 void lbrcs_entries_replace(const struct lbrcs_records *old, const struct lbrcs_records *new);
-int lbrcs_entries_cover(struct lbrcs_records *old, const struct lbrcs_records *new);
+int lbrcs_entries_cover(unsigned int top, const struct lbrcs_records *new);
 void lbrcs_entries_doubt_rest(struct lbrcs_records *old);
 void lbrcs_entries_push(u64 from);
 void lbrcs_entries_wipe(void);

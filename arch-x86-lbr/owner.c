@@ -5,6 +5,7 @@
 #include <linux/lockdep.h>
 #include <linux/percpu.h>
 #include <linux/smp.h>
+#include <linux/string.h>
 
 #include "entries.h"
 #include "layout.h"
@@ -321,9 +322,11 @@ bool lbrcs_lbr_save(struct lbrcs_records *records, bool few)
 
 	read_mirror(lbr, few);
 	lbr->mirror_valid = true;
-	for (n = 0; n < lbr->mirror.nr; n++)
+	/* A copy of a fixed size needs no loop. */
+	memcpy(records->from, lbr->mirror.from, LBRCS_FEW_RECORDS * sizeof(records->from[0]));
+	for (n = LBRCS_FEW_RECORDS; n < lbr->mirror.nr; n++)
 		records->from[n] = lbr->mirror.from[n];
-	records->nr = n;
+	records->nr = lbr->mirror.nr;
 	records->top = lbr->mirror.top + lbr->skew;
 	return true;
 }
@@ -337,7 +340,7 @@ static void write_calls(struct lbr_owner *lbr, const struct lbrcs_records *recor
 		lbr->skew = records->top - lbr->mirror.top;
 
 	if (lbr->mirror_partial && few && !lbrcs_layout.architectural) {
-		WRITE_ONCE(lbr->floor, lbrcs_entries_cover(&lbr->mirror, records));
+		WRITE_ONCE(lbr->floor, lbrcs_entries_cover(lbr->mirror.top, records));
 		return;
 	}
 	if (lbr->mirror_partial)

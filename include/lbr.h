@@ -14,7 +14,7 @@
 struct perf_event;
 
 /* How many calls a cheap context switch keeps. */
-#define LBRCS_FEW_RECORDS	6
+#define LBRCS_FEW_RECORDS	4
 
 /* Who keeps the module from a CPU's LBR. */
 enum lbrcs_rival {

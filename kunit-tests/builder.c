@@ -12,13 +12,14 @@
 #undef unsafe_get_user
 #define user_access_begin(from, size)	program_access_begin((__force u64)(from), size)
 #define user_access_end()		program_access_end()
-#define unsafe_get_user(to, from, label)					\
-	do {									\
-		u64 got = 0;							\
-										\
-		if (!program_get_user((__force u64)(from), &got))		\
-			goto label;						\
-		(to) = got;							\
+#define unsafe_get_user(to, from, label)				\
+	do {								\
+		const typeof(from) at = (from);				\
+		u64 got = 0;						\
+									\
+		if (!program_get_user((__force u64)at, &got, sizeof(*at)))	\
+			goto label;					\
+		(to) = got;						\
 	} while (0)
 
 #include "../callstack/code/call_site.c"

@@ -26,8 +26,7 @@
  *
  * The limits are on the &struct verdict of a seed set, which has 2,000 samples. Each is the
  * worst of sets 0 to 99 and a quarter more, rounded up. So where the worst is 0, the limit is.
- * test_kunit.py prints them if SEED_SETS=100. Two kinds are aims instead: no mistake with wrong
- * tables, and four chains in five whole after longjmp().
+ * test_kunit.py prints them if SEED_SETS=100.
  */
 static const struct property {
 	const char *name;

@@ -58,16 +58,16 @@ void program_access_end(void)
 	walked->open = false;
 }
 
-bool program_get_user(u64 from, u64 *word)
+bool program_get_user(u64 from, u64 *word, unsigned int size)
 {
 	struct program *p = walked;
 
 	program_check(p, p->open);
 	if (from - PROGRAM_CODE < PROGRAM_CODE_SIZE)
-		return copy(p->image, from - PROGRAM_CODE, PROGRAM_CODE_SIZE, word, 8) == 8;
-	program_check(p, from - p->open_from < p->open_size && from - p->open_from + 8 <= p->open_size);
+		return copy(p->image, from - PROGRAM_CODE, PROGRAM_CODE_SIZE, word, size) == size;
+	program_check(p, from >= p->open_from && from - p->open_from + size <= p->open_size);
 	p->direct_reads++;
-	return copy_data(p, word, from, 8) == 8;
+	return copy_data(p, word, from, size) == size;
 }
 
 static unsigned int read_code(struct lbrcs_text *text, void *to, u64 from, unsigned int size)

@@ -188,6 +188,6 @@ void program_run(struct program *p, unsigned int samples, unsigned int period,
 		 struct verdict *verdict);
 bool program_access_begin(u64 from, u64 size);
 void program_access_end(void);
-bool program_get_user(u64 from, u64 *word);
+bool program_get_user(u64 from, u64 *word, unsigned int size);
 
 #endif /* LBRCS_PROGRAM_H */

@@ -69,6 +69,25 @@ static void pass_to(struct lbrcs_matcher *m, unsigned int n)
 	}
 }
 
+/* Uses up the last signal's marker, if the chain has been compared as far as its restorer. */
+static void pass_marker(struct lbrcs_matcher *m)
+{
+	unsigned int n = m->next;
+
+	if (!m->signal_frame || m->matched != m->interrupted)
+		return;
+	while (n < m->records->nr && lbrcs_marked_frame(m->records->from[n]) != m->signal_frame)
+		n++;
+	if (n < m->records->nr) {
+		pass_to(m, n);
+		m->next++;
+	}
+	m->signal_frame = 0;
+	/* The restorer follows no call. */
+	if (m->chain->sites)
+		m->chain->sites[m->matched - 1] = m->chain->ips[m->matched - 1];
+}
+
 /* Reads the records, and uses up those of the chain. Returns true if any are left. */
 bool lbrcs_lbr_catch_up(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 {
@@ -81,11 +100,10 @@ bool lbrcs_lbr_catch_up(struct lbrcs_matcher *m, const struct lbrcs_frame *frame
 		m->verify |= sample->outdated;
 		m->next = 0;
 		m->matched = 1;
-		m->interrupted = 0;
 		m->decoded = 0;
 		m->placed = 0;
 	}
-	for (; chain->ips + m->matched <= frame->ip; m->matched++) {
+	for (pass_marker(m); chain->ips + m->matched <= frame->ip; m->matched++, pass_marker(m)) {
 		n = sample->text.steps > 0 && m->matched != m->interrupted ?
 		    find_record(m, chain->ips[m->matched]) : m->records->nr;
 		if (chain->sites)
@@ -108,7 +126,8 @@ enum lbrcs_verdict lbrcs_lbr_check(struct lbrcs_matcher *m, const struct lbrcs_f
 	u64 from = 0;
 
 	if (!m->records)
-		from = sample->record(sample, frame->ip - m->chain->ips);
+		/* A signal has two places in the chain, and one record. */
+		from = sample->record(sample, frame->ip - m->chain->ips - !!m->interrupted);
 	else if (lbrcs_lbr_catch_up(m, frame))
 		from = m->records->from[m->next];
 	if (!from)
@@ -205,27 +224,17 @@ bool lbrcs_lbr_names(struct lbrcs_matcher *m, u64 ret)
 	return find_record(m, ret) < m->records->nr;
 }
 
-static unsigned int find_marker(const struct lbrcs_matcher *m, u64 signal_frame)
-{
-	unsigned int n = m->next;
-
-	while (n < m->records->nr && lbrcs_marked_frame(m->records->from[n]) != signal_frame)
-		n++;
-	return n;
-}
-
-/* The chain goes on from @frame, a restorer's, to the code that the signal interrupted. */
+/*
+ * The chain goes on from @frame, a restorer's, to the code that the signal interrupted. One
+ * signal is no reason to read the records, so its marker is passed when they are needed.
+ */
 void lbrcs_lbr_pass_signal(struct lbrcs_matcher *m, const struct lbrcs_frame *frame,
 			   u64 signal_frame)
 {
-	if (lbrcs_lbr_catch_up(m, frame) && find_marker(m, signal_frame) < m->records->nr) {
-		pass_to(m, find_marker(m, signal_frame));
-		m->next++;
-	}
-	/* Neither address follows a call. */
-	if (m->chain->sites)
-		m->chain->sites[m->matched - 1] = *frame->ip;
-	m->interrupted = m->matched;
+	if (m->interrupted)
+		lbrcs_lbr_catch_up(m, frame);
+	m->signal_frame = signal_frame;
+	m->interrupted = frame->ip + 1 - m->chain->ips;
 }
 
 /* Completes the findings, and the chain's @sites. */

@@ -14,7 +14,8 @@
  * @records: NULL until they are needed, as reading them is dear
  * @next: the first record that is neither used nor passed over
  * @matched: how much of the chain has been compared with them
- * @interrupted: the place in the chain where a signal came, which is no return address
+ * @interrupted: the place in the chain where the last signal came, which is no return address
+ * @signal_frame: that signal's frame, until its marker has been passed; else 0
  * @decoded: bit n says that @calls has an entry for record n
  * @placed: bit n says that @slots has
  * @verify: records may be stale, so none is taken on trust
@@ -27,6 +28,7 @@ struct lbrcs_matcher {
 	struct lbrcs_findings *found;
 	const struct lbrcs_records *records;
 	unsigned int next, matched, interrupted;
+	u64 signal_frame;
 	u32 decoded, placed;
 	bool verify;
 	struct lbrcs_call calls[LBRCS_MAX_RECORDS];

@@ -25,6 +25,8 @@ static void make_quick(struct lbrcs_cached *entry, unsigned int word)
 		if (rule->base == LBRCS_SP)
 			entry->size = rule->offset;
 		entry->bp = -below;
+	} else {
+		entry->rule.base = LBRCS_NO_REG;
 	}
 	entry->flags |= LBRCS_CACHED_QUICK;
 }

@@ -176,5 +176,7 @@ void lbrcs_sources_begin(struct lbrcs_sources *sources, struct lbrcs_sample *sam
 	sources->matcher.chain = chain;
 	sources->matcher.found = &sources->found;
 	sources->matcher.records = NULL;
+	sources->matcher.interrupted = 0;
+	sources->matcher.signal_frame = 0;
 	sources->reader.text = &sample->text;
 }

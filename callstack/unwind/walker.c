@@ -19,18 +19,23 @@
 /* The steps that the inner loop may overdraw, to go on in other regions. */
 #define LAST_STEPS	16
 
-/* Reads a word of the stack: @direct, while user access is open, or else through the sample. */
+/*
+ * The inner loop is compiled for each size of word that it reads itself, while user access is
+ * open. With a @direct of 0 it reads through the sample.
+ */
 #define get_word(w, value, address, direct, label) do {				\
-	if (direct)								\
+	if ((direct) == 8)							\
 		unsafe_get_user(value, (u64 __user *)(address), label);		\
+	else if ((direct) == 4)							\
+		unsafe_get_user(value, (u32 __user *)(address), label);		\
 	else									\
 		value = lbrcs_stack_word((w)->sample, address);			\
 } while (0)
 
-/* A region, and the @key and @offset by which the inner loop looks its addresses up. */
+/* A region. The inner loop looks a return address there up under @key, with @bias added. */
 struct place {
 	struct lbrcs_region region;
-	u64 key, offset;
+	u64 key, bias;
 };
 
 /**
@@ -40,8 +45,8 @@ struct place {
  * @last: the last place in the room for the chain
  * @stack_end: the inner loop reads no stack from here on
  * @links: as in &struct lbrcs_chain
- * @direct: it reads the stack itself. Not so for 32-bit code, or after a fault: the sample
- *	may be able to read a page that user access cannot.
+ * @direct: as for get_word(). It is 0 after a fault: the sample may be able to read a page
+ *	that user access cannot.
  * @here: the one of @places that was used last
  * @other: the other one, as calls often lead back to the code before the last
  * @places: room for them
@@ -51,8 +56,7 @@ struct walk {
 	struct lbrcs_sample *sample;
 	const u64 *last;
 	u64 stack_end;
-	unsigned int links;
-	bool direct;
+	unsigned int links, direct;
 	struct place *here, *other, places[2];
 };
 
@@ -68,7 +72,7 @@ static __always_inline struct place *place_of(struct walk *w, u64 address)
 		if (!holds(w->here, address)) {
 			w->sample->region_at(w->sample, address, &w->here->region);
 			w->here->key = w->sample->own_key;
-			w->here->offset = w->here->region.start;
+			w->here->bias = -1;
 		}
 	}
 	return w->here;
@@ -78,7 +82,7 @@ static __always_inline struct place *place_of(struct walk *w, u64 address)
  * Sets @w->stack_end, and returns false if there is no stack. Any other stack than the
  * thread's own may end at the next page, and a device's registers begin there.
  */
-static __always_inline bool bound_stack(struct walk *w, bool direct)
+static __always_inline bool bound_stack(struct walk *w, unsigned int direct)
 {
 	struct lbrcs_sample *sample = w->sample;
 	const u64 sp = w->frame.sp, low = sp - LBRCS_RED_ZONE;
@@ -91,42 +95,60 @@ static __always_inline bool bound_stack(struct walk *w, bool direct)
 			return false;
 		w->stack_end = (sp | (LBRCS_PAGE_SIZE - 1)) + 1;
 	}
-	return likely(!(sp % (direct ? 8 : 4)));
+	return likely(!(sp % (direct ?: 4)));
+}
+
+/* Moves @w->stack_end on such a stack by one page, if that brings it to @cfa. */
+static noinline bool extend_stack(struct walk *w, u64 cfa)
+{
+	struct lbrcs_sample *sample = w->sample;
+
+	if (cfa - w->stack_end > LBRCS_PAGE_SIZE || lbrcs_stack_top(sample, w->frame.sp) ||
+	    sample->text.steps <= -LAST_STEPS || !lbrcs_stack_is_readable(sample, w->stack_end))
+		return false;
+	w->stack_end += LBRCS_PAGE_SIZE;
+	return true;
 }
 
 /* Opens user access for all that a quick rule can read. No call may be made until it ends. */
-static __always_inline bool stack_access_begin(const struct walk *w, bool direct)
+static __always_inline bool stack_access_begin(const struct walk *w, unsigned int direct)
 {
 	const u64 low = w->frame.sp - LBRCS_RED_ZONE;
 
 	return !direct || user_access_begin(u64_to_user_ptr(low), w->stack_end - low);
 }
 
-static __always_inline void stack_access_end(bool direct)
+static __always_inline void stack_access_end(unsigned int direct)
 {
 	if (direct)
 		user_access_end();
 }
 
 /* The CFA of a frame whose rule counts from @bp, or one beyond any stack. */
-static __always_inline u64 cfa_from_bp(const struct walk *w, u64 sp, u64 bp, s32 offset,
-				       unsigned int word)
+static __always_inline u64 cfa_from_bp(u64 sp, u64 bp, s32 offset, unsigned int word)
 {
-	if (unlikely(bp - sp > w->stack_end - sp || bp & (word - 1)))
+	if (unlikely(bp - sp >= LBRCS_THREAD_STACK || bp & (word - 1)))
 		return ~0ULL;
 	/* Not even speculatively may the user's %rbp lead into the kernel. */
 	return sp + array_index_nospec(bp - sp, (unsigned long)LBRCS_THREAD_STACK) + offset;
 }
 
-/* As a comparison with lbrcs_checksum(), while user access is open. The entry's are user addresses. */
-static __always_inline bool code_is_unchanged(const struct lbrcs_cached *entry)
+/* Whether the code of @entry is as it was. With @direct, while user access is open. */
+static __always_inline bool is_current(struct walk *w, const struct lbrcs_cached *entry,
+				       unsigned int direct)
 {
 	u64 at_address, at_witness;
 
+	if (likely(!(entry->flags & LBRCS_CACHED_VOLATILE)))
+		return true;
+	if (!direct)
+		return lbrcs_checksum(w->sample, entry) == entry->checksum;
 	unsafe_get_user(at_address, (u64 __user *)entry->address, fault);
 	unsafe_get_user(at_witness, (u64 __user *)(entry->address + entry->witness), fault);
 	return lbrcs_code_sum(at_address, at_witness) == entry->checksum;
 fault:
+	w->direct = 0;
+	w->sample->text.steps -= LBRCS_STEPS_TO_FAULT;
 	return false;
 }
 
@@ -141,76 +163,96 @@ static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64
 
 	if (likely(region->key)) {
 		place->key = region->key;
-		place->offset = region->offset;
-		entry = lbrcs_cache_find(sample->cache, region->key,
-					 address - region->start + region->offset);
+		place->bias = region->offset - region->start - 1;
+		entry = lbrcs_cache_find(sample->cache, region->key, address + 1 + place->bias);
 		if (likely(entry && !(flags & ~entry->flags)))
 			return entry;
 	}
 	place->key = sample->own_key;
-	place->offset = region->start;
+	place->bias = -1;
 	sample->text.steps--;
 	entry = lbrcs_cache_find(sample->cache, place->key, address);
-	if (!entry || flags & ~entry->flags ||
-	    (entry->flags & LBRCS_CACHED_VOLATILE && entry->checksum != lbrcs_checksum(sample, entry)))
-		return NULL;
-	return entry;
+	return entry && !(flags & ~entry->flags) ? entry : NULL;
+}
+
+/* The same for a return address in one of the last two regions, if it is under their key. */
+static __always_inline const struct lbrcs_cached *find_again(struct walk *w, u64 ret)
+{
+	const struct lbrcs_cached *entry;
+
+	if (!holds(w->here, ret - 1)) {
+		if (!holds(w->other, ret - 1))
+			return NULL;
+		swap(w->here, w->other);
+	}
+	entry = lbrcs_cache_find(w->sample->cache, w->here->key, ret + w->here->bias);
+	return entry && !(READY & ~entry->flags) ? entry : NULL;
 }
 
 /*
  * The inner loop: takes frames for as long as their rules and their callers' are cached and
  * believed. Returns true at the root.
  */
-static __always_inline bool take_quick_frames(struct walk *w, bool direct)
+static __always_inline bool take_quick_frames(struct walk *w, unsigned int direct)
 {
-	const unsigned int word = direct ? 8 : lbrcs_word_size(&w->sample->text);
+	const unsigned int word = direct ?: lbrcs_word_size(&w->sample->text);
 	struct lbrcs_rule_cache *const cache = w->sample->cache;
 	struct lbrcs_frame *const frame = &w->frame;
 	const struct lbrcs_cached *entry = NULL, *next;
 	/* Where %rbp is saved, or 0 if @frame has it. It is read only when it is needed. */
-	u64 saved_bp = 0, sp = frame->sp, *ip = frame->ip, cfa, ret, offset;
+	u64 saved_bp = 0, sp = frame->sp, *ip = frame->ip, cfa, ret;
 	/* The last stack pointer that has come from %rbp. */
 	u64 linked_sp = 0;
-	struct place *here;
+	const struct place *here;
+	bool goes_on, is_first;
 
 	if (bound_stack(w, direct))
 		entry = find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK);
 	if (unlikely(!entry || !stack_access_begin(w, direct)))
 		return false;
+	if (unlikely(!is_current(w, entry, direct))) {
+		stack_access_end(direct);
+		return false;
+	}
 	for (here = w->here; ; entry = next) {
 		cfa = sp + entry->size;
 		if (unlikely(cfa > w->stack_end)) {
-			if (entry->rule.kind == LBRCS_RULE_ROOT || entry->rule.base != LBRCS_BP)
+			if (entry->rule.base == LBRCS_BP) {
+				if (saved_bp)
+					get_word(w, frame->bp, saved_bp, direct, fault);
+				cfa = cfa_from_bp(sp, frame->bp, entry->rule.offset, word);
+				linked_sp = cfa;
+				w->links += !!(entry->flags & LBRCS_CACHED_LINK);
+			} else if (entry->rule.kind == LBRCS_RULE_ROOT) {
 				break;
-			if (saved_bp)
-				get_word(w, frame->bp, saved_bp, direct, fault);
-			cfa = cfa_from_bp(w, sp, frame->bp, entry->rule.offset, word);
-			if (cfa > w->stack_end)
-				break;
-			linked_sp = cfa;
-			w->links += !!(entry->flags & LBRCS_CACHED_LINK);
+			}
+			if (unlikely(cfa > w->stack_end)) {
+				stack_access_end(direct);
+				goes_on = extend_stack(w, cfa);
+				if (!stack_access_begin(w, direct))
+					goto closed;
+				if (!goes_on)
+					break;
+			}
 		}
 		if (unlikely(ip == w->last))
 			break;
 		get_word(w, ret, cfa - word, direct, fault);
 
-		offset = ret - 1 - here->region.start;
-		if (unlikely(offset >= here->region.size) && holds(w->other, ret - 1)) {
-			swap(w->here, w->other);
-			here = w->here;
-			offset = ret - 1 - here->region.start;
-		}
-		next = likely(offset < here->region.size) ?
-		       lbrcs_cache_find(cache, here->key, offset + here->offset) : NULL;
-		if (unlikely(!next || (u8)next->flags != READY) &&
-		    !(direct && next && (u8)next->flags == (READY | LBRCS_CACHED_VOLATILE) &&
-		      code_is_unchanged(next))) {
-			stack_access_end(direct);
-			next = w->sample->text.steps > -LAST_STEPS ? find_quick(w, ret - 1, READY) :
-								     NULL;
-			if (!stack_access_begin(w, direct))
-				goto closed;
-			if (!next)
+		/* Most callers are in the same region, and first in their set. */
+		next = lbrcs_cache_set(cache, ret + here->bias);
+		is_first = holds(here, ret - 1) && next->address == ret + here->bias &&
+			   next->key == here->key;
+		if (unlikely(!is_first || (u8)next->flags != READY)) {
+			if (!is_first || READY & ~next->flags)
+				next = find_again(w, ret);
+			if (!next && w->sample->text.steps > -LAST_STEPS) {
+				stack_access_end(direct);
+				next = find_quick(w, ret - 1, READY);
+				if (!stack_access_begin(w, direct))
+					goto closed;
+			}
+			if (!next || !is_current(w, next, direct))
 				break;
 			here = w->here;
 		}
@@ -225,7 +267,7 @@ static __always_inline bool take_quick_frames(struct walk *w, bool direct)
 	goto closed;
 fault:
 	stack_access_end(direct);
-	w->direct = false;
+	w->direct = 0;
 	w->sample->text.steps -= LBRCS_STEPS_TO_FAULT;
 	if (saved_bp)
 		frame->bp = lbrcs_stack_word(w->sample, saved_bp);
@@ -244,9 +286,11 @@ closed:
 	return entry->rule.kind == LBRCS_RULE_ROOT;
 }
 
-static noinline bool take_quick_frames_slowly(struct walk *w)
+static noinline bool take_other_quick_frames(struct walk *w)
 {
-	return w->sample->text.steps > 0 && take_quick_frames(w, false);
+	if (w->direct)
+		return take_quick_frames(w, 4);
+	return w->sample->text.steps > 0 && take_quick_frames(w, 0);
 }
 
 /* Reads the link at the frame's %rbp, which is below @w->stack_end. */
@@ -254,14 +298,14 @@ static bool read_link(struct walk *w, u64 *next, u64 *ret)
 {
 	const u64 __user *link = u64_to_user_ptr(w->frame.bp);
 
-	if (w->direct && user_access_begin(link, 2 * sizeof(*link))) {
+	if (w->direct == 8 && user_access_begin(link, 2 * sizeof(*link))) {
 		unsafe_get_user(*next, &link[0], fault);
 		unsafe_get_user(*ret, &link[1], fault);
 		user_access_end();
 		return true;
 fault:
 		user_access_end();
-		w->direct = false;
+		w->direct = 0;
 	}
 	return lbrcs_link_words(w->sample, w->frame.bp, next, ret);
 }
@@ -276,15 +320,15 @@ static noinline void take_bare_links(struct walk *w, struct lbrcs_findings *foun
 	struct lbrcs_sample *sample = w->sample;
 	const unsigned int word = lbrcs_word_size(&sample->text);
 	struct lbrcs_frame *frame = &w->frame;
-	bool rises = bound_stack(w, false);
+	bool rises = bound_stack(w, 0);
 	struct lbrcs_frame next = {};
 
 	for (; rises && frame->ip < w->last; found->frames[LBRCS_FROM_FP]++) {
-		next.sp = cfa_from_bp(w, frame->sp, frame->bp, 2 * word, word);
-		if (next.sp > w->stack_end || !read_link(w, &next.bp, &next.pc) ||
-		    !lbrcs_is_user(next.pc))
+		next.sp = cfa_from_bp(frame->sp, frame->bp, 2 * word, word);
+		if ((next.sp > w->stack_end && !extend_stack(w, next.sp)) ||
+		    !read_link(w, &next.bp, &next.pc) || !lbrcs_is_user(next.pc))
 			break;
-		rises = next.bp - next.sp <= w->stack_end - next.sp;
+		rises = lbrcs_on_same_stack(sample, next.sp, next.bp);
 		if (!rises && (lbrcs_site_of(sample, next.pc, &next.callee) == LBRCS_SITE_NONE ||
 			       (next.callee && lbrcs_link_seems_outer(sample, frame, &next))))
 			break;
@@ -326,7 +370,7 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 				   &place_of(w, lbrcs_lookup_pc(&w->frame))->region, &caller);
 	if (source == LBRCS_NO_STEPS && w->frame.linked) {
 		take_bare_links(w, &sources->found);
-		if (lbrcs_link_ends_fiber(sample, &w->frame))
+		if (!lbrcs_stack_top(sample, w->frame.sp) && lbrcs_link_ends_fiber(sample, &w->frame))
 			return LBRCS_END_ROOT;
 		w->frame.linked = false;
 		/* The cache may know the rest, or that this is the root. */
@@ -381,15 +425,15 @@ void lbrcs_walk(struct lbrcs_sample *sample, struct lbrcs_sources *sources,
 	w.frame.ip = chain->ips;
 	w.sample = sample;
 	w.last = chain->ips + chain->max - 1;
-	w.direct = sample->may_read && !sample->text.is32;
+	w.direct = sample->may_read ? lbrcs_word_size(&sample->text) : 0;
 	w.here = &w.places[0];
 	w.other = &w.places[1];
 	chain->ips[0] = sample->ip;
 	chain->found = NULL;
 	do {
 		if (likely(quick && is_ordinary(&w.frame) && !w.frame.inexact &&
-			   (likely(w.direct) ? take_quick_frames(&w, true) :
-					       take_quick_frames_slowly(&w))))
+			   (likely(w.direct == 8) ? take_quick_frames(&w, 8) :
+						    take_other_quick_frames(&w))))
 			end = LBRCS_END_ROOT;
 		else
 			end = take_one_frame(&w, sources, chain);

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
-from harness import elf, jobs, judge, real_programs, runtimes, sampler, scenes, whole_runs
+from harness import cases, elf, jobs, judge, real_programs, runtimes, sampler, scenes, whole_runs
 from harness.machine import Machine
 from harness.programs import FRAME_POINTERS
 from harness.recording import Frame, Recording, Sample
@@ -248,12 +248,15 @@ class Ladder:
         """The stock -g is complete where the C library, which has no frame pointers, begins."""
         named = [replace(sample, frames=tuple(map(_named, sample.frames))) for sample in samples]
         top = _PLACES.get(self.kind, ["main"])[0]
-        verdict = judge.against_graph(named, self.stacks(), top if stock else None)
+        verdict = (judge.against_graph(cases.cut_after(named, top), self.stacks(), top) if stock
+                   else judge.against_graph(named, self.stacks()))
         return {"samples": len(samples), "complete": verdict.complete_percent,
                 "wrong": verdict.wrong_percent, "callers": verdict.mean_callers}
 
 
 def _named(frame: Frame) -> Frame:
+    if "lib32" in frame.file and frame.symbol == "[unknown]":
+        return replace(frame, symbol="__libc_start_call_main")  # the library does not export it
     if frame.address not in _GENERATED:
         return frame
     side, rung = divmod(_GENERATED.index(frame.address) // _SPACING, _RUNGS)
