@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
+# Only this goes by the version. All else is probed for, as distributions backport features.
+ifeq ($(shell expr $(VERSION) \* 1000 + $(PATCHLEVEL) \< 5010),1)
+$(error lbr_callstack needs Linux 5.10 or later)
+endif
+
 obj-m := lbr_callstack.o
 
 lbr_callstack-y := \
@@ -37,7 +42,7 @@ subdir-ccflags-y := -std=gnu11 -I$(src)/include -I$(src)/callstack \
 	$(call have,SIZE_ROUNDUP,kmalloc_size_roundup,$(headers)/linux/slab.h) \
 	$(call have,VMA_LOOKUP,vma_lookup,$(headers)/linux/mm.h) \
 	$(call have,SAMPLE_FLAGS,sample_flags,$(headers)/linux/perf_event.h) \
-	$(call have,SHRINKER_NAME,register_shrinker.*fmt,$(headers)/linux/shrinker.h) \
+	$(call have,SHRINKER_NAME,__printf.* register_shrinker,$(headers)/linux/shrinker.h) \
 	$(call have,SAVE_BRSTACK,perf_sample_save_brstack,$(headers)/linux/perf_event.h) \
 	$(call have,BR_STACK_CNTR,br_stack_cntr,$(headers)/linux/perf_event.h) \
 	$(call have,UTASK_AUPROBE,arch_uprobe\s+\*auprobe;,$(headers)/linux/uprobes.h) \

@@ -11,7 +11,7 @@ override DEMO_COMMAND := $(value CMD)
 export DEMO_COMMAND
 unexport CMD
 
-.PHONY: modules clean help lint test test-matrix demo
+.PHONY: modules clean help lint prove test test-matrix demo
 
 modules: ## build ./lbr_callstack.ko (the default); takes KDIR=, V=, W=, C= and LLVM=
 	@test -d "$(KDIR)" || { echo "No kernel headers in $(KDIR): install" \
@@ -28,6 +28,9 @@ help: ## list the targets
 
 lint: ## run sparse, W=1, checkpatch and the other static checks
 	@scripts/test -m lint
+
+prove: ## prove with Frama-C that the parser and the decoder are safe on any bytes
+	@scripts/prove
 
 test: ## run lint, KUnit and the end-to-end tests, in emulated guests
 	@scripts/test

@@ -130,7 +130,8 @@ static ssize_t counter_show(struct device *dev, struct device_attribute *attr, c
 	return sysfs_emit(buf, "%lu\n", lbrcs_stat_read(which(attr)));
 }
 
-#define NUMBERED(attribute, which)	(&((struct numbered_attribute){ attribute, which }).attr.attr)
+#define NUMBERED(attribute, which) \
+	(&((struct numbered_attribute){ attribute, which }).attr.attr)
 #define CUTS(name, list)	NUMBERED(__ATTR(name, 0600, cuts_show, cuts_store), list)
 #define COUNTER(name, stat)	NUMBERED(__ATTR(name, 0400, counter_show, NULL), stat)
 

@@ -7,13 +7,6 @@
 #ifndef LBRCS_COMPAT_H
 #define LBRCS_COMPAT_H
 
-#include <linux/version.h>
-
-/* Before any other header, which an older kernel may lack. All else is probed for. */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(5, 10, 0)
-#error "lbr_callstack needs Linux 5.10 or later"
-#endif
-
 #include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/irq_work.h>
@@ -207,12 +200,6 @@ static inline bool compat_has_shadow_stack(void)
 #define inode_get_mtime(inode)	((inode)->i_mtime)
 #endif
 
-#ifdef HAVE_SHRINKER_NAME
-#define compat_register_shrinker(shrinker, name)	register_shrinker(shrinker, "%s", name)
-#else
-#define compat_register_shrinker(shrinker, name)	register_shrinker(shrinker)
-#endif
-
 typedef unsigned long compat_shrink_fn(struct shrinker *shrinker, struct shrink_control *control);
 
 /* A registered shrinker, or NULL. Newer kernels allocate it themselves. Can go with 6.1. */
@@ -232,13 +219,16 @@ static inline struct shrinker *compat_shrinker_create(compat_shrink_fn *count,
 	shrinker->seeks = DEFAULT_SEEKS;
 #ifdef HAVE_SHRINKER_ALLOC
 	shrinker_register(shrinker);
-#else
-	if (compat_register_shrinker(shrinker, name)) {
-		kfree(shrinker);
-		return NULL;
-	}
-#endif
 	return shrinker;
+#elif defined(HAVE_SHRINKER_NAME)
+	if (!register_shrinker(shrinker, "%s", name))
+		return shrinker;
+#else
+	if (!register_shrinker(shrinker))
+		return shrinker;
+#endif
+	kfree(shrinker);
+	return NULL;
 }
 
 #ifndef HAVE_SHRINKER_ALLOC

@@ -35,8 +35,10 @@ struct lbrcs_hook {
 #define LBRCS_HOOK(func, ...)	{ .sites = { __VA_ARGS__ }, .handler = func }
 
 /* Before Linux 5.16, the functions of kernel/events/core.c are no sites. These two are for them. */
-#define LBRCS_HOOK_OR(func, site, other) { .sites = { site }, .handler = func, .substitute = other }
-#define LBRCS_OPTIONAL_HOOK(func, ...)	 { .sites = { __VA_ARGS__ }, .handler = func, .optional = true }
+#define LBRCS_HOOK_OR(func, site, other) \
+	{ .sites = { site }, .handler = func, .substitute = other }
+#define LBRCS_OPTIONAL_HOOK(func, ...) \
+	{ .sites = { __VA_ARGS__ }, .handler = func, .optional = true }
 
 #define LBRCS_SITE_IF(enabled, name)	((enabled) ? (name) : NULL)
 

@@ -3,6 +3,6 @@
 #ifndef LBRCS_VERSION_H
 #define LBRCS_VERSION_H
 
-#define LBRCS_VERSION	"0.2.0"
+#define LBRCS_VERSION	"0.3.0"
 
 #endif /* LBRCS_VERSION_H */

@@ -76,7 +76,7 @@ struct lbrcs_rule {
 
 #define LBRCS_EMPTY_RULE	((struct lbrcs_rule){ .index = LBRCS_NO_REG, .ret = LBRCS_NO_REG })
 
-/* Whether @rule is that of a function's first instruction. The cold part of one starts otherwise. */
+/* Whether @rule is that of a function's first instruction, and not of its cold part's. */
 static inline bool lbrcs_rule_is_entry(const struct lbrcs_rule *rule, unsigned int word)
 {
 	return rule->kind == LBRCS_RULE_REG && rule->base == LBRCS_SP && rule->offset == (s32)word;

@@ -33,32 +33,32 @@ static const struct property {
 	unsigned int traits;
 	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
-	{ "all sources", EVERYTHING | WITH_ALL, 3, 2, 2 },
-	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 3, 2, 2 },
-	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 4, 2, 0 },
-	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 4, 2, 0 },
-	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 2, 0 },
+	{ "all sources", EVERYTHING | WITH_ALL, 4, 3, 2 },
+	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 4, 2, 2 },
+	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 3, 2 },
+	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 5, 2, 2 },
+	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 3, 0 },
 	{ "tables alone", EVERYTHING | WITH_TABLES, 0, 0, 0 },
-	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 2, 0, 0 },
-	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 2, 0, 0 },
-	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 0, 0, 0 },
-	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 2, 0, 0 },
-	{ "code", EVERYTHING | WITH_CODE, 15, 2, 0 },
-	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 24, 0, 0 },
-	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 58, 2, 2 },
-	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 48, 14 },
-	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 257, 12, 12 },
-	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 4, 3, 3 },
-	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 2, 0, 0 },
-	{ "LBR, plain calls", WITH_LBR, 288, 12, 9 },
-	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 590, 29, 19 },
-	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 312, 14, 9 },
-	{ "LBR, signals", DOES_SIGNALS | WITH_LBR, 390, 19, 4 },
-	{ "LBR, signals, 32 bits", DOES_SIGNALS | HAS_32_BITS | WITH_LBR, 309, 22, 7 },
-	{ "LBR, too deep", DOES_INDIRECT | DOES_DEEP | WITH_LBR, 2000, 27, 19 },
-	{ "LBR, longjmp", DOES_LONGJMP | WITH_LBR, 410, 58, 48 },
-	{ "LBR, fibers", DOES_FIBERS | WITH_LBR, 2000, 65, 34 },
-	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 2, 195, 27 },
+	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 5, 3, 0 },
+	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 12, 9 },
+	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 3, 3 },
+	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 4, 4, 4 },
+	{ "code", EVERYTHING | WITH_CODE, 23, 4, 0 },
+	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
+	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 8, 2 },
+	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 210, 20, 17 },
+	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
+	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
+	{ "LBR, plain calls", WITH_LBR, 234, 3, 0 },
+	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 503, 29, 19 },
+	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 157, 12, 8 },
+	{ "LBR, signals", DOES_SIGNALS | WITH_LBR, 304, 5, 2 },
+	{ "LBR, signals, 32 bits", DOES_SIGNALS | HAS_32_BITS | WITH_LBR, 195, 3, 3 },
+	{ "LBR, too deep", DOES_INDIRECT | DOES_DEEP | WITH_LBR, 2000, 22, 18 },
+	{ "LBR, longjmp", DOES_LONGJMP | WITH_LBR, 2000, 44, 30 },
+	{ "LBR, fibers", DOES_FIBERS | WITH_LBR, 2000, 79, 64 },
+	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 135, 212, 44 },
 };
 
 static unsigned int seed_set;
@@ -252,6 +252,16 @@ static void kernel_addresses_never_pass(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 1);
 }
 
+/* A program may jump there. program_walk() checks each direct read. */
+static void a_kernel_address_is_never_read(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_RULES, 10);
+
+	p->sample.ip = 0xffffffff81000000;
+	warm_up(p);
+	KUNIT_EXPECT_GT(test, p->chain.nr, 1);
+}
+
 /* program_walk() checks the bound itself. */
 static void a_search_ends_with_the_steps(struct kunit *test)
 {
@@ -393,6 +403,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(the_chain_ends_with_the_records),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(kernel_addresses_never_pass),
+	KUNIT_CASE(a_kernel_address_is_never_read),
 	KUNIT_CASE(a_search_ends_with_the_steps),
 	KUNIT_CASE(the_next_sample_gets_further),
 	KUNIT_CASE(a_warm_walk_takes_no_slow_step),

@@ -3,38 +3,14 @@
 
 import re
 import shlex
-from bisect import bisect_right
 
 import pytest
 
-from harness import judge, scenes, sources
-from harness.recording import Frame, sample_of
+from harness import elf, judge, scenes, sources
 from harness.scenes import STATS, until_stat
 from testbed import apt
-from testbed.process import run
 
 ROUNDS = 200
-
-
-class Symbols:
-    """Names the addresses of a static program."""
-
-    def __init__(self, program):
-        rows = re.findall(r"^(\w+) [tTW] (\w+)$", run("nm", "--numeric-sort", program), re.M)
-        # Of the names for one address, the shortest.
-        self.names = {int(address, 16): name
-                      for address, name in sorted(rows, key=lambda row: -len(row[1]))}
-        self.starts = sorted(self.names)
-
-    def frame(self, word):
-        """For a word in hexadecimal, or one that bpftrace has named, as in main+12."""
-        if "+" in word:
-            return Frame(0, word.partition("+")[0].removesuffix("_impl"), "")
-        address = int(word, 16)
-        return Frame(address, self.names[self.starts[bisect_right(self.starts, address) - 1]], "")
-
-    def sample(self, text):
-        return sample_of(tuple(map(self.frame, text.split())))
 
 
 def client(machine):
@@ -46,7 +22,7 @@ def test_bpf_get_stack(machine, figures, tables):
     machine.load(tables=tables)
     program = machine.program("sources", "-static")
     output = machine.run(f"{client(machine)} {program} all {ROUNDS}").stdout
-    samples = list(map(Symbols(program).sample, output.splitlines()))
+    samples = list(map(elf.read(program).sample, output.splitlines()))
     figures("enter", judge.against_graph(samples, sources.stacks("enter", "all"))).require(
         complete=100)
     assert sources.sides(samples) == [*sources.SIDES] * (ROUNDS // 2)
@@ -71,7 +47,7 @@ def test_a_program_that_asks_for_no_user_stack_soon_costs_no_switch(machine):
     script = (f"{until_stat('armed', '= 0')}; sleep 3; {cost} >on; {program} all 2; "
               f"{until_stat('armed', '= 1')}; echo 0 >{scenes.SWITCH}; {cost} >off")
     output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
-    assert Symbols(program).sample(output.splitlines()[0]).symbols[-1] == "_start"
+    assert elf.read(program).sample(output.splitlines()[0]).symbols[-1] == "_start"
     on, off = (int((machine.directory / name).read_text()) for name in ("on", "off"))
     assert on == pytest.approx(off, abs=20)
 
@@ -81,7 +57,7 @@ def test_a_program_older_than_the_module(machine, figures):
     script = (f"insmod {machine.module} tables=0 code=0 && {program} all 2 && "
               f"{until_stat('armed', '= 1')} && {program} all {ROUNDS}")
     output = machine.run(f"{client(machine)} sh -c {shlex.quote(script)}").stdout
-    samples = list(map(Symbols(program).sample, output.splitlines()))
+    samples = list(map(elf.read(program).sample, output.splitlines()))
     assert len(samples[0].frames) == 1
     verdict = judge.against_graph(samples[2:], sources.stacks("enter", "all"))
     figures("enter", verdict).require(complete=100)
@@ -100,7 +76,7 @@ def test_bpftrace_ustack(machine, figures):
                       for name, probe in zip("abcde", probes))
     output = machine.run(f"bpftrace -e '{script}' -c '{program} all {ROUNDS}'").stdout
 
-    symbols = Symbols(built)
+    symbols = elf.read(built)
     for name, (probe, leaves) in zip("abcde", probes.items()):
         samples = [sample for stack, count in re.findall(rf"^@{name}\[(.*?)\]: (\d+)", output,
                                                          re.M | re.S)

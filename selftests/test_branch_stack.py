@@ -153,7 +153,7 @@ def test_stitching_reaches_past_the_lbr(machine):
         stacks = {stack: count for stack, count in reported(recording, *options).items()
                   if stack[0] == "bottom"}
         assert sum(stacks.values()) > 100
-        truth = ("bottom", *(f"step{n}" for n in range(36)), "main")
+        truth = ("bottom", *(f"step_{n:02}" for n in range(40)), "main")
         assert all(stack[:len(truth)] == truth[:len(stack)] for stack in stacks)
         return sum(count for stack, count in stacks.items() if "main" in stack) / sum(
             stacks.values())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cfi, programs
+from harness import cfi, elf, programs
 from testbed import apt, cache
 from testbed.process import run
 
@@ -82,8 +82,7 @@ def print_shapes(results):
 
 
 def symbols(file):
-    return {name: int(address, 16)
-            for address, name in re.findall(r"^(\w+) \w (\w+)$", run("nm", file), re.M)}
+    return elf.Elf(file).symbols
 
 
 def check_shapes(oracle, file, reference=None):
@@ -108,12 +107,11 @@ class Image:
         self.bytes = bytearray(original.read_bytes())
         self.path = directory / "damaged"
         self.length = None
-        listing = re.findall(r"\[ *(\d+)\] (\.\S+) +\S+ +\w+ (\w+) (\w+)",
-                             run("readelf", "-SW", original))
-        self.at = {name: int(offset, 16) for _, name, offset, _ in listing}
-        self.size = {name: int(size, 16) for _, name, _, size in listing}
-        self.header = {name: self.get("Q", 40) + 64 * int(index) for index, name, _, _ in listing}
-        self.segments = [self.get("Q", 32) + 56 * index for index in range(self.get("H", 56))]
+        file = elf.Elf(original)
+        self.header = {name: header.start for name, header in file.section_headers.items()}
+        self.at = {name: file.section(name).start for name in self.header}
+        self.size = {name: len(file.section(name)) for name in self.header}
+        self.segments = [offset for _, offset in file.segment_headers]
 
     def get(self, kind, offset):
         return struct.unpack_from(f"<{kind}", self.bytes, offset)[0]

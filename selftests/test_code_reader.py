@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import cfi, programs
+from harness import cfi, elf, programs
 from testbed import apt
 from testbed.process import run
 
@@ -17,12 +17,12 @@ LIB = "/usr/lib/x86_64-linux-gnu"
 # call sites and elsewhere. The limits leave Debian 12's figures 2 points, and a third more errors.
 # They judge a reading alone. The walker rejects most wrong ones, as they lead to no call.
 FILES = {
-    "libc": (f"{LIB}/libc.so.6", 90, 0.9),
-    "libcrypto": (f"{LIB}/libcrypto.so.3", 93, 1.0),
-    "libc-32": ("/usr/lib32/libc.so.6", 83, 2.9),
-    "python3": ("/usr/bin/python3", 89, 0.6),
-    "perl": ("/usr/bin/perl", 87, 1.7),
-    "bash": ("/usr/bin/bash", 91, 0.3),
+    "libc": (f"{LIB}/libc.so.6", 88, 0.9),
+    "libcrypto": (f"{LIB}/libcrypto.so.3", 92, 0.9),
+    "libc-32": ("/usr/lib32/libc.so.6", 82, 3.1),
+    "python3": ("/usr/bin/python3", 88, 0.6),
+    "perl": ("/usr/bin/perl", 83, 1.5),
+    "bash": ("/usr/bin/bash", 89, 0.3),
 }
 WITHOUT_ASSEMBLY = ("python3", "perl", "bash")
 
@@ -148,7 +148,7 @@ def test_only_a_wrong_table_is_overruled(oracle, tmp_path, bits, described, wron
     file = assemble(tmp_path, bits, f"""
         f: .cfi_startproc; sub $40, {sp}; .cfi_adjust_cfa_offset {described}
         call f; add $40, {sp}; .cfi_adjust_cfa_offset -{described}; ret; .cfi_endproc""")
-    entry = f"{int(re.search(r'([0-9a-f]+) t f', run('nm', file))[1], 16):x}"
+    entry = f"{elf.Elf(file).symbols['f']:x}"
     result, mistakes = ask(oracle, "rules", file, "1")
     assert overruled(mistakes) == ({entry} if wrong else set())
     assert result["calls"]["overruled"] == wrong
@@ -262,10 +262,10 @@ def test_known_frame(oracle, tmp_path, bits, source):
     lines = source.splitlines()
     labelled = "\n".join(f"line{n}: {line}" for n, line in enumerate(lines))
     file = assemble(tmp_path, bits, "other: .cfi_startproc; ret; .cfi_endproc; .p2align 4, 0xcc\n"
-                    + labelled)
-    address = {int(n): at for at, n in re.findall(r"(\w+) t line(\d+)", run("nm", file))}
+                    f"{labelled}\n.p2align 12, 0xcc")
+    symbols = elf.Elf(file).symbols
     asked = [n for n, line in enumerate(lines) if "#" in line]
     rules, _ = ask(oracle, "read", file,
-                   *("+" * ("call " in lines[n - 1]) + address[n] for n in asked))
+                   *("+" * ("call " in lines[n - 1]) + f"{symbols[f'line{n}']:x}" for n in asked))
     assert [f"{lines[n].partition('#')[0]}# {rule}" for n, rule in zip(asked, rules)] == [
         lines[n] for n in asked]

@@ -44,7 +44,7 @@ def check_case(machine, figures, case, depth):
     if case.landing:
         since = figures(f"{case.name}, calls since", cases.verdict_since_landing(case, samples))
         # A context switch loses the targets of indirect calls, which can cut a single chain.
-        since.require(complete=99, wrong=100)
+        since.require(complete=99, wrong=MAX_WRONG)
     return verdict
 
 
@@ -148,7 +148,7 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         if case.complete:
             verdict.require(complete=case.complete)
         if case.landing:
-            cases.verdict_since_landing(case, samples).require(complete=100, wrong=100)
+            cases.verdict_since_landing(case, samples).require(complete=100, wrong=0)
 
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
     machine.load(tables=tables)

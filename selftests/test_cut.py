@@ -138,8 +138,8 @@ def test_a_wrong_table_is_reported(machine):
 
 def test_frames_that_only_a_link_bears_out(machine):
     def share(*flags):
-        work = f"{resident(machine, machine.program('flow_generated', *flags))} pushed_returns 10000"
-        callers = report_on(machine, work)["stacks"]["callers"]
+        program = resident(machine, machine.program("flow_generated", *flags))
+        callers = report_on(machine, f"{program} pushed_returns 10000")["stacks"]["callers"]
         return callers["frame_pointers"] / sum(callers.values())
 
     load(machine, code=False)
@@ -206,4 +206,5 @@ def test_what_bcc_and_libbpf_tools_show(machine, tool, package):
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"
     pid = machine.start(f"exec {program} all 100000000").pid
     output = machine.run(f"{tool.replace(' ', f' -p {pid} ', 1)}", timeout=600).stdout
-    assert re.search(r"^sources;\[unknown\];\w+ \d+$|^ +\w+\n +\[unknown\]\n +- ", output, re.M), output
+    assert re.search(r"^sources;\[unknown\];\w+ \d+$|^ +\w+\n +\[unknown\]\n +- ", output,
+                     re.M), output

@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from harness import judge, lbrctl, perf, scenes
+from harness import judge, lbrctl, perf, scenes, subjects
 from testbed import TOP, apt, cache, kernels
 from testbed.process import run
 
@@ -67,10 +67,10 @@ def require_profile(machine, folder):
     assert f"/{folder}/lbr_callstack.ko" in machine.run("modinfo -n lbr_callstack").stdout
     machine.run("modprobe lbr_callstack")
     # The stack is deeper than the LBR, and must be complete from the first sample.
+    subject = subjects.Subject()
     recording = perf.record(machine, f"-g -e instructions:u -c {perf.PERIOD}",
-                            str(machine.program("excursion")))
-    judge.against_graph(recording.samples, judge.path("work", "run", "main")).require(
-        complete=99, wrong=0)
+                            f"{subject.build(machine)} deep 30000")
+    judge.against_graph(recording.samples, subject.stacks("deep")).require(complete=99, wrong=0)
 
 
 def require_gone(machine):
@@ -110,7 +110,8 @@ def test_dkms(guest, clone):
 @pytest.fixture(scope="module", autouse=True)
 def host_packages():
     """Before a guest boots, as it keeps what it has seen of the host's files."""
-    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf")
+    apt.install("build-essential", "debhelper", "dh-dkms", "dkms", "systemd", "linux-perf", "rpm",
+                "rpmlint")
 
 
 @pytest.fixture
@@ -145,6 +146,41 @@ def test_packages(guest, packages):
     assert "is working" in guest.run("lbrctl status").stdout
     guest.unload()
     guest.run("dpkg --purge lbrctl lbr-callstack-dkms", timeout=INSTALLING)
+    require_gone(guest)
+
+
+@pytest.fixture
+def rpms(clone):
+    """The results of `make rpm`, in the same order."""
+    run(*MAKE, "rpm", cwd=clone, merge=True)
+    assert run("git", "status", "--short", cwd=clone) == ""
+    module, tool = sorted(clone.glob("*.rpm"))
+    return module, tool
+
+
+def test_contents_of_the_rpms(rpms, tmp_path):
+    version = run(lbrctl.build(tmp_path), "--version").split()[1]
+    assert [file.name for file in rpms] == [f"lbr-callstack-dkms-{version}-1.noarch.rpm",
+                                            f"lbrctl-{version}-1.x86_64.rpm"]
+    module, tool = (run("rpm", "--query", "--list", "--package", file) for file in rpms)
+    assert f"/usr/src/lbr-callstack-{version}/dkms.conf\n" in module and "/usr/bin/lbrctl\n" in tool
+    report = run("rpmlint", "--rpmlintrc", TOP / "scripts/packaging/rpmlintrc", *rpms)
+    assert "2 packages and 0 specfiles checked; 0 errors, 0 warnings" in report, report
+
+
+@pytest.mark.kernels("6.12")
+@pytest.mark.cpus("skylake")
+def test_rpms(guest, rpms):
+    (unpacked := guest.directory / "unpacked").mkdir()
+    run("sh", "-c", 'rpm2archive - <"$0" | tar -xz', rpms[0], cwd=unpacked)
+    compile_for_dkms(guest, unpacked)
+    # What they need is installed, but as Debian's packages, of which rpm knows nothing.
+    rpm = "rpm --dbpath /tmp/install/rpm --nodeps"
+    guest.run(f"{rpm} --install {rpms[0]} {rpms[1]}", timeout=INSTALLING)
+    require_profile(guest, "updates/dkms")
+    assert "is working" in guest.run("lbrctl status").stdout
+    guest.unload()
+    guest.run(f"{rpm} --erase lbrctl lbr-callstack-dkms", timeout=INSTALLING)
     require_gone(guest)
 
 

@@ -5,15 +5,17 @@ SEED_SET chooses other programs. SEED_SETS runs that many sets in user space, an
 then the limits that chain_kunit.c should have.
 """
 
+import json
 import os
 import re
+import subprocess
 from math import ceil
 from statistics import mean
 
 import pytest
 
 from harness import cfi
-from testbed import TOP, apt
+from testbed import TOP, apt, kernels
 from testbed.process import run
 
 SEED_SET = int(os.environ.get("SEED_SET", 0))
@@ -33,21 +35,25 @@ def declared(sources):
 
 
 def passed(ktap):
-    """The (suite, case) pairs that ran and passed. A skipped case did not run."""
-    pairs, cases = set(), []
-    for line in ktap:
-        if case := re.fullmatch(r"    ok \d+ (\w+)", line):
-            cases.append(case[1])
-        elif suite := re.fullmatch(r"(?:not )?ok \d+ (\S+).*", line):
-            pairs |= {(suite[1], case) for case in cases}
-            cases = []
+    """The (suite, case) pairs that ran and passed, by the kernel's own parser."""
+    done = subprocess.run([kernels.source() / "tools/testing/kunit/kunit.py", "parse", "--json"],
+                          input=ktap, text=True, capture_output=True)
+    report = json.loads(done.stdout[re.search(r"^\{$", done.stdout, re.M).start():
+                                    done.stdout.rindex("}") + 1])
+    pairs = set()
+    for suite in report["sub_groups"]:
+        # A case with parameters is a group of its own.
+        cases = [*((case["name"], [case]) for case in suite["test_cases"]),
+                 *((group["name"], group["test_cases"]) for group in suite["sub_groups"])]
+        pairs |= {(suite["name"], name) for name, results in cases
+                  if {result["status"] for result in results} == {"PASS"}}
     return pairs
 
 
 def test_only_cases_that_ran_count():
-    assert passed(["    ok 1 good", "    not ok 2 bad", "    ok 3 idle # SKIP why",
-                   "        ok 1 parameter", "not ok 1 suite", "    ok 1 cut_off"]) == {
-                       ("suite", "good")}
+    assert passed("KTAP version 1\n1..1\n    KTAP version 1\n    # Subtest: suite\n    1..3\n"
+                  "    ok 1 good\n    not ok 2 bad\n    ok 3 idle # SKIP why\n"
+                  "not ok 1 suite\n") == {("suite", "good")}
 
 
 def test_walker_in_user_space(tmp_path, record_property):
@@ -68,7 +74,7 @@ def test_walker_in_user_space(tmp_path, record_property):
         record_property("figure", f"{name}: {cut / SAMPLES:.2%} cut, {wrong / SAMPLES:.2%} wrong, "
                         f"{mistakes:.1f} mistakes a set; limits {limits}")
     for log in logs:
-        if passed(log.splitlines()) != declared([source.read_text()]):
+        if passed(log) != declared([source.read_text()]):
             pytest.fail(log, pytrace=False)
 
 
@@ -78,9 +84,7 @@ def test_kunit(machine):
     machine.run(f"insmod {machine.module.with_name('lbr_callstack_kunit.ko')} "
                 f"seed_set={SEED_SET}")
     machine.defer("rmmod lbr_callstack_kunit")
-    ktap = machine.log()
-    if any(re.match(r" *not ok ", line) for line in ktap):
-        pytest.fail("\n".join(ktap), pytrace=False)
-
+    ktap = "\n".join(machine.log())
     wanted = declared(file.read_text() for file in TOP.glob("kunit-tests/*_kunit.c"))
-    assert wanted and passed(ktap) == wanted
+    if not wanted or passed(ktap) != wanted:
+        pytest.fail(ktap, pytrace=False)

@@ -111,8 +111,9 @@ def test_the_module_comes_and_goes_meanwhile(machine):
 
 def test_the_report_agrees_with_the_recording(machine):
     machine.load(tables=False)
-    nested, deep = machine.program("nested"), machine.program("excursion")
-    sampler.record(machine, str(deep))  # which must not count
+    nested = machine.program("nested")
+    deep = f"{machine.program('tables_stack')} primed 30000 >/dev/null"
+    sampler.record(machine, deep)  # which must not count
     samples, text, report = profile(machine, f"sh -c '{nested}; {deep}'")
     stacks = report["stacks"]
     assert stacks["total"] == len(samples)

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import lbrctl, sampler, scenes
+from harness import elf, lbrctl, sampler, scenes
 from harness.machine import MODULE
 from testbed import TOP
 from testbed.process import run
@@ -167,9 +167,8 @@ def test_files_without_a_table(machine):
 
     nested = machine.program("nested")
     content = bytearray(nested.read_bytes())
-    for start, size in re.findall(r" \.eh_frame\w* +\w+ +\w+ (\w+) (\w+)",
-                                  run("readelf", "-SW", nested)):
-        content[int(start, 16):int(start, 16) + int(size, 16)] = b"\x7f" * int(size, 16)
+    for part in map(elf.read(nested).section, (".eh_frame", ".eh_frame_hdr")):
+        content[part.start:part.stop] = b"\x7f" * len(part)
     (machine.directory / "damaged").write_bytes(content)
     (machine.directory / "damaged").chmod(0o755)
     sampler.record(machine, "./damaged")

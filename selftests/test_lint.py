@@ -24,6 +24,11 @@ KERNEL_ONLY_CHECKS = (
     # The names in the C library, elfutils and QEMU are not ours to choose.
     "CAMELCASE",
 )
+# Some files stand in for the kernel's macros, or have macros that write ACSL or whole functions.
+MACRO_FILES = re.compile(r"kunit-tests/(proof/.*|fuzz/linux/.*|builder\.c)|.*/ladder\.h")
+MACRO_CHECKS = ("AVOID_EXTERNS", "COMPLEX_MACRO", "MACRO_ARG_PRECEDENCE", "MACRO_ARG_REUSE",
+                "MACRO_ARG_UNUSED", "MACRO_WITH_FLOW_CONTROL", "MULTISTATEMENT_MACRO_USE_DO_WHILE",
+                "SPACING", "TRAILING_SEMICOLON")
 # Their formats have no comments, or they are the licence itself.
 WITHOUT_SPDX = re.compile(r"COPYING|.*/(changelog|copyright|source/format)|Documentation/ABI/.*")
 
@@ -48,8 +53,13 @@ def is_c(file):
     return file.suffix in (".c", ".h")
 
 
+def has_odd_macros(file):
+    return MACRO_FILES.fullmatch(str(file))
+
+
 def is_kernel_c(file):
-    return is_c(file) and file.parts[0] in KERNEL_ROOMS and "fuzz" not in file.parts
+    return is_c(file) and not has_odd_macros(file) and \
+        file.parts[0] in KERNEL_ROOMS and "fuzz" not in file.parts
 
 
 def is_python(file):
@@ -72,6 +82,10 @@ def checkpatch(files, *options):
 
 def checkpatch_user_space(files):
     return checkpatch(files, f"--ignore={','.join(KERNEL_ONLY_CHECKS)}")
+
+
+def checkpatch_odd_macros(files):
+    return checkpatch(files, f"--ignore={','.join(KERNEL_ONLY_CHECKS + MACRO_CHECKS)}")
 
 
 def kernel_doc(files):
@@ -108,8 +122,10 @@ def docutils(files):
 # Each checker, its files, and a faulty file with what must be said about it.
 CHECKS = [
     (checkpatch, is_kernel_c, "a.c", "int a = 1+1;\n", "CHECK:SPACING"),
-    (checkpatch_user_space, lambda file: is_c(file) and not is_kernel_c(file),
+    (checkpatch_user_space,
+     lambda file: is_c(file) and not is_kernel_c(file) and not has_odd_macros(file),
      "a.c", "int a = 1+1;\n", "CHECK:SPACING"),
+    (checkpatch_odd_macros, has_odd_macros, "a.c", "int a; \n", "TRAILING_WHITESPACE"),
     (kernel_doc, is_kernel_c, "a.c", "/**\n * f() - Do.\n */\nvoid f(int a)\n{\n}\n", "'a'"),
     (shellcheck, is_shell, "a.sh", "#!/bin/sh\nrm $1\n", "SC2086"),
     (flake8, is_python, "a.py", "import os\n", "F401"),

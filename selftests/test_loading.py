@@ -2,6 +2,7 @@
 """What the module makes of each machine, and what unloading leaves behind."""
 
 import re
+import subprocess
 from signal import SIGTERM
 
 import pytest
@@ -12,7 +13,7 @@ from harness.recording import Recording
 from harness.sampler import Branch
 from harness.scenes import BRANCHES, STATS, SWITCH, held_open
 from test_model import ALL_CPUS, READS, WRITES, probe
-from testbed import TOP, TestbedError
+from testbed import TOP
 from testbed.process import run
 
 FAULTS = {
@@ -129,15 +130,11 @@ def test_a_skipped_self_test_is_reported(machine):
     assert line.endswith("its self-test was skipped") and machine.stats()["depth"]
 
 
-@pytest.mark.parametrize("major, minor, refused", [(5, 19, True), (6, 0, True), (6, 1, False)])
-def test_an_old_kernel_is_named_as_the_cause(tmp_path, major, minor, refused):
-    (tmp_path / "linux").mkdir()
-    (tmp_path / "linux/version.h").write_text(
-        f"#define LINUX_VERSION_MAJOR {major}\n#define LINUX_VERSION_PATCHLEVEL {minor}\n")
-    # No other header is there, so this fails in any case.
-    with pytest.raises(TestbedError) as failure:
-        run("gcc", "-E", "-nostdinc", f"-I{tmp_path}", TOP / "include/compat.h")
-    assert ('#error "lbr_callstack needs Linux 6.1 or later"' in str(failure.value)) == refused
+@pytest.mark.parametrize("major, minor, refused", [(4, 18, True), (5, 9, True), (5, 10, False)])
+def test_an_old_kernel_is_named_as_the_cause(major, minor, refused):
+    said = subprocess.run(["make", "-f", TOP / "Kbuild", f"VERSION={major}", f"PATCHLEVEL={minor}"],
+                          text=True, capture_output=True).stderr
+    assert ("lbr_callstack needs Linux 5.10 or later" in said) == refused
 
 
 @pytest.mark.cpus(*DEPTHS)

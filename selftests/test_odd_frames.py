@@ -39,7 +39,8 @@ def test_only_the_lbr_crosses_code_that_cannot_be_followed(machine, figures, mod
     figures("with", cases.verdict(case, cases.record(machine, case))).require(
         complete=COMPLETE, wrong=MAX_WRONG)
     machine.set_parameter("lbr", 0)
-    assert figures("without", cases.verdict(case, cases.record(machine, case))).complete_percent < 10
+    without = figures("without", cases.verdict(case, cases.record(machine, case)))
+    assert without.complete_percent < 10
 
 
 def test_the_lbr_overrules_a_table_where_no_code_is_read(machine, figures):

@@ -5,10 +5,9 @@ import re
 
 import pytest
 
-from harness import judge, sources
+from harness import elf, judge, sources
 from harness.scenes import until_stat
 from harness.sources import TRACING
-from test_bpf import Symbols
 
 ROUNDS = 100
 # What one of ftrace's records holds.
@@ -19,7 +18,7 @@ TRACE_FRAMES = 8
 def test_ftrace_userstacktrace(machine, figures, tables):
     machine.load(tables=tables)
     program = machine.program("sources", "-static")
-    symbols = Symbols(program)
+    symbols = elf.read(program)
     event = f"{TRACING}/events/syscalls/sys_enter_getsid"
 
     def trace(rounds):
@@ -62,7 +61,7 @@ def test_a_deferred_callchain(machine, tables):
     truth = judge.path("work", "main")[0][:None if tables else 5]
 
     def chain():
-        return Symbols(program).sample(machine.run(str(program)).stdout).symbols
+        return elf.read(program).sample(machine.run(str(program)).stdout).symbols
 
     served = chain()
     assert served[served.index("usleep") + 1:][:len(truth)] == truth

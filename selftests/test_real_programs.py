@@ -35,9 +35,10 @@ def record(machine, program):
     return whole_runs.Run(recording.select(pid=pid), generated, program.never)
 
 
-@pytest.mark.matrix
 @pytest.mark.on("6.12/skylake", "6.12/amd")
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [
+    pytest.param(name, marks=[pytest.mark.matrix] * (name != "go1.19-callbacks"))
+    for name in PROGRAMS])
 def test_stacks(machine, figures, record_property, request, name):
     program = PROGRAMS[name]
     if program.needs_conda and not conda.available():

@@ -9,7 +9,7 @@ from signal import SIGINT
 import pytest
 
 from harness import judge, runtimes, scenes, servers, sources
-from testbed import TOP, apt, kernels
+from testbed import TOP, apt
 
 pytestmark = [pytest.mark.matrix, pytest.mark.model]
 

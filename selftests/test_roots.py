@@ -45,7 +45,8 @@ def php(machine):
 def erlang(machine):
     apt.install("erlang-base")
     run("erlc", "-o", machine.directory, REAL / "processes.erl")
-    return f"env HOME=/tmp erl +JPperf true +S 1 +sbwt none -noshell -pa {machine.directory} -s processes main"
+    return ("env HOME=/tmp erl +JPperf true +S 1 +sbwt none -noshell "
+            f"-pa {machine.directory} -s processes main")
 
 
 def ocaml(machine):
@@ -53,10 +54,10 @@ def ocaml(machine):
         pytest.skip("needs micromamba, to install from conda-forge")
     prefix = conda.install("ocaml", "5.3")
     source = shutil.copy(REAL / "mixed.ml", machine.directory)
-    run("env", f"PATH={prefix}/bin:/usr/bin", f"OCAMLLIB={prefix}/lib/ocaml", "CONDA_OCAML_AS=as", "CONDA_OCAML_CC=gcc",
-        "CONDA_OCAML_MKEXE=gcc", prefix / "bin/ocamlopt", "-o", machine.directory / "mixed", source)
+    run("env", f"PATH={prefix}/bin:/usr/bin", f"OCAMLLIB={prefix}/lib/ocaml", "CONDA_OCAML_AS=as",
+        "CONDA_OCAML_CC=gcc", "CONDA_OCAML_MKEXE=gcc",
+        prefix / "bin/ocamlopt", "-o", machine.directory / "mixed", source)
     return f"{machine.directory}/mixed 1500"
-
 
 
 JOBS = {

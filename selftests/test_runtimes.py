@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Language runtimes get no worse stacks with the switch on than with it off.
 
-Their true stacks are unknown. A frame passes for true if it and all before it lie in executable
-mappings, which flatters the stock kernel's chains as much as ours.
+Their true stacks are unknown. A frame in a file passes for true if it and all before it follow a
+call that can reach their callee. One in generated code does if it lies in executable memory.
 """
 
-from itertools import takewhile
 from math import sqrt
 from statistics import fmean, variance
 
 import pytest
 
-from harness import cases, judge, runtimes, sampler
+from harness import cases, judge, runtimes, sampler, whole_runs
 
 # The outermost functions that frame pointers lead to.
 ROOTS = {"__libc_start_call_main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"}
@@ -22,10 +21,11 @@ NOISE = 3
 def measure(machine, command, period):
     """For each sample of the program's own threads: whether it is rooted, and its true callers."""
     samples = cases.capture(machine, command, [sampler.event(period=period)], timeout=900).samples
+    run = whole_runs.Run(samples)
     rooted, callers = [], []
     # A runtime's compilers and collectors give their threads other names.
     for sample in (sample for sample in samples if sample.comm == samples[0].comm):
-        true = list(takewhile(lambda frame: frame.file != "[unknown]", sample.frames))
+        true = run.true_frames(sample)
         roots = [depth for depth, frame in enumerate(true) if frame.symbol in ROOTS]
         rooted.append(100 * bool(roots))
         callers.append(roots[0] if roots else max(len(true) - 1, 0))
@@ -46,7 +46,7 @@ def slow(name, command, period):
     pytest.param(lambda machine: f"{machine.program('flow_goroutines')} goroutines 60000", 100_003,
                  id="go"),
     slow("node", lambda machine: runtimes.node(machine.directory), 500_009),
-    slow("java", java(2000), 500_009),
+    pytest.param(java(2000), 500_009, id="java"),
     slow("java-frame-pointers", java(2000, "-XX:+PreserveFramePointer"), 500_009),
     slow("java-interpreted", java(100, "-Xint"), 500_009)])
 def test_no_worse_than_stock(machine, request, record_property, command, period):

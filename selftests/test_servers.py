@@ -70,7 +70,8 @@ def act(machine, figures, action):
 
 
 @pytest.mark.parametrize("actions", [
-    pytest.param(None, id="numa-balancing"), pytest.param(ACTIONS, marks=pytest.mark.matrix, id="rest")])
+    pytest.param(None, id="numa-balancing"),
+    pytest.param(ACTIONS, marks=pytest.mark.matrix, id="rest")])
 def test_two_nodes(pool, pair, tmp_path, figures, actions):
     with scenes.own_machine(pool, pair, tmp_path, append=["numa=fake=2"]) as (machine, _):
         machine.load()

@@ -34,7 +34,8 @@ static const struct cause {
 } causes[] = {
 	{ "end_depth", ALWAYS, "were deeper than the profiler's limit on frames",
 	  "Raise kernel.perf_event_max_stack, and the profiler's own limit if it has one." },
-	{ "end_exhausted", WITH_TABLES, "ended in code that has no usable unwind table", ADD_TABLES },
+	{ "end_exhausted", WITH_TABLES, "ended in code that has no usable unwind table",
+	  ADD_TABLES },
 	{ "end_exhausted", CODE_ALONE, "ended in code that could not be followed", USE_TABLES },
 	{ "end_exhausted", WITHOUT_RULES,
 	  "were deeper than the LBR, or began before the profile did", USE_TABLES },

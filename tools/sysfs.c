@@ -168,7 +168,7 @@ enum sysfs_result sysfs_read_module(struct module_state *state)
 	return read_stats(state);
 }
 
-static void clear(const char *path)
+static void clear_list(const char *path)
 {
 	int file = open(path, O_WRONLY | O_CLOEXEC);
 
@@ -181,8 +181,8 @@ static void clear(const char *path)
 
 void sysfs_clear_cuts(void)
 {
-	clear(SWITCH "_stats/cut_files");
-	clear(SWITCH "_stats/cut_places");
+	clear_list(SWITCH "_stats/cut_files");
+	clear_list(SWITCH "_stats/cut_places");
 }
 
 bool sysfs_has_lbr(void)

@@ -24,7 +24,10 @@ static __always_inline bool find_fde(const struct lbrcs_cfi_section *section, u6
 	       address - fde->start < fde->size;
 }
 
-/* How many checkpoints lie before the FDE whose instructions are from @at to @end, or @wanted in it. */
+/*
+ * How many checkpoints lie before the FDE whose instructions are from @at to @end, or before
+ * @wanted in it.
+ */
 static u32 count_checkpoints(const struct lbrcs_cfi_section *section, u32 at, u32 end, u64 wanted)
 {
 	u32 low = 0, high = section->nr_checkpoints;

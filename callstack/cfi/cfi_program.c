@@ -172,7 +172,7 @@ static void advance(struct lbrcs_cfi_machine *m, u8 op)
 	m->state.location = location;
 }
 
-/* For DW_CFA_remember_state and DW_CFA_restore_state. Returns false if the stack does not allow it. */
+/* For DW_CFA_remember_state and DW_CFA_restore_state. Returns false if that nests wrongly. */
 static bool copy_row(struct lbrcs_cfi_state *state, bool remember)
 {
 	const u32 level = remember ? state->depth : state->depth - 1;
@@ -265,7 +265,8 @@ static bool run_cie(struct lbrcs_cfi_machine *m)
 }
 
 /* Starts from this row. GNU as may put a DW_CFA_restore in a CIE, which then restores it. */
-static __always_inline void set_initial(struct lbrcs_cfi_machine *m, const struct lbrcs_cfi_row *row)
+static __always_inline void set_initial(struct lbrcs_cfi_machine *m,
+					const struct lbrcs_cfi_row *row)
 {
 	m->initial = *row;
 	m->state.now = m->initial;

@@ -104,7 +104,8 @@ static struct census take_census(struct lbrcs_elf_file *file,
 	 *  LOOP(section->size - census.end, census, body, cie, file->steps)
 	 */
 	while (!census.err) {
-		const enum lbrcs_entry_kind kind = lbrcs_cfi_entry(section, census.end, &body, &cie);
+		const enum lbrcs_entry_kind kind =
+			lbrcs_cfi_entry(section, census.end, &body, &cie);
 
 		if (kind == LBRCS_ENTRY_DAMAGED || (kind == LBRCS_ENTRY_END && !exact))
 			break;

@@ -26,7 +26,9 @@ static int convert(u64 *index, u32 nr, u64 code, u64 fde)
 	u64 lowest = 0, last = 0;
 	u32 n;
 
-	/*@ loop invariant last < LBRCS_MAX_CFI_BYTES; LOOP(nr - n, n, lowest, last, index[0 .. nr - 1]) */
+	/*@ loop invariant last < LBRCS_MAX_CFI_BYTES;
+	 *  LOOP(nr - n, n, lowest, last, index[0 .. nr - 1])
+	 */
 	for (n = 0; n < nr; n++) {
 		const u64 start = code + (s32)index[n], offset = fde + (s32)(index[n] >> 32);
 

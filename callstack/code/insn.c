@@ -115,7 +115,8 @@ static __always_inline unsigned int legacy_prefix(u8 byte)
 {
 	if ((byte & 0xfe) == 0x64)
 		return SEGMENT;
-	return byte == 0x66 ? OPERAND_SIZE : byte == 0x67 ? ADDRESS_SIZE : byte == 0xf3 ? REPEAT : 0;
+	return byte == 0x66 ? OPERAND_SIZE :
+	       byte == 0x67 ? ADDRESS_SIZE : byte == 0xf3 ? REPEAT : 0;
 }
 
 /* All of 0x0f 0x38 and 0x0f 0x3a have a ModRM operand, and few write a general register. */
@@ -178,7 +179,8 @@ static __always_inline unsigned int read_opcode(struct decoder *d, struct lbrcs_
 	/*@ loop invariant d->at <= LBRCS_MAX_INSN;
 	 *  LOOP(LBRCS_MAX_INSN - d->at, flags, d->at, d->prefixes, insn->opcode)
 	 */
-	for (flags = one_byte[insn->opcode]; unlikely(flags >= PF); flags = one_byte[insn->opcode]) {
+	for (flags = one_byte[insn->opcode]; unlikely(flags >= PF);
+	     flags = one_byte[insn->opcode]) {
 		if (d->at >= LBRCS_MAX_INSN)
 			return XX;
 		/* In 32-bit code these are INC and DEC. REX counts only just before the opcode. */

@@ -50,7 +50,8 @@ static u64 origin_of(const struct lbrcs_symbols *symbols, u64 value)
 {
 	const unsigned int symbol = symbol_of(value);
 
-	return symbol >= LBRCS_GPRS && symbol < symbols->nr ? symbols->loaded_from[symbol] : UNKNOWN;
+	return symbol >= LBRCS_GPRS && symbol < symbols->nr ? symbols->loaded_from[symbol] :
+							      UNKNOWN;
 }
 
 void lbrcs_machine_start(struct lbrcs_machine *m, struct lbrcs_symbols *symbols, unsigned int word)
@@ -268,7 +269,7 @@ static unsigned int frame_base(const struct lbrcs_machine *m, unsigned int word)
 		return GPR_BP;
 	if (symbol_of(m->regs[GPR_SP]) == GPR_SP)
 		return GPR_SP;
-	/* Assembly that aligns its stack keeps the old pointer in a register that calls preserve. */
+	/* Assembly that aligns its stack keeps the old pointer in a callee-saved register. */
 	for (reg = GPR_BX; reg < LBRCS_GPRS; reg++) {
 		if (symbol_of(get(m, reg)) == GPR_SP &&
 		    lbrcs_saved_index(dwarf_number[reg], word == 4) >= 0)

@@ -164,7 +164,8 @@ static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_ins
 	const bool is_first = pc == reader->start && !visit(reader, pc - 2);
 
 	/* A jump through a fixed slot is a tail call of another file's function. */
-	if (insn->kind == INSN_RETURN || (insn->kind == INSN_JUMP_INDIRECT && insn->base == GPR_FIXED))
+	if (insn->kind == INSN_RETURN ||
+	    (insn->kind == INSN_JUMP_INDIRECT && insn->base == GPR_FIXED))
 		return seeks_return(reader) ? AT_GOAL : ENDS;
 	if (insn->kind == INSN_JUMP_INDIRECT)
 		return goal >= LBRCS_FROM_PROLOGUE ? AT_GOAL : ENDS;
@@ -290,7 +291,8 @@ bool lbrcs_read(struct lbrcs_reader *reader, const struct lbrcs_question *q,
 			continue;
 		reader->text->steps -= STEPS_FOR_RULE;
 		if (seeks_return(reader))
-			lbrcs_machine_rule_at_start(&path->machine, &reader->symbols, &reading->rule);
+			lbrcs_machine_rule_at_start(&path->machine, &reader->symbols,
+						    &reading->rule);
 		else
 			lbrcs_machine_rule_at_end(&path->machine, &reader->symbols, &reading->rule);
 		reading->witness = path->witness ?: reader->start;
@@ -298,7 +300,8 @@ bool lbrcs_read(struct lbrcs_reader *reader, const struct lbrcs_question *q,
 		if (!doubtful)
 			return true;
 		found = true;
-	} while (reader->text->steps > reader->last_step && --reader->detours > 0 && resume(reader));
+	} while (reader->text->steps > reader->last_step && --reader->detours > 0 &&
+		 resume(reader));
 
 	return found && reader->detours > 0;
 }
@@ -338,7 +341,8 @@ u64 lbrcs_find_prologue(struct lbrcs_reader *reader, u64 pc, u64 distance, int s
 			return is_prologue(reader, entry) ? entry : 0;
 		for (; entry > base && pc - entry < distance && text->steps > last_step;
 		     entry -= LBRCS_FUNCTION_ALIGN) {
-			if (lbrcs_ends_function(code + (entry - base)) && is_prologue(reader, entry))
+			if (lbrcs_ends_function(code + (entry - base)) &&
+			    is_prologue(reader, entry))
 				return entry;
 		}
 	}

@@ -101,14 +101,16 @@ static void on_free(void *data, struct task_struct *task)
 
 /* By what must be wanted of some task for them to be needed. */
 static struct lbrcs_probe probes[][3] = {
-	[LBRCS_WANT_RULES] = { { "sched_process_exec", on_exec }, { "sched_process_fork", on_fork } },
+	[LBRCS_WANT_RULES] = {
+		{ "sched_process_exec", on_exec }, { "sched_process_fork", on_fork },
+	},
 	[LBRCS_WANT_CALLS] = { { "sched_process_free", on_free }, { "sched_switch", on_switch } },
 };
 
 /* @by_events tells, under RCU, what a task's own events want of it. */
 int lbrcs_tracking_init(enum lbrcs_want (*by_events)(struct task_struct *task))
 {
-	/* The probes are placed by name, so only these compare their arguments with the kernel's. */
+	/* The probes are placed by name, so nothing but these checks their arguments. */
 	check_trace_callback_type_sched_process_exec(on_exec);
 	check_trace_callback_type_sched_process_fork(on_fork);
 	check_trace_callback_type_sched_process_free(on_free);

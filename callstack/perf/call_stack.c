@@ -68,7 +68,8 @@ static unsigned int frame_after(const struct lbrcs_chain *chain,
 	for (n = 0; n < nr; n++) {
 		if (is_padding(records->from[n]))
 			continue;
-		if (frame >= chain->found->nr_confirmed || chain->sites[frame++] != records->from[n])
+		if (frame >= chain->found->nr_confirmed ||
+		    chain->sites[frame++] != records->from[n])
 			return 0;
 	}
 	return frame;

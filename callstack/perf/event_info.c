@@ -202,7 +202,10 @@ unsigned int lbrcs_event_forget(const struct perf_event *event)
 	return marks;
 }
 
-/* The most that @want and the events of @context want, or all if it has more than @limit. Under RCU. */
+/*
+ * The most that @want and the events of @context want, or all if it has more than @limit.
+ * Context: Under RCU.
+ */
 static enum lbrcs_want add_wants(enum lbrcs_want want, struct perf_event_context *context,
 				 unsigned int limit)
 {

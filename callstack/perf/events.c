@@ -169,6 +169,7 @@ struct lbrcs_hook lbrcs_event_hooks[] = {
 	/* The pattern is for tp, kprobe and uprobe, of which a kernel may lack the last two. */
 	LBRCS_OPTIONAL_HOOK(on_software_init, "perf_swevent_init", "cpu_clock_event_init",
 			    "task_clock_event_init", "hw_breakpoint_event_init",
-			    LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING), "perf_[tku]p*_event_init")),
+			    LBRCS_SITE_IF(IS_ENABLED(CONFIG_EVENT_TRACING),
+					  "perf_[tku]p*_event_init")),
 	{}
 };

@@ -351,13 +351,14 @@ bool lbrcs_sample_chain(struct lbrcs_request *request, struct pt_regs *regs,
 	lookup = &scratch->view.lookup;
 	if (unlikely(!lookup->space || !lbrcs_cpu_is_live())) {
 		note_request(scratch, request);
-		/* With neither calls nor rules, there is nothing to add to the kernel's own walk. */
+		/* With neither calls nor rules, the kernel's own walk is as good. */
 		if (!has_calls() && (chain->sites || !lookup->space || !lbrcs_sample_has_rules())) {
 			put_scratch(scratch);
 			return false;
 		}
 	}
-	steps = LBRCS_STEPS - min(request->kernel_frames, MAX_KERNEL_FRAMES) * STEPS_PER_KERNEL_FRAME;
+	steps = LBRCS_STEPS -
+		min(request->kernel_frames, MAX_KERNEL_FRAMES) * STEPS_PER_KERNEL_FRAME;
 	lookup->sample.text.steps = steps;
 	walk(scratch, regs, request->moment, chain);
 

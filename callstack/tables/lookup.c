@@ -150,7 +150,8 @@ bool lbrcs_table_rule(struct lbrcs_sample *sample, u64 address, struct lbrcs_rul
 	    !to_elf_address(&table->elf, mapping, &in_file))
 		return false;
 	sample->text.steps -= STEPS_TO_FIND +
-			      lbrcs_cfi_find(&table->elf.cfi, in_file, rule, function) / CFI_PER_STEP;
+			      lbrcs_cfi_find(&table->elf.cfi, in_file, rule, function) /
+			      CFI_PER_STEP;
 	if (*function)
 		*function += address - in_file;
 	lbrcs_count(LBRCS_STAT_CACHE_MISSES, 1);

@@ -82,7 +82,8 @@ static __always_inline void lbrcs_lookup_end(struct lbrcs_lookup *lookup)
 {
 	barrier();
 	if (likely(lookup->sample.owns_cache))
-		WRITE_ONCE(container_of(lookup->sample.cache, struct lbrcs_cpu_cache, cache)->in_use,
+		WRITE_ONCE(container_of(lookup->sample.cache, struct lbrcs_cpu_cache,
+					cache)->in_use,
 			   false);
 	if (unlikely(lookup->incomplete || lookup->wanted))
 		lbrcs_background_sampled(lookup->space, lookup->wanted);

@@ -21,7 +21,7 @@ enum lbrcs_end {
 	LBRCS_END_STALE,
 	LBRCS_END_UNREADABLE,
 	LBRCS_END_BUDGET,
-	/* The walker does not know these two causes. Its caller puts them in place of the last four. */
+	/* Only the walker's caller knows these. It puts them in place of the last four. */
 	LBRCS_END_SWAPPED,
 	LBRCS_END_LOADING,
 	LBRCS_ENDS

@@ -89,7 +89,8 @@ static const struct lbrcs_rule *rule_used_at(struct lbrcs_sample *sample, u64 ad
 	if (!entry || !entry->rule.kind) {
 		sample->region_at(sample, address, &region);
 		entry = region.key ? lbrcs_cache_find(sample->cache, region.key,
-						      address - region.start + region.offset) : NULL;
+						      address - region.start + region.offset) :
+				    NULL;
 	}
 	return entry && entry->rule.kind ? &entry->rule : NULL;
 }
@@ -128,7 +129,8 @@ static u64 value_of(struct lbrcs_sample *sample, const struct lbrcs_frame *frame
 		cfa = cfa && rule->kind == LBRCS_RULE_REG && rule->base == LBRCS_SP ?
 		      cfa - rule->offset : 0;
 	}
-	return frame->context ? context_word(sample, frame->context, reg) : sample->reg(sample, reg);
+	return frame->context ? context_word(sample, frame->context, reg) :
+				sample->reg(sample, reg);
 }
 
 static u64 caller_bp(struct lbrcs_sample *sample, const struct lbrcs_frame *frame, u16 saved,
@@ -200,7 +202,8 @@ bool lbrcs_rule_apply(struct lbrcs_sample *sample, const struct lbrcs_frame *fra
 	if (unlikely(rule->ret != LBRCS_NO_REG)) {
 		caller->pc = frame->callees ? 0 : value_of(sample, frame, rule->ret);
 	} else if (cfa > frame->sp || (frame->sp - cfa >= STACK_DISTANCE &&
-				       (rule->base != LBRCS_SP || rule->kind == LBRCS_RULE_DEREF))) {
+				       (rule->base != LBRCS_SP ||
+					rule->kind == LBRCS_RULE_DEREF))) {
 		caller->pc = lbrcs_stack_word(sample, cfa - word);
 	}
 	caller->sp = cfa;

@@ -10,7 +10,7 @@
 /* Further links in a row that make a program one with frame pointers. */
 #define RUN		2
 /* No frame on a fiber's stack is taken to be larger. */
-#define FIBER_FRAME	(1 << 20)
+#define FIBER_FRAME	(1024 * 1024)
 
 /* Whether @above lies further out on the stack that @sp is on, as far as can be told. */
 bool lbrcs_on_same_stack(const struct lbrcs_sample *sample, u64 sp, u64 above)

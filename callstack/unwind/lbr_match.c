@@ -141,7 +141,9 @@ u64 lbrcs_lbr_next_entry(struct lbrcs_matcher *m)
 	struct lbrcs_sample *sample = m->scanner->sample;
 	const struct lbrcs_call *call = call_of(m, m->next);
 
-	return call->ret ? lbrcs_past_stub(sample, call->target ?: sample->target(sample, m->next)) : 0;
+	if (!call->ret)
+		return 0;
+	return lbrcs_past_stub(sample, call->target ?: sample->target(sample, m->next));
 }
 
 /* The first slot in [@sp, @end) that holds the return address of record @n, or 0. */
@@ -152,7 +154,8 @@ static u64 find_slot(struct lbrcs_matcher *m, unsigned int n, u64 sp, u64 end)
 	if (!ret)
 		return lbrcs_marked_frame(from) - sp < end - sp ? lbrcs_marked_frame(from) : 0;
 	return ret != UNREADABLE ? lbrcs_scan(m->scanner, sp, end, ret, 1) :
-	       lbrcs_scan(m->scanner, sp, end, from + SHORTEST_CALL, LONGEST_CALL - SHORTEST_CALL + 1);
+	       lbrcs_scan(m->scanner, sp, end, from + SHORTEST_CALL,
+			  LONGEST_CALL - SHORTEST_CALL + 1);
 }
 
 /* Finds the return addresses of the records from number @n on, in order, from @sp up. */
@@ -206,7 +209,8 @@ u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 	if (lbrcs_lookup_pc(frame) - lbrcs_lbr_next_entry(m) >= LBRCS_SMALL_FUNCTION ||
 	    call_of(m, m->next)->ret == frame->pc)
 		return 0;
-	return find_slot(m, m->next, frame->sp, lbrcs_scan_limit(sample, frame->sp, LBRCS_NEAR_FRAME));
+	return find_slot(m, m->next, frame->sp,
+			 lbrcs_scan_limit(sample, frame->sp, LBRCS_NEAR_FRAME));
 }
 
 /* Whether the records after the next one are on the stack from @sp up. After lbrcs_lbr_slot(). */

@@ -98,7 +98,8 @@ static bool try_from(struct lbrcs_query *q, enum lbrcs_goal goal, u64 entry,
 		     struct lbrcs_reading *reading)
 {
 	return lbrcs_read_frame(q->reader, q->frame, goal, entry, LBRCS_PROLOGUE_STEPS, reading) &&
-	       !(q->frame->callees && reading->rule.base == LBRCS_SP && reading->rule.offset % 16) &&
+	       !(q->frame->callees && reading->rule.base == LBRCS_SP &&
+		 reading->rule.offset % 16) &&
 	       lbrcs_query_try(q, &reading->rule);
 }
 
@@ -163,7 +164,8 @@ void lbrcs_tell_neighbours(struct lbrcs_query *q)
 	const struct lbrcs_frame *caller = q->caller;
 	struct lbrcs_cached entry = {
 		.key = q->own.key, .address = block_of(q->pc), .rule = q->own.rule,
-		.into_function = caller->callee ?: caller->pc, .checksum = caller->sp - q->frame->sp,
+		.into_function = caller->callee ?: caller->pc,
+		.checksum = caller->sp - q->frame->sp,
 	};
 
 	lbrcs_query_put(q, &entry);
@@ -196,8 +198,10 @@ bool lbrcs_by_neighbour(struct lbrcs_query *q)
 	unsigned int n;
 
 	for (n = 0; n < 2; n++) {
-		if (lbrcs_query_recall(q, &entry, q->own.key, block_of(q->pc - BLOCK / 2 + n * BLOCK)) &&
-		    lbrcs_query_try(q, &entry.rule) && caller->sp - q->frame->sp == entry.checksum &&
+		if (lbrcs_query_recall(q, &entry, q->own.key,
+				       block_of(q->pc - BLOCK / 2 + n * BLOCK)) &&
+		    lbrcs_query_try(q, &entry.rule) &&
+		    caller->sp - q->frame->sp == entry.checksum &&
 		    (caller->callee ?: caller->pc) == entry.into_function && !may_skip_caller(q)) {
 			learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION, true);
 			return true;
@@ -212,7 +216,8 @@ static void adopt_link(struct lbrcs_query *q)
 	const struct lbrcs_rule rule = lbrcs_link_rule(q->sample);
 
 	lbrcs_query_adopt(q, &rule, 0, q->pc,
-			  LBRCS_CACHED_BELIEVED | (q->source == LBRCS_FROM_FP ? LBRCS_CACHED_LINK : 0));
+			  LBRCS_CACHED_BELIEVED |
+			  (q->source == LBRCS_FROM_FP ? LBRCS_CACHED_LINK : 0));
 }
 
 /* Whether the frame's link is a better guide than a record's return address at @slot. */
@@ -255,14 +260,17 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	if (link_is_closer(q, link, slot, entry)) {
 		*q->caller = *link;
 		q->source = LBRCS_FROM_FP;
-		if (lbrcs_query_ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees && q->sample->reads_code)
+		if (lbrcs_query_ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees &&
+		    q->sample->reads_code)
 			adopt_link(q);
 		return true;
 	}
 	/* The first copy of the return address may be a dead one. The prologue knows better. */
 	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
-	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry, LBRCS_PROLOGUE_STEPS, &reading) ||
-	    !lbrcs_query_try(q, &reading.rule) || lbrcs_query_ask_record(q) != LBRCS_RECORD_AGREES) {
+	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry,
+			      LBRCS_PROLOGUE_STEPS, &reading) ||
+	    !lbrcs_query_try(q, &reading.rule) ||
+	    lbrcs_query_ask_record(q) != LBRCS_RECORD_AGREES) {
 		reading.rule = lbrcs_rule_for_slot(q->reader, q->frame, slot, entry);
 		if (!lbrcs_query_try(q, &reading.rule))
 			return false;

@@ -10,7 +10,8 @@
 	((struct lbrcs_cached){ key, address, LBRCS_EMPTY_RULE, LBRCS_NO_FUNCTION })
 
 /* Sets @entry from the cache, or else to an empty one. Returns true for the former. */
-bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry, u64 key, u64 address)
+bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry, u64 key,
+			u64 address)
 {
 	const struct lbrcs_cached *cached = q->sample->cache ?
 					    lbrcs_cache_find(q->sample->cache, key, address) : NULL;
@@ -23,7 +24,8 @@ bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry,
 void lbrcs_query_recall_own(struct lbrcs_query *q)
 {
 	if (!q->own.address && lbrcs_query_recall(q, &q->own, q->sample->own_key, q->pc) &&
-	    q->own.flags & LBRCS_CACHED_VOLATILE && q->own.checksum != lbrcs_checksum(q->sample, &q->own))
+	    q->own.flags & LBRCS_CACHED_VOLATILE &&
+	    q->own.checksum != lbrcs_checksum(q->sample, &q->own))
 		q->own = EMPTY_ENTRY(q->own.key, q->pc);
 }
 
@@ -41,11 +43,15 @@ void lbrcs_query_put(struct lbrcs_query *q, struct lbrcs_cached *entry)
 /* The same for the frame's own entry or its table's, with more @flags. */
 void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, unsigned int flags)
 {
-	struct lbrcs_sample *sample = q->sample;
+	const enum lbrcs_code code = entry == &q->own ? q->sample->code_at(q->sample, q->pc) :
+							LBRCS_CODE_FILE;
 
 	entry->flags |= flags | (lbrcs_after_call(q->frame) && q->frame->site <= LBRCS_SITE_CALL ?
 				 LBRCS_CACHED_RETURN : 0);
-	if (entry == &q->own && sample->code_at(sample, q->pc) != LBRCS_CODE_FILE) {
+	/* A program may jump to any address, and the inner loop reads an entry's unchecked. */
+	if (code == LBRCS_CODE_NONE)
+		return;
+	if (code != LBRCS_CODE_FILE) {
 		entry->flags |= LBRCS_CACHED_VOLATILE;
 		entry->checksum = lbrcs_checksum(q->sample, &q->own);
 	}
@@ -53,8 +59,8 @@ void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, uns
 }
 
 /* Makes @rule the address space's own for this address. @function is its entry, or 0. */
-void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function, u64 witness,
-		  unsigned int flags)
+void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function,
+		       u64 witness, unsigned int flags)
 {
 	q->own.rule = *rule;
 	q->own.into_function = function ? q->pc - function : LBRCS_NO_FUNCTION;
@@ -70,7 +76,8 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule)
 
 	if (!lbrcs_rule_apply(q->sample, q->frame, rule, caller)) {
 		q->returns_nowhere |= caller->sp > q->frame->sp && !caller->pc &&
-				      lbrcs_stack_is_readable(q->sample, lbrcs_slot_of(q->sample, caller));
+				      lbrcs_stack_is_readable(q->sample,
+							      lbrcs_slot_of(q->sample, caller));
 		return false;
 	}
 	/* If the stack pointer may be wrong, a right rule may find a dead frame. */

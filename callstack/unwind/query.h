@@ -40,12 +40,13 @@ struct lbrcs_query {
 };
 
 /* All: any context in which the sample's functions may be called. */
-bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry, u64 key, u64 address);
+bool lbrcs_query_recall(const struct lbrcs_query *q, struct lbrcs_cached *entry, u64 key,
+			u64 address);
 void lbrcs_query_recall_own(struct lbrcs_query *q);
 void lbrcs_query_put(struct lbrcs_query *q, struct lbrcs_cached *entry);
 void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, unsigned int flags);
-void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function, u64 witness,
-		  unsigned int flags);
+void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function,
+		       u64 witness, unsigned int flags);
 bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule);
 bool lbrcs_query_calls(struct lbrcs_query *q, u64 function);
 enum lbrcs_verdict lbrcs_query_ask_record(struct lbrcs_query *q);

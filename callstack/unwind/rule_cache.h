@@ -11,6 +11,7 @@
 
 #include <linux/compiler.h>
 #include <linux/hash.h>
+#include <linux/kernel.h>
 
 #include "rule.h"
 
@@ -57,7 +58,7 @@ struct lbrcs_cached {
 	u16 flags;
 };
 
-#define LBRCS_NO_FUNCTION	(1ULL << 63)
+#define LBRCS_NO_FUNCTION	BIT_ULL(63)
 
 /* One CPU's. One sample at a time writes it, and a sample that interrupts that one may read it. */
 struct lbrcs_rule_cache {
@@ -78,8 +79,8 @@ static __always_inline struct lbrcs_cached *lbrcs_cache_set(struct lbrcs_rule_ca
 }
 
 /* The entry for @key, which is not 0, or NULL. */
-static __always_inline struct lbrcs_cached *lbrcs_cache_find(struct lbrcs_rule_cache *cache, u64 key,
-							     u64 address)
+static __always_inline struct lbrcs_cached *lbrcs_cache_find(struct lbrcs_rule_cache *cache,
+							     u64 key, u64 address)
 {
 	struct lbrcs_cached *entry = lbrcs_cache_set(cache, address);
 	unsigned int ways = LBRCS_CACHE_WAYS;

@@ -25,7 +25,8 @@ bool lbrcs_read_frame(struct lbrcs_reader *reader, const struct lbrcs_frame *fra
 {
 	const struct lbrcs_sample *sample = sample_of(reader);
 	const struct lbrcs_question question = {
-		goal, entry, frame->pc, lbrcs_after_call(frame), min(steps, lbrcs_spare_steps(sample))
+		goal, entry, frame->pc, lbrcs_after_call(frame),
+		min(steps, lbrcs_spare_steps(sample))
 	};
 
 	return sample->reads_code && lbrcs_read(reader, &question, reading);
@@ -35,17 +36,19 @@ bool lbrcs_read_frame(struct lbrcs_reader *reader, const struct lbrcs_frame *fra
  * An interpreter makes its frame and then jumps to where no reading can follow. Finds the
  * rule at that jump in the function at @entry, and stretches it to a frame of @size bytes.
  */
-static bool rule_at_dispatch(struct lbrcs_reader *reader, const struct lbrcs_frame *frame, u64 entry,
-			     s32 size, struct lbrcs_rule *rule)
+static bool rule_at_dispatch(struct lbrcs_reader *reader, const struct lbrcs_frame *frame,
+			     u64 entry, s32 size, struct lbrcs_rule *rule)
 {
 	struct lbrcs_reading reading;
 
 	if (!lbrcs_is_user(entry) ||
-	    !lbrcs_read_frame(reader, frame, LBRCS_TO_DISPATCH, entry, LBRCS_PROLOGUE_STEPS, &reading))
+	    !lbrcs_read_frame(reader, frame, LBRCS_TO_DISPATCH, entry, LBRCS_PROLOGUE_STEPS,
+			      &reading))
 		return false;
 	*rule = reading.rule;
 	rule->offset = size;
-	return rule->kind == LBRCS_RULE_REG && rule->base == LBRCS_SP && reading.rule.offset <= size &&
+	return rule->kind == LBRCS_RULE_REG && rule->base == LBRCS_SP &&
+	       reading.rule.offset <= size &&
 	       !lbrcs_rule_is_entry(&reading.rule, lbrcs_word_size(reader->text));
 }
 
@@ -64,7 +67,7 @@ struct lbrcs_rule lbrcs_rule_for_slot(struct lbrcs_reader *reader, const struct 
 			       LBRCS_SAVED_UNCHANGED : LBRCS_SAVED_BELOW_CFA | 2);
 }
 
-/* Whether the function at @entry, if it is @frame's, has a frame that ends at @cfa. Then sets @rule. */
+/* Whether @frame ends at @cfa if its function is the one at @entry. Then sets @rule. */
 static bool has_frame_to(struct lbrcs_reader *reader, const struct lbrcs_frame *frame, u64 entry,
 			 u64 cfa, struct lbrcs_rule *rule)
 {
@@ -72,12 +75,13 @@ static bool has_frame_to(struct lbrcs_reader *reader, const struct lbrcs_frame *
 	struct lbrcs_reading reading;
 	struct lbrcs_frame caller;
 
-	if (!lbrcs_read_frame(reader, frame, same_stack ? LBRCS_FROM_PROLOGUE : LBRCS_FROM_ENTRY, entry,
-			      LBRCS_PROLOGUE_STEPS, &reading))
+	if (!lbrcs_read_frame(reader, frame, same_stack ? LBRCS_FROM_PROLOGUE : LBRCS_FROM_ENTRY,
+			      entry, LBRCS_PROLOGUE_STEPS, &reading))
 		return false;
 	*rule = reading.rule;
 	if (rule->kind != LBRCS_RULE_NONE)
-		return lbrcs_rule_apply(sample_of(reader), frame, rule, &caller) && caller.sp == cfa;
+		return lbrcs_rule_apply(sample_of(reader), frame, rule, &caller) &&
+		       caller.sp == cfa;
 	/* It has changed stacks, and %rbp is all that still leads to the old one. */
 	*rule = lbrcs_make_rule(LBRCS_BP, cfa - frame->bp, LBRCS_SAVED_UNCHANGED);
 	return frame->bp - cfa < SKIPPED_FRAMES;
@@ -119,7 +123,9 @@ u64 lbrcs_search_caller(struct lbrcs_scanner *scanner, struct lbrcs_reader *read
 	struct lbrcs_sample *sample = scanner->sample;
 	const u64 pc = lbrcs_lookup_pc(frame);
 	const bool generated = sample->code_at(sample, pc) == LBRCS_CODE_GENERATED;
-	struct lbrcs_frame found = { .sp = frame->sp, .bp = frame->bp, .ip = frame->ip + 1, .callees = 1 };
+	struct lbrcs_frame found = {
+		.sp = frame->sp, .bp = frame->bp, .ip = frame->ip + 1, .callees = 1,
+	};
 	u64 end = lbrcs_scan_limit(sample, frame->sp, SEARCHED_FRAME), closest = 0;
 
 	if (link && !lbrcs_on_same_stack(sample, frame->sp, link->sp)) {
@@ -140,7 +146,8 @@ u64 lbrcs_search_caller(struct lbrcs_scanner *scanner, struct lbrcs_reader *read
 			if (rule_at_dispatch(reader, frame, entry, found.sp - frame->sp, rule))
 				return entry;
 		} else if (generated && is_live(sample, &found)) {
-			*rule = lbrcs_rule_for_slot(reader, frame, lbrcs_slot_of(sample, &found), 0);
+			*rule = lbrcs_rule_for_slot(reader, frame,
+						    lbrcs_slot_of(sample, &found), 0);
 			return LBRCS_ANY_FUNCTION;
 		}
 	}

@@ -115,7 +115,7 @@ static unsigned int ask_sources(struct lbrcs_query *q, const struct lbrcs_region
 	if (lbrcs_by_table(q, region))
 		return q->source;
 	lbrcs_query_recall_own(q);
-	/* Near a thread's own stack, a wrong table is the likelier cause, so the others go first. */
+	/* On a thread's own stack a wrong table is likelier than a root, so the others go on. */
 	if (is_first_frame(q) || (q->returns_nowhere && !lbrcs_stack_top(q->sample, frame->sp)))
 		return LBRCS_AT_ROOT;
 	if ((!frame->callees && by_signal_frame(q)) || by_entry_rule(q) || lbrcs_by_own_rule(q) ||

@@ -22,8 +22,9 @@ static bool load_window(struct lbrcs_scanner *scanner, u64 base)
 	if (scanner->base != base) {
 		sample->text.steps--;
 		scanner->base = lbrcs_is_user(base) &&
-				sample->read_stack(sample, scanner->words, base, LBRCS_STACK_WINDOW) ==
-				LBRCS_STACK_WINDOW ? base : 1;
+				sample->read_stack(sample, scanner->words, base,
+						   LBRCS_STACK_WINDOW) == LBRCS_STACK_WINDOW ?
+				base : 1;
 	}
 	return scanner->base == base;
 }
@@ -67,7 +68,8 @@ u64 lbrcs_scan(struct lbrcs_scanner *scanner, u64 from, u64 to, u64 low, u64 spa
 	while (from < to && lbrcs_spare_steps(sample) > 0) {
 		const u64 base = round_down(from, LBRCS_STACK_WINDOW);
 		const unsigned int end = min_t(u64, to - base, LBRCS_STACK_WINDOW);
-		const unsigned int stride = from < far ? 1 : 2, start = (from - base) | (stride - 1) * 8;
+		const unsigned int stride = from < far ? 1 : 2;
+		const unsigned int start = (from - base) | (stride - 1) * 8;
 		unsigned int found;
 
 		if (unlikely(!load_window(scanner, base))) {

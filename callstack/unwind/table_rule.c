@@ -33,11 +33,13 @@ static enum opinion ask_code(struct lbrcs_query *q, u64 function)
 		return CODE_SILENT;
 	if (lbrcs_spare_steps(sample) < 2 * CHECK_STEPS)
 		return CODE_UNASKED;
-	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_TO_NEAR_RETURN, 0, CHECK_STEPS, &to_return))
+	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_TO_NEAR_RETURN, 0, CHECK_STEPS,
+			      &to_return))
 		return CODE_SILENT;
 	if (gives_same_caller(q, &to_return.rule))
 		return CODE_AGREES;
-	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_ENTRY, function, CHECK_STEPS, &from_entry) ||
+	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_ENTRY, function, CHECK_STEPS,
+			      &from_entry) ||
 	    !lbrcs_readings_overrule(&q->table.rule, &to_return.rule, &from_entry.rule) ||
 	    !sample->table_rule(sample, function, &first, &function) ||
 	    !lbrcs_rule_is_entry(&first, lbrcs_word_size(&sample->text)))
@@ -58,7 +60,8 @@ static bool table_holds(struct lbrcs_query *q)
 	struct lbrcs_cached call;
 
 	if (!lbrcs_query_calls(q, function) &&
-	    !(lbrcs_query_recall(q, &call, q->sample->own_key, ~function) && call.into_function == q->caller->pc)) {
+	    !(lbrcs_query_recall(q, &call, q->sample->own_key, ~function) &&
+	      call.into_function == q->caller->pc)) {
 		verdict = lbrcs_query_ask_record(q);
 		if (verdict != LBRCS_RECORD_AGREES) {
 			lbrcs_query_recall_own(q);
@@ -73,7 +76,7 @@ static bool table_holds(struct lbrcs_query *q)
 			lbrcs_query_remember(q, &q->own, LBRCS_CACHED_OVERRULES);
 			return false;
 		}
-		/* Without the steps to ask, a direct call of another function leaves it in doubt. */
+		/* With no steps to ask, a direct call of another function leaves it in doubt. */
 		if (opinion == CODE_UNASKED)
 			return !q->caller->callee;
 		call.into_function = q->caller->pc;

@@ -19,19 +19,6 @@
 /* The steps that the inner loop may overdraw, to go on in other regions. */
 #define LAST_STEPS	16
 
-/*
- * The inner loop is compiled for each size of word that it reads itself, while user access is
- * open. With a @direct of 0 it reads through the sample.
- */
-#define get_word(w, value, address, direct, label) do {				\
-	if ((direct) == 8)							\
-		unsafe_get_user(value, (u64 __user *)(address), label);		\
-	else if ((direct) == 4)							\
-		unsafe_get_user(value, (u32 __user *)(address), label);		\
-	else									\
-		value = lbrcs_stack_word((w)->sample, address);			\
-} while (0)
-
 /* A region. The inner loop looks a return address there up under @key, with @bias added. */
 struct place {
 	struct lbrcs_region region;
@@ -59,6 +46,23 @@ struct walk {
 	unsigned int links, direct;
 	struct place *here, *other, places[2];
 };
+
+/*
+ * The inner loop is compiled for each size of word that it reads itself, while user access is
+ * open. With a @direct of 0 it reads through the sample. Returns false after a fault.
+ */
+static __always_inline bool get_word(struct walk *w, u64 *value, u64 address, unsigned int direct)
+{
+	if (direct == 8)
+		unsafe_get_user(*value, (u64 __user *)address, fault);
+	else if (direct == 4)
+		unsafe_get_user(*value, (u32 __user *)address, fault);
+	else
+		*value = lbrcs_stack_word(w->sample, address);
+	return true;
+fault:
+	return false;
+}
 
 static __always_inline bool holds(const struct place *place, u64 address)
 {
@@ -218,8 +222,8 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int direc
 		cfa = sp + entry->size;
 		if (unlikely(cfa > w->stack_end)) {
 			if (entry->rule.base == LBRCS_BP) {
-				if (saved_bp)
-					get_word(w, frame->bp, saved_bp, direct, fault);
+				if (saved_bp && !get_word(w, &frame->bp, saved_bp, direct))
+					goto fault;
 				cfa = cfa_from_bp(sp, frame->bp, entry->rule.offset, word);
 				linked_sp = cfa;
 				w->links += !!(entry->flags & LBRCS_CACHED_LINK);
@@ -237,7 +241,8 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int direc
 		}
 		if (unlikely(ip == w->last))
 			break;
-		get_word(w, ret, cfa - word, direct, fault);
+		if (!get_word(w, &ret, cfa - word, direct))
+			goto fault;
 
 		/* Most callers are in the same region, and first in their set. */
 		next = lbrcs_cache_set(cache, ret + here->bias);
@@ -261,8 +266,9 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int direc
 		sp = cfa;
 		*++ip = ret;
 	}
-	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp)
-		get_word(w, frame->bp, saved_bp, direct, fault);
+	if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT) && saved_bp &&
+	    !get_word(w, &frame->bp, saved_bp, direct))
+		goto fault;
 	stack_access_end(direct);
 	goto closed;
 fault:
@@ -370,7 +376,8 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 				   &place_of(w, lbrcs_lookup_pc(&w->frame))->region, &caller);
 	if (source == LBRCS_NO_STEPS && w->frame.linked) {
 		take_bare_links(w, &sources->found);
-		if (!lbrcs_stack_top(sample, w->frame.sp) && lbrcs_link_ends_fiber(sample, &w->frame))
+		if (!lbrcs_stack_top(sample, w->frame.sp) &&
+		    lbrcs_link_ends_fiber(sample, &w->frame))
 			return LBRCS_END_ROOT;
 		w->frame.linked = false;
 		/* The cache may know the rest, or that this is the root. */
@@ -398,8 +405,9 @@ static noinline enum lbrcs_end take_one_frame(struct walk *w, struct lbrcs_sourc
 /* Whether the frame is in a function like any other, and has its place in the chain. */
 static __always_inline bool is_ordinary(const struct lbrcs_frame *frame)
 {
-	return frame->callees ? frame->site == LBRCS_SITE_CALL || frame->site == LBRCS_SITE_UNREADABLE :
-				frame->pc == *frame->ip;
+	if (!frame->callees)
+		return frame->pc == *frame->ip;
+	return frame->site == LBRCS_SITE_CALL || frame->site == LBRCS_SITE_UNREADABLE;
 }
 
 /**

@@ -65,7 +65,9 @@ static bool copy_row(struct lbrcs_cfi_state *state, bool remember);
 static void run_other(struct lbrcs_cfi_machine *m, u8 op);
 /*@ RUNS(m); */
 static inline void run_one(struct lbrcs_cfi_machine *m, u8 op);
-/*@ requires MACHINE(m); assigns m->state, m->work, m->fde.program; ensures CURSOR(m->fde.program); */
+/*@ requires MACHINE(m); assigns m->state, m->work, m->fde.program;
+ *  ensures CURSOR(m->fde.program);
+ */
 static bool run_cie(struct lbrcs_cfi_machine *m);
 /*@ requires \valid(m) && \valid_read(row); assigns m->initial, m->state.now; */
 static inline void set_initial(struct lbrcs_cfi_machine *m, const struct lbrcs_cfi_row *row);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The contracts of cfi_cursor.h, and of the functions that one file of the parser calls in another. */
+/* The contracts of cfi_cursor.h, and of the functions that the parser's files share. */
 #include "cfi/cfi_expr.h"
 #include "cfi/cfi_program.h"
 

@@ -82,7 +82,9 @@ static int note_section(const struct lbrcs_elf_file *file, u64 offset, bool is32
 /*@ FILE; HEADER(header); requires \valid(found); assigns *found; */
 static int read_sections(const struct lbrcs_elf_file *file, const u8 *header, bool is32,
 			 struct lbrcs_elf_headers *found);
-/*@ FILE; requires \valid(elf) && \valid(found); assigns SEGMENT_LIST(elf), elf->cfi.is32, *found; */
+/*@ FILE; requires \valid(elf) && \valid(found);
+ *  assigns SEGMENT_LIST(elf), elf->cfi.is32, *found;
+ */
 int lbrcs_elf_read_headers(const struct lbrcs_elf_file *file, struct lbrcs_elf *elf,
 			   struct lbrcs_elf_headers *found);
 
@@ -91,7 +93,9 @@ int lbrcs_elf_read_headers(const struct lbrcs_elf_file *file, struct lbrcs_elf *
  * has no list of what it changes, and says what it keeps.
  */
 
-/*@ FILE; requires \valid(section); assigns section->index, section->nr; ensures section->nr == 0; */
+/*@ FILE; requires \valid(section); assigns section->index, section->nr;
+ *  ensures section->nr == 0;
+ */
 static void drop_index(const struct lbrcs_elf_file *file, struct lbrcs_cfi_section *section);
 /*@ requires ARRAY(index, nr); assigns index[0 .. nr - 1]; */
 static int convert(u64 *index, u32 nr, u64 code, u64 fde);

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from harness import cases, jobs, judge, odd_frames, sampler
 from harness.judge import Verdict
-from harness.machine import Machine
+from harness.machine import MODULE, Machine
 from harness.recording import Sample
 from harness.sampler import Branch
 from testbed import TestbedError, kernels, say
@@ -21,8 +21,11 @@ from . import machines, manual
 from .manual import CPU_NAMES, Table
 
 CPUS = ("skylake", "haswell")
-COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "DWARF", "``tables=0``", "Module")
-CPU_COLUMNS = 2  # the summary has the last ones for each CPU
+# The parameters that each column of the module's turns off.
+SETTINGS = {"LBR alone": ("tables", "code"), "``lbr=0``": ("lbr",), "Module": ()}
+# The first CPU has them all. The others differ from it only in the LBR.
+COLUMNS = ("Stock ``-g``", "Stock ``lbr``", "DWARF", *SETTINGS)
+OTHER_COLUMNS = ("LBR alone", "Module")
 JOB_INSTRUCTIONS = 280_000_000
 REFUSED, UNJUDGED = "refused", "not judged"
 
@@ -47,7 +50,7 @@ class Cell(NamedTuple):
                           if value is not None)
 
 
-Cells = Mapping[str, Sequence[Cell | str]]  # of each row, by its name
+Cells = Mapping[str, Mapping[str, Cell | str]]  # by the row's name, and by column
 
 
 @dataclass(frozen=True)
@@ -116,14 +119,15 @@ def _judged(row: Row, samples: Sequence[Sample], event: str = "fp") -> Cell | st
                 verdict.unjudged_percent)
 
 
-def measure(machine: Machine, rows: Sequence[Row]) -> Cells:
-    cells: dict[str, list[Cell | str]] = {row.name: [] for row in rows}
+def measure(machine: Machine, rows: Sequence[Row], columns: Sequence[str]) -> Cells:
+    cells: dict[str, dict[str, Cell | str]] = {row.name: {} for row in rows}
 
     def add(row: Row, cell: Cell | str) -> None:
-        say(f"{machine.cpu}, {row.name}, {manual.plain(COLUMNS[len(cells[row.name])])}: {cell}")
-        cells[row.name].append(cell)
+        column = columns[len(cells[row.name])]
+        say(f"{machine.cpu}, {row.name}, {manual.plain(column)}: {cell}")
+        cells[row.name][column] = cell
 
-    for row in rows:
+    for row in rows if "DWARF" in columns else ():
         if row.on_pmu:
             samples = row.record(machine, {"dwarf8k": STOCK_DWARF, "lbr": STOCK_LBR})
             add(row, _judged(row, samples))
@@ -136,9 +140,10 @@ def measure(machine: Machine, rows: Sequence[Row]) -> Cells:
             add(row, _rooted(row, row.record(machine, {"fp": STOCK_DWARF}), "fp"))
     machine.load()
     for row in rows:
-        # This also drops the tables, so that no row gains from an earlier one's.
-        for tables in 0, 1:
-            machine.set_parameter("tables", tables)
+        for off in (SETTINGS[column] for column in columns if column in SETTINGS):
+            # The first write drops the tables, so that no run gains from an earlier one's.
+            machine.run(f"cd {MODULE}/parameters; echo 0 >tables; " + "; ".join(
+                f"echo {name not in off:d} >{name}" for name in ("tables", "code", "lbr")))
             add(row, _judged(row, row.record(machine, {})))
     return cells
 
@@ -156,17 +161,16 @@ def _worst(cells: Sequence[Cell | str]) -> str:
 
 
 def summary(by_cpu: Mapping[str, Cells]) -> Table:
-    """The worst of each group: every column for the first CPU, and the module's for the others."""
-    columns = [(cpu, index) for cpu in CPUS for index in range(len(COLUMNS))
-               if cpu == CPUS[0] or index >= len(COLUMNS) - CPU_COLUMNS]
+    """The worst of each group."""
+    columns = [(cpu, column) for cpu in CPUS for column in by_cpu[cpu][ROWS[0].name]]
 
     def line(group: str) -> list[str]:
-        cells = [[by_cpu[cpu][row.name][index] for row in ROWS if row.group == group]
-                 for cpu, index in columns]
+        cells = [[by_cpu[cpu][row.name][column] for row in ROWS if row.group == group]
+                 for cpu, column in columns]
         return [group, *map(_worst, cells), _unjudged(cell for own in cells for cell in own)]
 
-    return Table(["Case", *(COLUMNS[index] + f", {CPU_NAMES[cpu]}" * (cpu != CPUS[0])
-                            for cpu, index in columns), "Unjudged"],
+    return Table(["Case", *(column + f", {CPU_NAMES[cpu]}" * (cpu != CPUS[0])
+                            for cpu, column in columns), "Unjudged"],
                  [line(group) for group in dict.fromkeys(row.group for row in ROWS)])
 
 
@@ -178,10 +182,14 @@ def main() -> None:
     options = parser.parse_args()
 
     rows = [row for row in ROWS if not options.row or row.name in options.row]
-    by_cpu = machines.on_each(options, options.cpu or CPUS, lambda machine: measure(machine, rows))
+    cpus = options.cpu or CPUS
+    by_cpu = machines.on_each(options, cpus, lambda machine: measure(
+        machine, rows, COLUMNS if machine.cpu == cpus[0] else OTHER_COLUMNS))
     table = Table(["Case", "CPU", *COLUMNS, "Unjudged"],
-                  [[row.title, CPU_NAMES[cpu], *map(str, cells[row.name]),
-                    _unjudged(cells[row.name])] for cpu, cells in by_cpu.items() for row in rows])
+                  [[row.title, CPU_NAMES[cpu],
+                    *(str(cells[row.name].get(column, "-")) for column in COLUMNS),
+                    _unjudged(cells[row.name].values())]
+                   for cpu, cells in by_cpu.items() for row in rows])
     print(f"\nEmulated PMU, Linux {options.kernel}. "
           "A cell is % complete / % wrong / right callers a sample.\n"
           f"DWARF is the % of its stacks that reach the root. Unjudged is in %.\n{table}", end="")

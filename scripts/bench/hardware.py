@@ -16,10 +16,6 @@ from harness.local import PMUS, has_lbr, has_pmu
 from harness.pairs import HARDWARE
 from testbed import TOP, TestbedError, apt, say
 
-from . import machines, report, runs
-from .targets import GROUPS, Selection
-from .workloads import Plan
-
 MODULE = TOP / "lbr_callstack.ko"
 REPORT = TOP / "results/hardware-report.txt"
 
@@ -85,6 +81,11 @@ def run_tests(selection: str | None, write: Callable[[str], None]) -> bool:
 
 
 def benchmark(quick: bool) -> str:
+    # These need packages that are installed only once the user has agreed.
+    from . import machines, report, runs
+    from .targets import GROUPS, Selection
+    from .workloads import Plan
+
     if not has_pmu():
         return "Skipped: it samples a counter of instructions, and this machine has none.\n"
     # At a shorter period the kernel would throttle the event.
@@ -116,7 +117,8 @@ def main() -> None:
     if options.check:
         return
     confirm()
-    apt.install("python3-pytest", "build-essential", "libc6-dbg", "linux-perf")
+    apt.install("python3-pytest", "build-essential", "libc6-dbg", "linux-perf",
+                "python3-capstone", "python3-pyelftools")
     REPORT.parent.mkdir(exist_ok=True)
     with open(REPORT, "w") as file:
         def write(text: str) -> None:

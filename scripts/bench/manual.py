@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from testbed import TOP, TestbedError, say
 
-CPU_NAMES = {"haswell": "Haswell", "skylake": "Skylake", "sapphirerapids": "Sapphire Rapids",
-             "amd": "AMD"}
+CPU_NAMES = {"haswell": "Haswell", "skylake": "Skylake", "sapphirerapids": "Sapphire Rapids"}
 
 
 @dataclass(frozen=True)

@@ -140,10 +140,12 @@ def _tenfold(title: str, ladder: Ladder, few: Crowd) -> Row:
         case += [Run(Mode.MODULE, Lifetime(each, own=True)) for each in ladders]
         cost = Figure("x own cost", lambda *found: found[2]["own"] / found[3]["own"], 1, limit=10)
     else:
-        case += [Run(mode, Lifetime(each)) for each in ladders for mode in (Mode.MODULE, Mode.STOCK)]
+        case += [Run(mode, Lifetime(each)) for each in ladders
+                 for mode in (Mode.MODULE, Mode.STOCK)]
         cost = Figure("x added cost", added, 1, limit=10)
     return Row("scale", f"Ten times the {title}", [case], [
-        cost, Figure("x memory", lambda *found: found[0]["memory"] / found[1]["memory"], 1, limit=10),
+        cost,
+        Figure("x memory", lambda *found: found[0]["memory"] / found[1]["memory"], 1, limit=10),
         Figure("x sample", lambda *found: _ratio(*found[:2]), 2, limit=1.02)], [OTHER_CPU])
 
 
@@ -196,7 +198,8 @@ def _sample_rows(ladders: Sequence[Ladder], kinds: Sequence[str]) -> Iterator[Ro
         if kind not in ("fiber", "signal", "32-bit"):
             yield Row("tracepoint", f"Tracepoint, {kind}",
                       calls(_other_ladders(ladders, kind), False), traced, ["amd"])
-    middle = [ladder for ladder in _other_ladders(ladders, "tables") if ladder.depth == MIDDLE_DEPTH]
+    middle = [ladder for ladder in _other_ladders(ladders, "tables")
+              if ladder.depth == MIDDLE_DEPTH]
     yield Row("tracepoint", "Tracepoint, bpftrace", calls(middle[:1], True), traced,
               [MAIN_CPU, "amd"])
 
@@ -213,13 +216,15 @@ def _whole_run_rows(programs: Sequence[str]) -> Iterator[Row]:
 
     lines = [figure for kind in ("data", "code") for figure in (
         Figure(kind, _own(f"{kind}_lines"), 0), Figure("x stock", _at_depth(f"{kind}_lines"), 2))]
-    for title, workload in (("warm", Samples(Ladder("indirect", True, MIDDLE_DEPTH))),
-                            ("python3", Cold("python3"))):
+    workloads: dict[str, Workload] = {"warm": Samples(Ladder("indirect", True, MIDDLE_DEPTH)),
+                                      "python3": Cold("python3")}
+    for title, workload in workloads.items():
         yield Row("lines", f"Cache lines, {title}", [[Run(Mode.MODULE, workload), *stock]], lines,
                   [LINES_CPU])
 
 
-def _rows(ladders: Sequence[Ladder], kinds: Sequence[str], programs: Sequence[str]) -> Iterator[Row]:
+def _rows(ladders: Sequence[Ladder], kinds: Sequence[str],
+          programs: Sequence[str]) -> Iterator[Row]:
     def samples(depth: int) -> list[Samples]:
         return [Samples(ladder) for ladder in ladders if ladder.depth == depth]
 
@@ -306,5 +311,6 @@ class Selection:
         return self.cpu[0] if self.cpu else MAIN_CPU
 
     def runs(self, cpu: str) -> list[Run]:
-        return [*(run for row in self.rows if cpu in row.cpus for case in row.cases for run in case),
+        return [*(run for row in self.rows if cpu in row.cpus
+                  for case in row.cases for run in case),
                 *(run for runs in self.modes.values() if cpu == self.modes_cpu for run in runs)]

@@ -74,25 +74,9 @@ class File:
         self.path = path
         self.elf = elf.read(path)
 
-    def read(self, start: int, end: int) -> bytes:
-        with open(self.path, "rb") as file:
-            file.seek(self.elf.offset(start))
-            return file.read(end - start)
-
-    @cached_property
-    def _fdes(self) -> list[tuple[int, int, str]]:
-        listing = run("readelf", "--debug-dump=frames-interp,no-follow-links", self.path)
-        return sorted((int(start, 16), int(end, 16), rows) for start, end, rows
-                      in re.findall(r" FDE cie=\w+ pc=(\w+)\.\.(\w+)\n((?:.+\n)*)", listing))
-
-    def fde(self, address: int) -> tuple[int, int, str] | None:
-        """The start, end and rows of the FDE that covers `address`."""
-        index = bisect_right(self._fdes, address, key=lambda fde: fde[0])
-        return self._fdes[index - 1] if index and address < self._fdes[index - 1][1] else None
-
     def has_frame(self, address: int) -> bool:
         """Whether the CFI says that more than a return address is on the stack."""
-        fde = self.fde(address)
+        fde = self.elf.fde(address)
         rows = _cfa_rows(fde[2]) if fde else []
         index = bisect_right(rows, address, key=lambda row: row[0])
         return index > 0 and rows[index - 1][1] not in ("rsp+8", "exp")
@@ -126,20 +110,20 @@ class File:
 
         Running off its end counts as a jump. The result is None if it cannot be decoded.
         """
-        fde = self.fde(address)
+        fde = self.elf.fde(address)
         # One FDE covers all the entries of a PLT.
         return self._piece(*fde[:2]) if fde and not self.in_plt(address) else self._piece(address)
 
     @functools.cache
     def _piece(self, address: int, limit: int = 0) -> tuple[range, list[Instruction]] | None:
         if limit:
-            code = list(_decode(self.read(address, limit), address))
+            code = list(_decode(self.elf.read(address, limit), address))
             if not code or code[-1].end != limit:
                 return None
             runs_on = code[-1].operation not in ("jmp", "ret", "call", "ud2", "hlt", "int3")
         else:
             code = []
-            for instruction in _decode(self.read(address, address + _STRETCH), address):
+            for instruction in _decode(self.elf.read(address, address + _STRETCH), address):
                 code.append(instruction)
                 if not (runs_on := instruction.operation not in ("jmp", "ret", "ud2", "hlt")):
                     break
@@ -184,7 +168,7 @@ class Code:
                 if before <= (offset := frame.address - start) < len(code):
                     return code[offset - before:offset + after]
         elif (file := file_of(frame.file)) and (address := file.elf.address(frame.address)):
-            return file.read(address - before, address + after)
+            return file.elf.read(address - before, address + after)
         return b""
 
     @functools.cache
@@ -234,7 +218,7 @@ class Code:
         if reach.generated and (piece := file.piece(address)):
             # A switch may be the only way into the cold part of a function, which jumps back.
             addresses += [jump.target for jump in piece[1]
-                          if jump.target and (fde := file.fde(jump.target))
+                          if jump.target and (fde := file.elf.fde(jump.target))
                           and jump.target != fde[0] and file.has_frame(jump.target)]
         return any(own is file and address in piece
                    for own, piece in reach.pieces for address in addresses)

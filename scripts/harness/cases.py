@@ -13,10 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from testbed.process import run
 from testbed.runner import TIMEOUT
 
-from . import judge, sampler
+from . import elf, judge, sampler
 from .judge import Stack, Verdict, path, stack
 from .machine import Machine
 from .perf import PERIOD
@@ -359,11 +358,10 @@ def _probed(machine: Machine, program: Path, functions: Sequence[str]) -> Iterat
     if not functions:
         yield
         return
-    # In a position-independent program, the address of code is its offset in the file.
-    offsets = {name: offset for offset, _, name
-               in map(str.split, run("nm", "--defined-only", program).splitlines())}
+    file = elf.read(program)
     for name in functions:
-        machine.run(f"echo 'r:flow/{name} {program}:0x{offsets[name]}' >>{_TRACING}/uprobe_events")
+        place = f"{program}:{file.offset(file.symbols[name]):#x}"
+        machine.run(f"echo 'r:flow/{name} {place}' >>{_TRACING}/uprobe_events")
     machine.run(f"echo 1 >{_TRACING}/events/flow/enable")
     try:
         yield

@@ -7,34 +7,24 @@ the usual paths, and the host's perf unwinds its DWARF samples with the tables o
 
 import re
 import shlex
-import struct
 from pathlib import Path
 
 from testbed.process import run
 
-from . import scenes
+from . import elf, scenes
 from .machine import Machine
 
-_PT_NULL = 0
-_PT_GNU_EH_FRAME = 0x6474e550
-_TABLES = (b".eh_frame", b".eh_frame_hdr", b".debug_frame")
+_TABLES = (".eh_frame", ".eh_frame_hdr", ".debug_frame")
 
 
-def without_tables(original: bytes) -> bytes:
-    """A 64-bit ELF file with the tables zeroed and no header naming them. Nothing else moves."""
-    image = bytearray(original)
-    segments, sections = struct.unpack_from("<QQ", image, 0x20)
-    segment_size, nr_segments, section_size, nr_sections, names_index = struct.unpack_from(
-        "<5H", image, 0x36)
-    for header in range(segments, segments + nr_segments * segment_size, segment_size):
-        if struct.unpack_from("<I", image, header)[0] == _PT_GNU_EH_FRAME:
-            struct.pack_into("<I", image, header, _PT_NULL)
-    [names] = struct.unpack_from("<Q", image, sections + names_index * section_size + 0x18)
-    for header in range(sections, sections + nr_sections * section_size, section_size):
-        name, offset, size = struct.unpack_from("<I20xQQ", image, header)
-        if image[names + name:image.index(0, names + name)] in _TABLES:
-            image[offset:offset + size] = bytes(size)
-            image[header:header + section_size] = bytes(section_size)
+def without_tables(original: Path) -> bytes:
+    """An ELF file with the tables zeroed and no header naming them. Nothing else moves."""
+    file, image = elf.read(original), bytearray(original.read_bytes())
+    parts = [range(at, at + 4) for kind, at in file.segment_headers if kind == "PT_GNU_EH_FRAME"]
+    for name in file.section_headers.keys() & _TABLES:
+        parts += file.section(name), file.section_headers[name]
+    for part in parts:
+        image[part.start:part.stop] = bytes(len(part))
     return bytes(image)
 
 
@@ -50,7 +40,7 @@ def wrapper(machine: Machine, files: list[Path]) -> str:
     """A prefix for a command line, under which `files` have no tables."""
     copies = [machine.new_file(file.name) for file in files]
     for file, copy in zip(files, copies):
-        copy.write_bytes(without_tables(file.read_bytes()))
+        copy.write_bytes(without_tables(file))
         copy.chmod(0o755)
         assert not re.search("EH_FRAME|_frame", run("readelf", "--segments", "--sections", copy))
     home = scenes.local_copy(machine, *copies)

@@ -119,7 +119,7 @@ def _twin_may_err(twin: Sample, depth: int) -> bool:
         return False
     # Without CFI, as in GMP's assembly, it follows the frame pointer.
     file = elf.read(callee.file)
-    return not file.has_cfi(file.address(callee.address))
+    return not file.fde(file.address(callee.address))
 
 
 def against_dwarf(samples: Sequence[Sample], event: str = "fp",

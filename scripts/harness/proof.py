@@ -18,7 +18,8 @@ _SOURCES = ("kunit-tests/proof/**/*.[ch]", "kunit-tests/fuzz/linux/types.h", "in
 _OPTIONS = """-machdep gcc_x86_64 -no-warn-signed-overflow -no-warn-left-shift-negative
               -no-warn-invalid-bool -no-warn-pointer-downcast -rte-no-shift
               -wp -wp-rte -wp-no-init-const -wp-definitions-terminate -wp-declarations-terminate
-              -wp-prover cvc4,z3 -wp-timeout 60 -wp-par 2 -wp-warn-key pedantic-assigns=inactive""".split()
+              -wp-prover cvc4,z3 -wp-timeout 60 -wp-par 2
+              -wp-warn-key pedantic-assigns=inactive""".split()
 # The first two follow from the options, and the rest are assumptions that cfi.rst lists.
 _HARMLESS = ("can annotate invalid bool", "Missing RTE guards", "populates 'terminates \\true'",
              "Memory model hypotheses")

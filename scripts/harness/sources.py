@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.process import run
-
-from . import judge, perf
+from . import elf, judge, perf
 from .judge import Stack, Verdict
 from .machine import Machine
 from .recording import Recording, Sample
@@ -44,9 +42,9 @@ def _define(machine: Machine, kind: str, name: str, place: str) -> str:
 
 def uprobe(machine: Machine, name: str, program: Path, offset: int = PUSH, kind: str = "p") -> str:
     """Define a tracepoint in probed(), or with the `kind` "r" on its return."""
-    listing = run("objdump", "--disassemble=probed", "--file-offsets", program)
-    [start] = re.findall(r"<probed> \(File Offset: (\w+)\):", listing)
-    return _define(machine, kind, name, f"{program}:{int(start, 16) + offset:#x}")
+    file = elf.read(program)
+    start = file.offset(file.symbols["probed"])
+    return _define(machine, kind, name, f"{program}:{start + offset:#x}")
 
 
 def record_all(machine: Machine, options: str, *flags: str) -> Recording:

@@ -34,7 +34,7 @@ def _mark(frame: Frame, is_leaf: bool, code: Code) -> str:
     if not file:
         return ""
     if is_leaf:
-        return "" if file.fde(file.elf.address(frame.address)) else ":no-cfi"
+        return "" if file.elf.fde(file.elf.address(frame.address)) else ":no-cfi"
     found = code.calls_before(frame)
     if not found or any(call.target for call in found):
         return ""
@@ -106,6 +106,11 @@ class Run:
             if match := re.search(pattern, words):
                 found.append((words.count(" ", 0, match.end() - 1), reason))
         return min(found, default=None)
+
+    def true_frames(self, sample: Sample) -> Sequence[Frame]:
+        """Those before the first that is found wrong."""
+        wrong = self._first_wrong(sample.frames)
+        return sample.frames[:wrong[0] if wrong else None]
 
     def _example(self, frames: Sequence[Frame], depth: int) -> str:
         """The chain near `depth`, and the code of the frame there, with "|" at its address."""

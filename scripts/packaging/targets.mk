@@ -6,6 +6,10 @@ LBRCS_VERSION := $(shell sed -n 's/^.define LBRCS_VERSION.*"\(.*\)"/\1/p' \
 DKMS_MODULE := lbr-callstack/$(LBRCS_VERSION)
 DKMS_SOURCE = $(DESTDIR)/usr/src/lbr-callstack-$(LBRCS_VERSION)
 DEB_DIR ?= .
+RPM_DIR ?= .
+# What a package is built from.
+PACKAGED := COPYING Kbuild Makefile README Documentation arch-x86-lbr callstack include tools \
+	    scripts/packaging
 
 # The kernel that KDIR builds for, which need not be the running one.
 RELEASE = $(or $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
@@ -17,7 +21,7 @@ DEPMOD_ALL = /sbin/depmod --all --basedir "$(or $(INSTALL_MOD_PATH),/)" $(RELEAS
 TOOLS = $(MAKE) -C tools $(if $(O),O="$(abspath $(O))")
 
 .PHONY: tools clean-tools install uninstall install-tools uninstall-tools
-.PHONY: dkms-source dkms-install dkms-uninstall deb
+.PHONY: dkms-source dkms-install dkms-uninstall deb rpm
 
 tools: ## build tools/lbrctl; takes CC=, CFLAGS=, LDFLAGS= and O=
 	+$(TOOLS)
@@ -57,4 +61,7 @@ dkms-uninstall: ## undo make dkms-install
 	rm -rf "$(DKMS_SOURCE)"
 
 deb: ## build the packages lbr-callstack-dkms and lbrctl, in DEB_DIR=
-	env -u MAKEFLAGS scripts/packaging/build-deb $(LBRCS_VERSION) "$(DEB_DIR)"
+	env -u MAKEFLAGS scripts/packaging/build-deb $(LBRCS_VERSION) "$(DEB_DIR)" $(PACKAGED)
+
+rpm: ## the same two as RPMs, in RPM_DIR=
+	env -u MAKEFLAGS scripts/packaging/build-rpm $(LBRCS_VERSION) "$(RPM_DIR)" $(PACKAGED)

@@ -30,6 +30,7 @@
 
 #include "bench_meter.h"
 #include "bench_tables.h"
+#include "ladder.h"
 #include "work.h"
 
 #define RUNGS		100
@@ -139,20 +140,11 @@ static void *volatile dead_address;
 	     dead_address = __builtin_return_address(0);		\
 	     frame[3] = dead_address; next(below - 1))
 
-#define TEN(K, p, next)									\
-	static void p##9(long below);							\
-	K##_RUNG(p##0, next) K##_RUNG(p##1, p##0) K##_RUNG(p##2, p##1)			\
-	K##_RUNG(p##3, p##2) K##_RUNG(p##4, p##3) K##_RUNG(p##5, p##4)			\
-	K##_RUNG(p##6, p##5) K##_RUNG(p##7, p##6) K##_RUNG(p##8, p##7) K##_RUNG(p##9, p##8)
 #define NAMES(p, n)									\
 	[10 * (n)] = p##n##0, p##n##1, p##n##2, p##n##3, p##n##4, p##n##5, p##n##6,	\
 	p##n##7, p##n##8, p##n##9
 #define LADDER(K, p)									\
-	TEN(K##_CALL, p##_0, foot) TEN(K##_CALL, p##_1, p##_09)				\
-	TEN(K##_CALL, p##_2, p##_19) TEN(K##_CALL, p##_3, p##_29)			\
-	TEN(K##_CALL, p##_4, p##_39) TEN(K##_CALL, p##_5, p##_49)			\
-	TEN(K##_CALL, p##_6, p##_59) TEN(K##_CALL, p##_7, p##_69)			\
-	TEN(K##_CALL, p##_8, p##_79) TEN(K##_CALL, p##_9, p##_89)			\
+	LADDER_100(K##_CALL_RUNG, p, foot)						\
 	static rung_t *const p##_rungs[RUNGS] = {					\
 		NAMES(p##_, 0), NAMES(p##_, 1), NAMES(p##_, 2), NAMES(p##_, 3),		\
 		NAMES(p##_, 4), NAMES(p##_, 5), NAMES(p##_, 6), NAMES(p##_, 7),		\

@@ -15,6 +15,7 @@
 #include <alloca.h>
 
 #include "flow.h"
+#include "ladder.h"
 
 #define ALIGNMENTS	4
 
@@ -24,29 +25,19 @@ typedef void odd_frame(long size);
 static odd_frame *const *odd_frames;
 static int nr_odd_frames, deep;
 
-#define DEFINE_RUNG(name, next, size)		\
-	static FRAME void name(long rounds)	\
-	{					\
-		char unused[size];		\
-						\
-		keep(unused);			\
-		next(rounds);			\
-		asm volatile("");		\
+/* Frames take 16 to 96 bytes. */
+#define RUNG(name, next)					\
+	static FRAME void name(long rounds)			\
+	{							\
+		char unused[8 + __COUNTER__ * 5 % 6 * 16];	\
+								\
+		keep(unused);					\
+		next(rounds);					\
+		asm volatile("");				\
 	}
-#define DEFINE_5(p, a, b, c, d, e, next)					\
-	static void p##e(long rounds);						\
-	DEFINE_RUNG(p##a, next, 8) DEFINE_RUNG(p##b, p##a, 88)			\
-	DEFINE_RUNG(p##c, p##b, 24) DEFINE_RUNG(p##d, p##c, 8) DEFINE_RUNG(p##e, p##d, 40)
-#define DEFINE_10(p, n, next)							\
-	static void p##n##9(long rounds);					\
-	DEFINE_5(p##n, 0, 1, 2, 3, 4, next) DEFINE_5(p##n, 5, 6, 7, 8, 9, p##n##4)
-#define DEFINE_40(p, next)							\
-	static void p##_39(long rounds);					\
-	DEFINE_10(p##_, 0, next) DEFINE_10(p##_, 1, p##_09)			\
-	DEFINE_10(p##_, 2, p##_19) DEFINE_10(p##_, 3, p##_29)
 
 DEFINE_PATH(work)
-DEFINE_40(lower, work_outer)
+LADDER_40(RUNG, lower, work_outer)
 
 /* It changes %rbx, so that its caller's value is only in a save slot. */
 static FRAME __attribute__((used)) void inward(void)
@@ -57,7 +48,11 @@ static FRAME __attribute__((used)) void inward(void)
 }
 
 /* These leave dead return addresses where the unusual frame is about to be. */
-DEFINE_5(litter_, 0, 1, 2, 3, 4, (void))
+RUNG(litter_0, (void))
+RUNG(litter_1, litter_0)
+RUNG(litter_2, litter_1)
+RUNG(litter_3, litter_2)
+RUNG(litter_4, litter_3)
 
 #ifdef LEAN_REPEAT
 static odd_frame *next_frame;
@@ -90,7 +85,7 @@ static FRAME void repeat(long rounds)
 }
 #endif
 
-DEFINE_40(upper, repeat)
+LADDER_40(RUNG, upper, repeat)
 
 /* With alloca() its own rule needs %rbp, which the unusual frame may have put anywhere. */
 static FRAME void run(odd_frame *const *frames, int count, long rounds)

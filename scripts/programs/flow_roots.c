@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Two ways in which runtimes start a fiber. Neither stack has a frame that a table calls the root. */
+/* Two ways in which runtimes start a fiber. No table calls a frame of these the root. */
 #include "flow.h"
 
 #define STACK	(64 << 10)
@@ -22,7 +22,8 @@ static void start(const char *entry, long rounds, int fill, int words)
 	long *stack = memset(malloc(STACK), fill, STACK);
 
 	asm volatile("mov %0, %%rsp; jmp *%1"
-		     : : "r"(stack + STACK / sizeof(long) - words), "r"(entry), "D"(rounds) : "memory");
+		     : : "r"(stack + STACK / sizeof(long) - words), "r"(entry), "D"(rounds)
+		     : "memory");
 }
 
 static FRAME void null_return(long rounds)

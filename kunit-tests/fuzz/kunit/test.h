@@ -69,8 +69,12 @@ static inline void kunit_compare(struct kunit *test, int line, long long left, l
 
 static inline int kunit_run(const struct kunit_suite *suite)
 {
-	int failed = 0, number = 0;
+	int failed = 0, number = 0, nr = 0;
 
+	while (suite->test_cases[nr].run)
+		nr++;
+	printf("KTAP version 1\n1..1\n    KTAP version 1\n    # Subtest: %s\n    1..%d\n",
+	       suite->name, nr);
 	for (const struct kunit_case *c = suite->test_cases; c->run; c++) {
 		struct kunit test = {};
 

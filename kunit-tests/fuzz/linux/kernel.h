@@ -8,6 +8,7 @@
 #define S32_MAX			0x7fffffff
 #define upper_32_bits(x)	((u32)((x) >> 32))
 #define BIT(n)			(1UL << (n))
+#define BIT_ULL(n)		(1ULL << (n))
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
 #define sizeof_field(type, member)	sizeof(((type *)0)->member)
 #define container_of(p, type, member)	((type *)((char *)(p) - offsetof(type, member)))
