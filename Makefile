@@ -35,7 +35,7 @@ prove: ## prove with Frama-C that the parser and the decoder are safe on any byt
 test: ## run lint, KUnit and the end-to-end tests, in emulated guests
 	@scripts/test
 
-test-matrix: ## the same, with every test on every kernel and the three main CPU models
+test-matrix: ## the same and the slow tests, on each kernel and each main CPU model
 	@scripts/test --matrix
 
 demo: ## profile perl, or CMD='...', in a guest with the module off and on

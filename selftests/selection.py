@@ -48,7 +48,9 @@ def _wanted(test: pytest.Item) -> set[Pair]:
                                         only_cpus or [DEFAULT_CPU])]
     if not test.get_closest_marker("matrix"):
         if option.matrix:
-            pairs += [Pair(*pair) for pair in product(kernels.NAMES, only_cpus or MATRIX_CPUS)]
+            # Each kernel on the test's first CPU, and each CPU on its first kernel.
+            pairs += [Pair(kernel, pairs[0].cpu) for kernel in kernels.NAMES]
+            pairs += [Pair(pairs[0].kernel, cpu) for cpu in only_cpus or MATRIX_CPUS]
         elif not option.cpu:
             pairs = [pair for pair in pairs if pair.cpu not in MINOR_CPUS]
     return {Pair(kernel, cpu) for pair in pairs

@@ -10,6 +10,7 @@ import warnings
 import pytest
 
 from harness import cases, elf
+from testbed import kernels
 
 MAX_WRONG = 1
 MAX_WRONG_WITH_TABLES = 0.1
@@ -148,7 +149,10 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         if case.complete:
             verdict.require(complete=case.complete)
         if case.landing:
-            cases.verdict_since_landing(case, samples).require(complete=100, wrong=0)
+            # With the LBR alone, one sample in 32 trusts the records again. It spends its steps on
+            # searching for the stale ones, and ends short.
+            cases.verdict_since_landing(case, samples).require(complete=100 if tables else 95,
+                                                               wrong=0)
 
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
     machine.load(tables=tables)
@@ -160,7 +164,7 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
 
 
 @pytest.mark.model
-@pytest.mark.kernels("6.12", "6.1", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 @pytest.mark.on("6.12/skylake")
 def test_device_memory_is_not_read(machine, tables):
     def callers():

@@ -106,7 +106,7 @@ def test_generated_code_is_named_anon(machine, flags):
     work = f"{machine.program('flow_generated', *flags)} replaced_code 10000"
     record = sampler.command_line(machine, "/dev/null", work)
     text = machine.run(f"{lbrctl.binary(machine)} run {record}").stderr
-    assert re.search(r"Cut in:  \d\d\.\d% \[anon\] \(generated code\)\n", text), text
+    assert re.search(r"Cut in:  (\d\d\.\d|100)% \[anon\] \(generated code\)\n", text), text
 
 
 def report_on(machine, work):

@@ -12,6 +12,7 @@ from harness.lbrctl import AS_NOBODY
 from harness.machine import MODULE
 from harness.sampler import Branch
 from harness.scenes import STATS
+from testbed import kernels
 
 PARANOID = "/proc/sys/kernel/perf_event_paranoid"
 TRACING = "/sys/kernel/tracing"
@@ -48,7 +49,7 @@ def test_refused_opens_arm_nobody(machine):
 
 
 @pytest.mark.on("6.12/skylake")
-@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 def test_an_lsm_s_refusal_leaves_nothing(machine):
     machine.load()
     result = machine.run(f"{machine.program('event_life')} vetoed")
@@ -91,7 +92,7 @@ def test_opening_and_closing_leaves_other_cpus_alone(machine, beside):
 
 
 @pytest.mark.on("7.3/skylake")
-@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 def test_an_open_that_waits_pins_the_module(machine):
     machine.load()
     program = machine.program("event_life")

@@ -32,7 +32,7 @@ def test_a_machine_without_an_lbr_runs_what_it_can(machine):
     result = make(machine, "CONFIRM=yes QUICK=1 TESTS='never_worse_than_stock or sysctl_limits'")
     assert result.status == 0, result.stdout + result.stderr
     assert "3 passed, 2 skipped" in result.stdout and was_loaded(machine)
-    assert ("Warm sample" in result.stdout) == (machine.cpu != "amd")
+    assert ("Warm, tables" in result.stdout) == (machine.cpu != "amd")
 
 
 def test_loads_nothing_unless_confirmed(machine):
@@ -49,5 +49,5 @@ def test_writes_a_report(machine):
     assert re.findall("^## (.*)", report, re.M) == ["Machine", "Loading", "Tests", "Benchmark",
                                                     "Kernel log"]
     assert "2 passed, 2 skipped" in report and LOADED in report
-    assert re.search(r"^Warm sample, depth 20 .* \d+\.\d\d / - / 100\.0$", report, re.M), report
+    assert re.search(r"^Warm, tables, depth 20 .* \d+\.\d\d / - / 100\.0$", report, re.M), report
     machine.run("test ! -e /sys/module/lbr_callstack")

@@ -164,7 +164,7 @@ def test_contents_of_the_rpms(rpms, tmp_path):
                                             f"lbrctl-{version}-1.x86_64.rpm"]
     module, tool = (run("rpm", "--query", "--list", "--package", file) for file in rpms)
     assert f"/usr/src/lbr-callstack-{version}/dkms.conf\n" in module and "/usr/bin/lbrctl\n" in tool
-    report = run("rpmlint", "--rpmlintrc", TOP / "scripts/packaging/rpmlintrc", *rpms)
+    report = run("rpmlint", "--config", TOP / "scripts/packaging/rpmlint.toml", *rpms)
     assert "2 packages and 0 specfiles checked; 0 errors, 0 warnings" in report, report
 
 

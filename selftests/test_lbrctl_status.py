@@ -199,10 +199,10 @@ def test_the_limit_on_tasks(machine):
 
 
 def test_the_limit_on_work(machine):
-    machine.load(fresh=True)
+    # With nothing but the LBR, no chain is cheap.
+    machine.load(fresh=True, tables=False)
     machine.set_parameter("max_unwind_mips", 1)
-    work = f"env MODE=deep {machine.program('flow_cfi')} opaque_code 10000"
-    samples = sampler.record(machine, work, *[sampler.event()] * 4).raw
+    samples = sampler.record(machine, str(machine.program("nested")), *[sampler.event()] * 4).raw
     text, report = status(machine, "working")
     share = 100 * machine.stats()["fallback_overload"] / len(samples)
     assert 10 < share and report["stacks"]["total"] == len(samples)

@@ -73,7 +73,7 @@ def test_firmware_that_leaves_the_lbr_recording(machine, figures):
             complete=99)
 
 
-@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 @pytest.mark.on("6.12/skylake")
 def test_running_a_guest_does_not_wipe_the_lbr(machine, record_property):
     def writes():

@@ -16,6 +16,7 @@ import pytest
 from harness import scenes, steps
 from harness.scenes import SILENT, held_open, until_stat
 from harness.steps import FIRST_DIRECT, Script, library, unread_copy
+from testbed import kernels
 from testbed.runner import Job
 
 # The module's own limit, in seconds.
@@ -206,7 +207,7 @@ def test_reads_are_small(machine):
 
 
 @pytest.mark.on("6.12/skylake")
-@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 @pytest.mark.parametrize("cached", [True, False], ids=["cached", "uncached"])
 def test_a_virus_scanner_is_not_asked(machine, server, cached):
     """It could take any time to allow a read, and without the module it sees none."""

@@ -7,12 +7,12 @@ import pytest
 
 from harness import scenes
 from harness.steps import LARGE, SMALL, Script, library
-from testbed import apt
+from testbed import apt, kernels
 from testbed.process import run
 
 pytestmark = [pytest.mark.model, pytest.mark.on("6.12/skylake")]
 # The debug kernel has none of these file systems.
-DEBIAN_KERNELS = pytest.mark.kernels("6.1", "6.12", "7.3")
+DEBIAN_KERNELS = pytest.mark.kernels(*kernels.STOCK)
 
 # A package, and shell text that makes the image $1 from the directory $0, with fixed times.
 MAKERS = {

@@ -11,6 +11,7 @@ import pytest
 from harness import elf, scenes, steps
 from harness.scenes import STATS
 from harness.steps import Chain, Script, large_library, library, unread_copy
+from testbed import kernels
 
 NOBODY = 65534
 MB = 1 << 20
@@ -47,7 +48,7 @@ def one_library_follows_another(machine):
 
 
 @pytest.mark.on("6.12/skylake")
-@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.kernels(*kernels.STOCK)
 def test_a_full_machine(pool, pair, tmp_path):
     """To fill a guest of the usual size would take longer than to boot a small one."""
     with scenes.own_machine(pool, pair, tmp_path, append=["mem=256M"]) as (machine, _):

@@ -50,19 +50,14 @@ def test_perf_record(machine, figures, name):
     figures(name, roots.judge_all(samples)).require(complete=99)
 
 
-@pytest.mark.matrix
-@pytest.mark.model
-@pytest.mark.on(*MACHINES)
-@pytest.mark.parametrize("name", PRINT_MAPS)
-def test_bpftrace(machine, figures, name):
+def by_bpftrace(machine, name):
     apt.install("bpftrace")
     job = jobs.command(name, machine.directory, INSTRUCTIONS)
     # bpftrace looks up names after the exit, so the job says where its files were.
     with open(job.split()[-1], "a") as script:
         print(PRINT_MAPS[name], file=script)
     probe = f'profile:hz:199 /pid == cpid && comm == "{name}"/ {{ @[ustack(perf)] = count(); }}'
-    with no_lbr(machine):
-        output = machine.run(f"BPFTRACE_MAP_KEYS_MAX=65536 bpftrace -e '{probe}' -c '{job}'").stdout
+    output = machine.run(f"BPFTRACE_MAP_KEYS_MAX=65536 bpftrace -e '{probe}' -c '{job}'").stdout
     maps = [(int(start, 16), int(end, 16), int(offset, 16), file) for start, end, offset, file
             in re.findall(r"^(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)$", output, re.M)]
 
@@ -79,8 +74,28 @@ def test_bpftrace(machine, figures, name):
     # BPF gives no stack for one whose hash is taken, or once the process has given up its memory.
     delivered = [sample for sample in samples if sample.frames]
     assert len(delivered) >= 0.95 * len(samples)
-    figures(f"{name}, and {len(samples) - len(delivered)} with no stack",
-            roots.judge_all(delivered)).require(complete=99)
+    return roots.judge_all(delivered)
+
+
+@pytest.mark.matrix
+@pytest.mark.model
+@pytest.mark.on(*MACHINES)
+@pytest.mark.parametrize("name", PRINT_MAPS)
+def test_bpftrace(machine, figures, name):
+    with no_lbr(machine):
+        verdict = by_bpftrace(machine, name)
+    figures(name, verdict).require(complete=99)
+
+
+@pytest.mark.matrix
+@pytest.mark.on("5.10/skylake", "5.10/amd")
+@pytest.mark.parametrize("name", PRINT_MAPS)
+def test_the_oldest_kernel(machine, figures, name):
+    machine.load()
+    job = jobs.command(name, machine.directory, INSTRUCTIONS)
+    figures("perf", roots.judge_all(perf.record(machine, "-g -F 250", job).samples)).require(
+        complete=99)
+    figures("bpftrace", by_bpftrace(machine, name)).require(complete=99)
 
 
 @pytest.mark.any_machine

@@ -286,8 +286,11 @@ static bool rules_suffice(void)
 	struct scratch *scratch;
 	bool suffice;
 
-	/* --call-graph lbr has nothing but the records. */
-	if (lbrcs_events_count(LBRCS_USE_CALL_STACK) || !lbrcs_sample_has_rules())
+	/*
+	 * --call-graph lbr has nothing but the records. With no tables, neither has a forked
+	 * child for its outer frames: their code is not mapped until it runs.
+	 */
+	if (lbrcs_events_count(LBRCS_USE_CALL_STACK) || !lbrcs_demand_reads_tables())
 		return false;
 	scratch = get_scratch(regs, LBRCS_IN_KERNEL);
 	if (!scratch)

@@ -11,7 +11,8 @@ from pathlib import Path
 from . import TOP, TestbedError, apt, cache, say
 from .process import run
 
-NAMES = ("5.10", "6.1", "6.12", "7.3", "debug")
+STOCK = ("5.10", "6.1", "6.12", "7.3")
+NAMES = (*STOCK, "debug")
 DEFAULT = "6.12"
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
