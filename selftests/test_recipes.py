@@ -2,14 +2,16 @@
 """Runs the commands of Documentation/recipes.rst, as they stand there."""
 
 import re
+import shutil
 import textwrap
 from collections import Counter
 from signal import SIGINT
 
 import pytest
 
-from harness import judge, runtimes, scenes, servers, sources
-from testbed import TOP, apt
+from harness import judge, programs, runtimes, scenes, servers, sources
+from testbed import TOP, apt, cache, conda
+from testbed.process import run
 
 pytestmark = [pytest.mark.matrix, pytest.mark.model]
 
@@ -161,3 +163,40 @@ def test_node(guest):
     runtimes.node(guest.directory)
     assert "paths" in cook(guest, *recipe("node")).stdout
     assert share(collapse(guest), r"^node;_start;.*node::Start.*job\.js", of=r"job\.js") >= 95
+
+
+@pytest.mark.skipif(not conda.available(), reason="needs micromamba, to install from conda-forge")
+def test_python(guest):
+    prefix = conda.install("python", "3.12")
+    (guest.directory / "job.py").write_text(
+        "def paths(x, y):\n    return paths(x - 1, y) + paths(x, y - 1) if x and y else 1\n"
+        "paths(11, 11)\n")
+    assert "py::paths" in cook(guest, f"PATH={prefix}/bin:$PATH\n{recipe('Python')[0]}").stdout
+    assert share(collapse(guest), r"^python3;_start;.*py::<module>.*py::paths",
+                 of="py::paths") >= 95
+
+
+def test_cgo(guest):
+    run("env", f"GOCACHE={cache.ROOT}/go", "CGO_ENABLED=1", "/usr/bin/go", "build", "-o",
+        guest.directory / "job", programs.SOURCES / "real/cgo.go")
+    command = recipe("Go with cgo")[0].replace("./job", "./job calls 8000")
+    assert "c_leaf" in cook(guest, command).stdout
+    assert share(collapse(guest), r"main\.worker;main\.outer;.*;c_outer;c_inner;c_leaf$",
+                 of="c_leaf$") >= 95
+
+
+def test_debuginfod(guest):
+    """The client takes a directory for a server."""
+    apt.install("debuginfod")
+    built = guest.program("nested", "-g")
+    [build_id] = re.findall(r"Build ID: (\w+)", run("readelf", "--notes", built))
+    (served := guest.directory / f"server/buildid/{build_id}").mkdir(parents=True)
+    run("objcopy", "--only-keep-debug", built, served / "debuginfo")
+    run("strip", shutil.copy(built, guest.directory))
+    guest.run("cp nested /tmp/stripped")
+    job = guest.start("exec /tmp/stripped forever")
+    job.wait_for_output("ready")
+    # perf adds no build IDs to a file in the shared directory.
+    output = cook(guest, f"export DEBUGINFOD_URLS=file://{guest.directory}/server\n"
+                  f"export HOME=$(mktemp -d); cd\n{recipe('Names from debuginfod')[0]}", job.pid)
+    assert re.search(r"main\s+work_outer", output.stdout.replace("|", "")), output.stdout

@@ -60,8 +60,14 @@ def ocaml(machine):
     return f"{machine.directory}/mixed 1500"
 
 
+def rust(machine):
+    apt.install("rustc")
+    run("/usr/bin/rustc", "-O", "-o", machine.directory / "mixed", REAL / "mixed.rs")
+    return f"{machine.directory}/mixed 5000"
+
+
 JOBS = {
-    "ruby": ruby, "php": php, "erlang": erlang, "ocaml": ocaml,
+    "ruby": ruby, "php": php, "erlang": erlang, "ocaml": ocaml, "rust": rust,
     "go": lambda machine: f"{machine.program('flow_goroutines')} goroutines 400000",
     "node": lambda machine: runtimes.node(machine.directory),
 }
