@@ -8,7 +8,6 @@ import pytest
 
 from harness import elf, judge, scenes, sources
 from harness.scenes import STATS, until_stat
-from testbed import apt
 
 ROUNDS = 200
 
@@ -17,7 +16,7 @@ def client(machine):
     return f"{machine.program('bpf_client')} stack"
 
 
-@pytest.mark.on("6.1/haswell", "6.12/skylake", "7.3/skylake")
+@pytest.mark.on("5.10/skylake", "6.1/haswell", "6.12/skylake", "7.3/skylake")
 def test_bpf_get_stack(machine, figures, tables):
     machine.load(tables=tables)
     program = machine.program("sources", "-static")
@@ -66,7 +65,7 @@ def test_a_program_older_than_the_module(machine, figures):
 
 
 def test_bpftrace_ustack(machine, figures):
-    apt.install("bpftrace")
+    scenes.provide_bpftrace(machine)
     machine.load(tables=False)
     program = scenes.local_copy(machine, built := machine.program("sources", "-static")) / "sources"
     probes = {"tracepoint:syscalls:sys_enter_getsid": ["enter"],

@@ -193,3 +193,12 @@ def test_on_other_machines(machine, figures):
         leaves = ["touch"] * (name == "faults") + ["all"]
         samples = sources.at(recording.select(event=name), leaves[0])
         figures(name, judge.against_graph(samples, sources.stacks(*leaves))).require(complete=99)
+
+
+@pytest.mark.kernels("5.10")
+def test_an_old_kernel_serves_hardware_events_and_refuses_the_rest(machine, figures):
+    machine.load()
+    assert refusal(machine, sampler.event(**CLOCK, **LBR)) == "Operation not supported"
+    samples = sampler.record(machine, str(machine.program("nested")), sampler.event(**LBR)).samples
+    figures("nested", judge.against_graph(samples, judge.path("work", "main"))).require(complete=99)
+    assert machine.stats()["chains_lbr"] + machine.stats()["chains_rules"] >= 0.99 * len(samples)

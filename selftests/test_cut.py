@@ -174,7 +174,7 @@ def test_what_perf_shows(machine):
 
 @pytest.mark.matrix
 def test_what_tracers_show(machine):
-    apt.install("bpftrace")
+    scenes.provide_bpftrace(machine)
     load(machine)
     machine.set_parameter("code", 0)
     program = scenes.local_copy(machine, machine.program("sources", *NO_TABLES)) / "sources"

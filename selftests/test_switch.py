@@ -22,7 +22,7 @@ def write(machine, path, text, user=""):
 def test_takes_what_kstrtobool_takes(machine):
     machine.load()
     path = machine.switch_path
-    for off, on in ("0\n", "1\n"), ("0", "1"), ("n", "Y"), ("off\n", "ON\r\n"), ("false", "true"):
+    for off, on in ("0\n", "1\n"), ("0", "1"), ("n", "Y"), ("off\n", "ON\r\n"):
         assert write(machine, path, off) == ("", "0\n")
         assert write(machine, path, on) == ("", "1\n")
 

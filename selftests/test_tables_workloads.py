@@ -9,7 +9,6 @@ import pytest
 from harness import perf, roots, scenes, servers, subjects
 from harness.recording import Frame, Recording
 from harness.subjects import Subject
-from testbed import apt
 
 pytestmark = [pytest.mark.matrix, pytest.mark.on(
     "6.1/skylake", "6.12/haswell", "6.12/skylake", "6.12/sapphirerapids", "7.3/skylake")]
@@ -69,7 +68,7 @@ def test_a_running_nginx(machine, figures, scope):
 
 
 def test_one_bpftrace_ustack_as_python_exits(machine):
-    apt.install("bpftrace")
+    scenes.provide_bpftrace(machine)
     machine.load()
     # The mappings are printed for want of names: bpftrace looks them up after the exit.
     (machine.directory / "job.py").write_text("print(open('/proc/self/maps').read())")

@@ -8,10 +8,9 @@ from signal import SIGINT
 
 import pytest
 
-from harness import cases, jobs, judge, perf, programs, roots, sampler
+from harness import cases, jobs, judge, perf, programs, roots, sampler, scenes
 from harness.recording import Frame, sample_of
 from harness.scenes import until_stat
-from testbed import apt
 
 # On the last, perf record -b holds the LBR.
 MACHINES = ("6.12/amd", "6.12/ivybridge", "6.12/skylake,lbr=absent", "6.12/skylake,pmu=off",
@@ -51,7 +50,7 @@ def test_perf_record(machine, figures, name):
 
 
 def by_bpftrace(machine, name):
-    apt.install("bpftrace")
+    scenes.provide_bpftrace(machine)
     job = jobs.command(name, machine.directory, INSTRUCTIONS)
     # bpftrace looks up names after the exit, so the job says where its files were.
     with open(job.split()[-1], "a") as script:

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from signal import SIGTERM
 
-from testbed import kernels
+from testbed import apt, kernels
 from testbed.guest import FIXED_LAYOUT, Guest
 
 from . import judge, sampler
@@ -101,6 +101,12 @@ def show_kernel_source(machine: Machine) -> None:
     machine.run(f"copy=$(mktemp -d) && cp -a {modules}/. $copy && ln -s {common} $copy/source && "
                 f"mount --bind $copy {modules}")
     machine.defer(f"umount {modules}")
+
+
+def provide_bpftrace(machine: Machine) -> None:
+    apt.install("bpftrace")
+    if machine.kernel == "5.10":
+        show_kernel_source(machine)
 
 
 def linked_at(home: range) -> tuple[str, ...]:

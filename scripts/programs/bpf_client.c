@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -88,6 +89,8 @@ int main(int argc, char **argv)
 
 	if (argc < 3 || (strcmp(argv[1], "stack") && strcmp(argv[1], "snapshot")))
 		errx(2, "usage: bpf_client stack|snapshot COMMAND...");
+	/* Before Linux 5.11, maps count as locked memory. */
+	setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
 
 	create.map_type = BPF_MAP_TYPE_QUEUE;
 	create.value_size = SIZE;
