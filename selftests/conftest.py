@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import emulator_stamp
 import selection
 import testbed
 from figures import Figures
@@ -30,6 +31,13 @@ def pytest_addoption(parser):
 def pytest_configure():
     # Downloads and builds start inside tests, whose output is captured.
     testbed.progress = os.fdopen(os.dup(2), "w")
+
+
+def pytest_sessionfinish(session, exitstatus):
+    config = session.config
+    if (exitstatus == pytest.ExitCode.OK and selection.is_plain_run(config)
+            and not hasattr(config, "workerinput") and not config.option.collectonly):
+        emulator_stamp.renew()
 
 
 def pytest_unconfigure(config):

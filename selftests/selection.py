@@ -6,16 +6,14 @@ from itertools import product
 
 import pytest
 
+import emulator_stamp
 from harness.local import has_lbr
-from harness.pairs import HARDWARE, MATRIX_CPUS, Pair
-from testbed import kernels
+from harness.pairs import HARDWARE, MAIN_PAIRS, MATRIX_CPUS, Pair
+from testbed import TOP, kernels
 from testbed.guest import DEFAULT_CPU
 
-# Each costs a boot and differs little from another, so a plain run leaves them to the matrix.
-MINOR_CPUS = ("ivybridge", "goldmont", "tremont", "sapphirerapids,lbr=absent", "skylake,pmu=off",
-              "skylake,lbr=deaf", "skylake,defect=no-push", "haswell,defect=no-clear",
-              "skylake,defect=no-filter", "sapphirerapids,defect=no-push",
-              "sapphirerapids,defect=no-pop")
+# Each further pair would cost a boot, so a plain run leaves them to the matrix.
+QUICK_PAIRS = (*MAIN_PAIRS, "5.10/skylake", "6.12/amd", "debug/skylake")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
 
@@ -38,6 +36,10 @@ def candidates(test: pytest.Item) -> list[Pair]:
     return [Pair(*pair) for pair in product(kernels.NAMES, cpus)]
 
 
+def _tests_the_emulator(test: pytest.Item) -> bool:
+    return test.path.name == emulator_stamp.TESTS.name
+
+
 def _wanted(test: pytest.Item) -> set[Pair]:
     option = test.config.option
     if option.hardware:
@@ -51,8 +53,9 @@ def _wanted(test: pytest.Item) -> set[Pair]:
             # Each kernel on the test's first CPU, and each CPU on its first kernel.
             pairs += [Pair(kernel, pairs[0].cpu) for kernel in kernels.NAMES]
             pairs += [Pair(pairs[0].kernel, cpu) for cpu in only_cpus or MATRIX_CPUS]
-        elif not option.cpu:
-            pairs = [pair for pair in pairs if pair.cpu not in MINOR_CPUS]
+        elif is_plain_run(test.config):
+            pairs = [pair for pair in pairs if str(pair) in QUICK_PAIRS
+                     or _tests_the_emulator(test) and pair.cpu in MATRIX_CPUS]
     return {Pair(kernel, cpu) for pair in pairs
             for kernel in option.kernel or [pair.kernel] for cpu in option.cpu or [pair.cpu]
             if kernel in (only_kernels or kernels.NAMES) and (not only_cpus or cpu in only_cpus)}
@@ -63,6 +66,14 @@ def _pair(test: pytest.Item) -> Pair | None:
     return pair
 
 
+def is_plain_run(config: pytest.Config) -> bool:
+    """Whether this is `make test`, with no test, kernel or CPU chosen."""
+    option = config.option
+    return config.args == [str(TOP / "selftests")] and not (
+        option.matrix or option.hardware or option.keyword or option.markexpr or option.kernel
+        or option.cpu)
+
+
 def arrange(tests: list[pytest.Item]) -> None:
     """Drop what is not wanted, and bring together the tests that share a guest."""
     kept = []
@@ -70,6 +81,10 @@ def arrange(tests: list[pytest.Item]) -> None:
         option = test.config.option
         if test.get_closest_marker("matrix") and not (option.matrix or "matrix" in option.markexpr):
             continue
+        if test.get_closest_marker("slow") and is_plain_run(test.config):
+            continue
+        if _tests_the_emulator(test) and is_plain_run(test.config) and emulator_stamp.is_current():
+            test.add_marker(pytest.mark.skip(reason="the emulator has passed as it is now"))
         pair = _pair(test)
         if pair not in (None, HARDWARE):
             if unknown := set(_marked(test, "on")) - set(map(str, candidates(test))):

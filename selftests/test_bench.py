@@ -25,6 +25,7 @@ def per_sample(machine, **fields):
     return {name: value / found["pmis"] for name, value in found.items()}
 
 
+@pytest.mark.slow
 def test_counts_what_instructions_hide(machine):
     small, large = (per_sample(machine, dwarf=1, stack_size=size, exclude_callchain_user=1)
                     for size in (1024, 3072))
@@ -33,6 +34,7 @@ def test_counts_what_instructions_hide(machine):
     assert 1 <= small["nmi_stacs"] <= 2 and small["nmi_accesses"] == 0
 
 
+@pytest.mark.slow
 def test_profile_adds_up(machine):
     runs = [totals(machine, "profile") for _ in range(3)]
     for found in runs:

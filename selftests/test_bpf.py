@@ -51,6 +51,7 @@ def test_a_program_that_asks_for_no_user_stack_soon_costs_no_switch(machine):
     assert on == pytest.approx(off, abs=20)
 
 
+@pytest.mark.slow
 def test_a_program_older_than_the_module(machine, figures):
     program = machine.program("sources", "-static")
     script = (f"insmod {machine.module} tables=0 code=0 && {program} all 2 && "

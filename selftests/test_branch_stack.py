@@ -144,6 +144,7 @@ def test_hardware_events_get_the_repairs(machine, figures):
 
 
 @pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
+@pytest.mark.slow
 def test_stitching_reaches_past_the_lbr(machine):
     machine.load()
     recording = perf.record(machine, "--call-graph lbr -e instructions:u -c 10007",

@@ -121,6 +121,7 @@ def test_a_failed_open_arms_nothing(machine):
 
 
 @pytest.mark.parametrize("all_cpus", [False, True], ids=["per-task", "system-wide"])
+@pytest.mark.slow
 def test_an_event_older_than_the_module(machine, figures, all_cpus):
     command = scenes.phases(machine, f"insmod {machine.module} tables=0 code=0",
                             f"grep -qx 1 {STATS}/armed")

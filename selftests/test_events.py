@@ -58,6 +58,7 @@ def test_an_lsm_s_refusal_leaves_nothing(machine):
 
 
 @pytest.mark.on("6.12/skylake", "debug/skylake")
+@pytest.mark.slow
 def test_a_setuid_program_is_disarmed(machine):
     """On the debug kernel, lockdep also checks that the probe on exec is under RCU."""
     machine.load()

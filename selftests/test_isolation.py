@@ -24,6 +24,7 @@ def two_programs(machine):
 
 @pytest.mark.model
 @pytest.mark.on("6.12/skylake")
+@pytest.mark.slow
 def test_a_heap_stays_below_the_other_home(machine):
     """Else a program's own junk would pass for the other's frames. The module is not loaded."""
     storm = machine.program("storm", *linked_at(HOMES[0]))

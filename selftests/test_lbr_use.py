@@ -33,14 +33,13 @@ def accesses_per_sample(machine):
 def test_rules_spare_most_accesses(machine):
     machine.load()
     depth = machine.stats()["depth"]
-    assert 0 < accesses_per_switch(machine) <= 20
+    assert 0 < accesses_per_switch(machine) <= 15
     assert accesses_per_sample(machine) <= 2
     assert accesses_per_switch(machine, branch=sampler.Branch.CALL_GRAPH_LBR) >= 2 * depth
     machine.set_parameter("tables", 0)
-    assert 0 < accesses_per_switch(machine) <= 20
+    assert accesses_per_switch(machine) >= 2 * depth
     assert accesses_per_sample(machine) <= 2
     machine.set_parameter("code", 0)
-    assert accesses_per_switch(machine) >= 2 * depth
     assert accesses_per_sample(machine) >= depth
 
 

@@ -82,6 +82,7 @@ def test_a_terminals_interrupt(machine):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_it_loads_the_module_if_installed(machine):
     result = run(machine, "echo ran")
     assert (result.status, result.stdout) == (0, "ran\n")
@@ -96,6 +97,7 @@ def test_it_loads_the_module_if_installed(machine):
     assert f"Stacks:  {len(samples)} while the command ran, machine-wide; " in text
 
 
+@pytest.mark.slow
 def test_the_module_comes_and_goes_meanwhile(machine):
     machine.load()
     sampler.record(machine, str(machine.program("nested")))

@@ -161,6 +161,7 @@ def test_tables_on_and_off(machine):
     assert status(machine, "working")[1]["module"]["tables_enabled"]
 
 
+@pytest.mark.slow
 def test_files_without_a_table(machine):
     machine.load(fresh=True)
     assert "warning" not in status(machine, "working")[0].lower()
@@ -183,6 +184,7 @@ def test_files_without_a_table(machine):
     assert machine.run(f"cat {limit}").stdout == "16\n"
 
 
+@pytest.mark.slow
 def test_the_limit_on_tasks(machine):
     machine.load("max_tasks=1 tables=0 code=0")
     nested = machine.program("nested")

@@ -24,8 +24,10 @@ KERNEL_ONLY_CHECKS = (
     # The names in the C library, elfutils and QEMU are not ours to choose.
     "CAMELCASE",
 )
-# Some files stand in for the kernel's macros, or have macros that write ACSL or whole functions.
-MACRO_FILES = re.compile(r"kunit-tests/(proof/.*|fuzz/linux/.*|builder\.c)|.*/ladder\.h")
+# Some files stand in for the kernel's macros, or have macros that write ACSL or whole functions,
+# or that take the names of types and members, which the prover needs in place of casts.
+MACRO_FILES = re.compile(r"kunit-tests/(proof/.*|fuzz/linux/.*|builder\.c)|.*/ladder\.h|"
+                         r"callstack/cfi/elf_(file\.h|headers\.c)")
 MACRO_CHECKS = ("AVOID_EXTERNS", "COMPLEX_MACRO", "MACRO_ARG_PRECEDENCE", "MACRO_ARG_REUSE",
                 "MACRO_ARG_UNUSED", "MACRO_WITH_FLOW_CONTROL", "MULTISTATEMENT_MACRO_USE_DO_WHILE",
                 "SPACING", "TRAILING_SEMICOLON")
@@ -58,8 +60,8 @@ def has_odd_macros(file):
 
 
 def is_kernel_c(file):
-    return is_c(file) and not has_odd_macros(file) and \
-        file.parts[0] in KERNEL_ROOMS and "fuzz" not in file.parts
+    return (is_c(file) and file.parts[0] in KERNEL_ROOMS
+            and not {"fuzz", "proof"} & {*file.parts})
 
 
 def is_python(file):
@@ -121,7 +123,8 @@ def docutils(files):
 
 # Each checker, its files, and a faulty file with what must be said about it.
 CHECKS = [
-    (checkpatch, is_kernel_c, "a.c", "int a = 1+1;\n", "CHECK:SPACING"),
+    (checkpatch, lambda file: is_kernel_c(file) and not has_odd_macros(file),
+     "a.c", "int a = 1+1;\n", "CHECK:SPACING"),
     (checkpatch_user_space,
      lambda file: is_c(file) and not is_kernel_c(file) and not has_odd_macros(file),
      "a.c", "int a = 1+1;\n", "CHECK:SPACING"),

@@ -104,6 +104,7 @@ def with_silent_hook(machine, site):
     pytest.param(site, marks=pytest.mark.matrix) for site in (
         "get_perf_callchain", "security_perf_event_alloc", "security_perf_event_free",
         "perf_swevent_init", "perf_event_mmap"))])
+@pytest.mark.slow
 def test_a_silent_hook_is_refused(machine, site):
     assert machine.run(f"insmod {with_silent_hook(machine, site)}", check=False).status
     [line] = own_lines(machine)
@@ -115,6 +116,7 @@ def test_a_silent_hook_is_refused(machine, site):
 @pytest.mark.parametrize("site", ["intel_pmu_lbr_add", *(
     pytest.param(site, marks=pytest.mark.matrix)
     for site in ("intel_pmu_lbr_del", "x86_pmu_hw_config"))])
+@pytest.mark.slow
 def test_a_silent_driver_hook_costs_the_lbr(machine, site):
     machine.run(f"insmod {with_silent_hook(machine, site)}")
     [line] = own_lines(machine)
@@ -123,6 +125,7 @@ def test_a_silent_driver_hook_costs_the_lbr(machine, site):
     assert "intel_pmu_lbr" not in machine.run("cat /sys/kernel/tracing/enabled_functions").stdout
 
 
+@pytest.mark.slow
 def test_a_skipped_self_test_is_reported(machine):
     with held_open(machine, BRANCHES, all_cpus=True):
         machine.load(fresh=True)

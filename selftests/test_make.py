@@ -37,6 +37,7 @@ def test_missing_headers_are_explained():
     assert result.returncode and "No kernel headers in /nonexistent" in result.stderr
 
 
+@pytest.mark.slow
 def test_build_as_dkms_does_and_clean(tree):
     kernel = kernels.get("6.1")
     make(tree, "clean")
@@ -49,6 +50,7 @@ def test_build_as_dkms_does_and_clean(tree):
     assert set(tree.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_demo(tree):
     text = "it's $(shell false) $$ ${HOME} `id` \\ \"#%; \N{CHECK MARK}"
     command = ("cat <<'END'\n" + text + "\nEND\n"

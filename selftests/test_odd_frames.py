@@ -16,7 +16,9 @@ MAX_WRONG = 0.1
 [OPAQUE] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.EARLIER_RECORD)
 
 
-@pytest.mark.parametrize("mode, lbr", [*((mode, 1) for mode in MODES), ("deep", 0)])
+@pytest.mark.parametrize("mode, lbr", [
+    *(pytest.param(mode, 1, marks=[pytest.mark.slow] * (mode != "deep")) for mode in MODES),
+    ("deep", 0)])
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not OPAQUE],
                          ids=lambda kind: kind.name)
 def test_odd_frame(machine, figures, kind, mode, lbr):

@@ -13,6 +13,8 @@ from testbed import conda
 pytestmark = pytest.mark.model
 
 COMPLETE = 95
+# Of about 1,000 samples, which is the 0.1% that the other tests allow.
+MAX_WRONG = 1
 MIN_SUBJECT = 300
 
 
@@ -35,12 +37,7 @@ def record(machine, program):
     return whole_runs.Run(recording.select(pid=pid), generated, program.never)
 
 
-@pytest.mark.on("6.12/skylake", "6.12/amd")
-@pytest.mark.parametrize("name", [
-    pytest.param(name, marks=[pytest.mark.matrix] * (name != "go1.19-callbacks"))
-    for name in PROGRAMS])
-def test_stacks(machine, figures, record_property, request, name):
-    program = PROGRAMS[name]
+def check(machine, figures, record_property, request, program):
     if program.needs_conda and not conda.available():
         pytest.skip("needs micromamba, to install from conda-forge")
     run = record(machine, program)
@@ -54,10 +51,21 @@ def test_stacks(machine, figures, record_property, request, name):
     verdicts.append(figures("subject", run.verdict(subject)))
 
     for verdict in verdicts:
-        if verdict.complete_percent < COMPLETE or verdict.wrong:
-            pytest.fail(f"{verdict}; wanted {COMPLETE}% complete and none wrong", pytrace=False)
+        if verdict.complete_percent < COMPLETE or verdict.wrong > MAX_WRONG:
+            pytest.fail(f"{verdict}; wanted {COMPLETE}% complete", pytrace=False)
     assert len(subject) >= MIN_SUBJECT, "too few samples are in the code that the job is for"
     assert depth >= program.depth
+
+
+@pytest.mark.matrix
+@pytest.mark.on("6.12/skylake", "6.12/amd")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_stacks(machine, figures, record_property, request, name):
+    check(machine, figures, record_property, request, PROGRAMS[name])
+
+
+def test_go_with_cgo(machine, figures, record_property, request):
+    check(machine, figures, record_property, request, PROGRAMS["go1.19-calls"])
 
 
 def test_the_judge_finds_planted_faults(machine):

@@ -39,6 +39,7 @@ def test_samples_while_a_system_call_switches_page_tables(machine, figures):
 @pytest.mark.kernels("6.12")
 @pytest.mark.cpus("skylake")
 @pytest.mark.parametrize("retbleed", ["auto", pytest.param("stuff", marks=pytest.mark.matrix)])
+@pytest.mark.slow
 def test_all_mitigations(pool, pair, tmp_path, figures, retbleed):
     """Retpolines and return thunks add calls and returns to the self-test's own."""
     options = ["mitigations=auto", f"retbleed={retbleed}"]

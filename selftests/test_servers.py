@@ -100,7 +100,9 @@ def test_an_event_for_the_kernel_alone_has_the_user_stack(machine, figures, all_
     command = f"sh -c 'dd if=/dev/zero of=/dev/null count=8000; cat {scenes.STATS}/holder >holder'"
     machine.run("dd count=0")
     samples = sampler.record(machine, command, event, all_cpus=all_cpus).select(comm="dd")
-    calling = [sample for sample in samples if sample.frames and "libc" in sample.frames[0].file]
+    # Within execve(), the registers are still those of the program that is gone.
+    calling = [sample for sample in samples if sample.frames and "libc" in sample.frames[0].file
+               and "execve" not in sample.symbols[0]]
     figures("system calls", roots.judge_all(calling)).require(complete=99)
     assert (machine.directory / "holder").read_text() == "none\n"
     assert machine.stats()["fallback_unarmed"] == 0

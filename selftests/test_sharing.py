@@ -74,6 +74,7 @@ def test_filtered_and_precise_branches_are_the_same(machine, all_cpus):
         assert_same_records(unarmed, armed, code)
 
 
+@pytest.mark.slow
 def test_branch_sampling_older_than_the_module(machine, figures):
     job, code = calls(machine)
     stock = sampler.record(machine, job, BRANCHES)
@@ -197,6 +198,7 @@ def test_survives(machine, figures, action):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_survives_suspend(pool, pair, tmp_path, figures):
     # The host's files are gone after a suspend. So this has a guest of its own, runs in a root
     # made of memory, and sends its recording to the console.

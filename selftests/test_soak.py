@@ -250,6 +250,7 @@ def soak(machine, seconds, chains):
 @pytest.mark.parametrize("seconds, chains",
                          [(0, 100), pytest.param(LONG, 1, marks=pytest.mark.matrix)],
                          ids=["short", "long"])
+@pytest.mark.slow
 def test_soak(pool, pair, tmp_path, record_property, seconds, chains):
     with scenes.own_machine(pool, pair, tmp_path, append=["kmemleak=on"]) as (machine, _):
         record_property("figure", f"soak: {soak(machine, seconds, chains)}")

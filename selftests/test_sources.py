@@ -33,6 +33,7 @@ PROBES = pytest.mark.parametrize(
 
 
 @PROBES
+@pytest.mark.slow
 def test_10000_uprobe_hits(machine, figures, offset, kind):
     machine.load(tables=False)
     hit(machine, figures, 10_000, offset, kind)

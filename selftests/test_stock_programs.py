@@ -40,6 +40,7 @@ def test_shallow_programs_are_complete(machine, figures, name):
 
 
 @pytest.mark.parametrize("name", ["sqlite3", "python3", "perl"])
+@pytest.mark.slow
 def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
     machine.load(tables=False)
     machine.switch(False)

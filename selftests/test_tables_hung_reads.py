@@ -185,6 +185,7 @@ def test_attaching_returns_and_turning_tables_off_ends_the_read(machine, server)
     assert not server.job.finished()
 
 
+@pytest.mark.slow
 def test_rmmod_is_refused_during_a_read_that_no_signal_ends(machine, server):
     job = holder(machine, server, FIRST_DIRECT)
     job.signal(SIGKILL)
@@ -194,6 +195,7 @@ def test_rmmod_is_refused_during_a_read_that_no_signal_ends(machine, server):
     machine.run(scenes.until("rmmod lbr_callstack"))
 
 
+@pytest.mark.slow
 def test_reads_are_small(machine):
     """virtiofs needs contiguous memory for each request, and tries for ever to get it."""
     machine.load(code=False)

@@ -51,6 +51,7 @@ def mount_point(machine):
 @pytest.mark.parametrize("kind, overlaid", [("squashfs", False), ("erofs", False), ("ext4", False),
                                             ("squashfs", True)],
                          ids=["squashfs", "erofs", "ext4", "overlay"])
+@pytest.mark.slow
 def test_a_rebuilt_image_on_the_same_loop_device(machine, kind, overlaid):
     machine.load(code=False)
     assert library(machine, SMALL).stat().st_size == library(machine, LARGE).stat().st_size

@@ -18,6 +18,7 @@ def copies(machine, **files):
 
 
 @EVERY_KERNEL
+@pytest.mark.slow
 def test_ready_before_the_first_instruction(machine, figures):
     """Each file is new, and its first instruction takes a page fault, which is sampled too.
 

@@ -49,6 +49,7 @@ def one_library_follows_another(machine):
 
 @pytest.mark.on("6.12/skylake")
 @pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.slow
 def test_a_full_machine(pool, pair, tmp_path):
     """To fill a guest of the usual size would take longer than to boot a small one."""
     with scenes.own_machine(pool, pair, tmp_path, append=["mem=256M"]) as (machine, _):

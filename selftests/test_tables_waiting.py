@@ -104,6 +104,7 @@ def test_samples_of_irq_work_do_not_feed_themselves(machine):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_recordings_start_beside_a_real_time_poller(machine):
     """To remove an ftrace hook takes a worker on every CPU, and so would take for ever here."""
     machine.load(code=False)

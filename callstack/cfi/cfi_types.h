@@ -7,7 +7,7 @@
 
 /* The low bits of an entry of the index are its FDE's offset, and the rest its code's. */
 #define LBRCS_FDE_BITS		27
-#define LBRCS_MAX_CFI_BYTES	(1U << LBRCS_FDE_BITS)
+#define LBRCS_MAX_CFI_BYTES	0x8000000U	/* so that an offset has that many bits */
 #define LBRCS_MAX_CODE_SPAN	(1ULL << (64 - LBRCS_FDE_BITS))
 
 /* The columns that are kept: those of &lbrcs_rule.saved, two more, and one for all the rest. */

@@ -29,14 +29,14 @@
 /* Further kinds, which the decoder resolves or refuses. */
 enum { GROUP = INSN_STOP + 1, ESCAPE, INVALID, PREFIX, REX };
 
-/* Short names for the tables. A 'b' is for bytes, and a '1' or 'z' for the immediate. */
+/* Short names for the tables. A 'B' is for bytes, and a '1' or 'Z' for the immediate. */
 enum {
 	NO = 0, I1 = 1, IZ = IMM_OPERAND,
 	MM = MODRM, M1 = MM | I1,
-	RG = MM | SETS_REG, Rb = RG | BYTES, R1 = RG | I1, Rz = RG | IZ,
-	RM = MM | SETS_RM, Mb = RM | BYTES, W1 = RM | I1, Wz = RM | IZ, B1 = Mb | I1,
-	XG = RG | RM, Xb = XG | BYTES,
-	AX = SETS_AX, A1 = AX | I1, Az = AX | IZ, AA = AX | IMM_ADDRESS,
+	RG = MM | SETS_REG, RB = RG | BYTES, R1 = RG | I1, RZ = RG | IZ,
+	RM = MM | SETS_RM, MB = RM | BYTES, W1 = RM | I1, WZ = RM | IZ, B1 = MB | I1,
+	XG = RG | RM, XB = XG | BYTES,
+	AX = SETS_AX, A1 = AX | I1, AZ = AX | IZ, AA = AX | IMM_ADDRESS,
 	SC = SETS_SCRATCH, SM = SC | MM,
 	OP = IN_OPCODE | SETS_RM, OX = OP | AX, O1 = OP | BYTES | I1, OF = OP | IMM_FULL,
 	PU = KIND(INSN_PUSH), PR = PU | IN_OPCODE, PO = KIND(INSN_POP), PP = PO | OP,
@@ -46,25 +46,25 @@ enum {
 };
 
 static const u16 one_byte[256] = {
-	Mb, RM, Rb, RG, A1, Az, XX, XX, Mb, RM, Rb, RG, A1, Az, XX, ES,
-	Mb, RM, Rb, RG, A1, Az, XX, XX, Mb, RM, Rb, RG, A1, Az, XX, XX,
-	Mb, RM, Rb, RG, A1, Az, PF, XX, Mb, RM, Rb, RG, A1, Az, PF, XX,
-	Mb, RM, Rb, RG, A1, Az, PF, XX, MM, MM | KIND(INSN_COMPARE),
+	MB, RM, RB, RG, A1, AZ, XX, XX, MB, RM, RB, RG, A1, AZ, XX, ES,
+	MB, RM, RB, RG, A1, AZ, XX, XX, MB, RM, RB, RG, A1, AZ, XX, XX,
+	MB, RM, RB, RG, A1, AZ, PF, XX, MB, RM, RB, RG, A1, AZ, PF, XX,
+	MB, RM, RB, RG, A1, AZ, PF, XX, MM, MM | KIND(INSN_COMPARE),
 	MM, MM | KIND(INSN_COMPARE), I1, IZ, PF, XX,
 	[0x40 ... 0x4f] = RX, [0x50 ... 0x57] = PR, [0x58 ... 0x5f] = PP,
-	XX, XX, ES, RG, PF, PF, PF, PF, PU | IZ, Rz, PU | I1, R1, SC, SC, SC, SC,
+	XX, XX, ES, RG, PF, PF, PF, PF, PU | IZ, RZ, PU | I1, R1, SC, SC, SC, SC,
 	[0x70 ... 0x7f] = J1,
-	GR | B1, GR | Wz, XX, GR | W1, MM, MM, Xb, XG, Mb, RM | KIND(INSN_STORE),
-	Rb, RG | KIND(INSN_LOAD), RM, RG | KIND(INSN_LEA), MM, GR | RM,
+	GR | B1, GR | WZ, XX, GR | W1, MM, MM, XB, XG, MB, RM | KIND(INSN_STORE),
+	RB, RG | KIND(INSN_LOAD), RM, RG | KIND(INSN_LEA), MM, GR | RM,
 	GR | OX, OX, OX, OX, OX, OX, OX, OX, AX, SC, XX, NO, PU, PO, NO, AX,
 	AA, AA, AA, AA, SC, SC, SC, SC, I1, IZ, SC, SC, SC, SC, SC, SC,
 	[0xb0 ... 0xb7] = O1, [0xb8 ... 0xbf] = OF,
-	B1, W1, KIND(INSN_RETURN) | 2, KIND(INSN_RETURN), ES, ES, B1, Wz,
+	B1, W1, KIND(INSN_RETURN) | 2, KIND(INSN_RETURN), ES, ES, B1, WZ,
 	ST | 3, KIND(INSN_LEAVE), ST | 2, ST, ST, A1, XX, ST,
-	Mb, RM, Mb, RM, XX, XX, XX, AX, MM, MM, MM, MM, MM, MM, MM, MM | AX,
+	MB, RM, MB, RM, XX, XX, XX, AX, MM, MM, MM, MM, MM, MM, MM, MM | AX,
 	LP, LP, LP, J1, A1, A1, I1, I1, KIND(INSN_CALL) | IZ, KIND(INSN_JUMP) | IZ,
 	XX, KIND(INSN_JUMP) | I1, AX, AX, NO, NO,
-	PF, ST, PF, PF, KIND(INSN_HALT), NO, GR | Mb, GR | RM, NO, NO, NO, NO, NO, NO, Mb, GR | RM,
+	PF, ST, PF, PF, KIND(INSN_HALT), NO, GR | MB, GR | RM, NO, NO, NO, NO, NO, NO, MB, GR | RM,
 };
 
 /* After 0x0f. Those that are not here are vector instructions with a ModRM operand. */
@@ -78,11 +78,11 @@ static u16 two_byte(u8 opcode)
 		[0x2c ... 0x2d] = IS(RG), [0x30 ... 0x37] = IS(SC), [0x39 ... 0x3f] = IS(XX),
 		[0x40 ... 0x50] = IS(RG), [0x70 ... 0x73] = IS(M1), [0x77] = IS(NO),
 		[0x78 ... 0x7b] = IS(XX), [0x7e] = IS(GR | RM), [0x80 ... 0x8f] = IS(JZ),
-		[0x90 ... 0x9f] = IS(Mb), IS(ST), IS(ST), IS(GR | SC), IS(MM), IS(W1), IS(RM),
+		[0x90 ... 0x9f] = IS(MB), IS(ST), IS(ST), IS(GR | SC), IS(MM), IS(W1), IS(RM),
 		[0xa8 ... 0xaa] = IS(ST), IS(RM), IS(W1), IS(RM), IS(MM), IS(RG),
-		[0xb0] = IS(Mb | AX), IS(RM | AX), IS(RG), IS(RM), [0xb4 ... 0xb8] = IS(RG),
+		[0xb0] = IS(MB | AX), IS(RM | AX), IS(RG), IS(RM), [0xb4 ... 0xb8] = IS(RG),
 		[0xb9] = IS(ST | MM), IS(W1), IS(RM), [0xbc ... 0xbf] = IS(RG),
-		[0xc0] = IS(Xb), IS(XG), IS(M1), IS(MM), IS(M1), IS(R1), IS(M1), IS(RM | SC),
+		[0xc0] = IS(XB), IS(XG), IS(M1), IS(MM), IS(M1), IS(R1), IS(M1), IS(RM | SC),
 		[0xc8 ... 0xcf] = IS(OP), [0xd7] = IS(RG), [0xff] = IS(ST | MM),
 #undef IS
 	};

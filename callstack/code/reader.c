@@ -154,7 +154,7 @@ static bool concerns_frame(const struct lbrcs_insn *insn)
 	       (BIT(insn->reg) | BIT(insn->rm) | BIT(insn->base)) & (BIT(GPR_SP) | BIT(GPR_BP));
 }
 
-enum outcome { GOES_ON, ENDS, AT_GOAL };
+enum outcome { GOES_ON, STOPS, AT_GOAL };
 
 /* Follows an instruction that jumps, which was at @pc. */
 static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_insn *insn, u64 pc)
@@ -166,13 +166,13 @@ static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_ins
 	/* A jump through a fixed slot is a tail call of another file's function. */
 	if (insn->kind == INSN_RETURN ||
 	    (insn->kind == INSN_JUMP_INDIRECT && insn->base == GPR_FIXED))
-		return seeks_return(reader) ? AT_GOAL : ENDS;
+		return seeks_return(reader) ? AT_GOAL : STOPS;
 	if (insn->kind == INSN_JUMP_INDIRECT)
-		return goal >= LBRCS_FROM_PROLOGUE ? AT_GOAL : ENDS;
+		return goal >= LBRCS_FROM_PROLOGUE ? AT_GOAL : STOPS;
 	if (goal == LBRCS_FROM_PROLOGUE && path->witness)
 		return AT_GOAL;
 	if (insn->kind > INSN_RETURN || (!is_first && visit(reader, pc)))
-		return ENDS;
+		return STOPS;
 
 	if (insn->kind == INSN_JUMP) {
 		path->pc = lbrcs_relative(reader->text, path->pc, insn->imm);
@@ -182,15 +182,15 @@ static enum outcome transfer(struct lbrcs_reader *reader, const struct lbrcs_ins
 	} else if (insn->kind == INSN_CALL && !insn->imm) {
 		/* It only pushes its own address. */
 		path->machine.regs[GPR_SP] -= reader->symbols.word;
-	} else if (goal == LBRCS_FROM_PROLOGUE) {
-		return AT_GOAL;
 	} else {
+		if (goal == LBRCS_FROM_PROLOGUE)
+			return AT_GOAL;
 		pass_call(reader);
 		if (goal == LBRCS_TO_NEAR_RETURN || goal == LBRCS_TO_ANY_RETURN)
-			return --reader->detours > 0 ? GOES_ON : ENDS;
+			return --reader->detours > 0 ? GOES_ON : STOPS;
 		if (reader->nr_paths && path->pc != reader->q.pc) {
 			postpone(reader, path->pc);
-			return ENDS;
+			return STOPS;
 		}
 	}
 	return GOES_ON;
@@ -313,7 +313,7 @@ static bool is_prologue(struct lbrcs_reader *reader, u64 pc)
 	unsigned int n;
 
 	for (n = 0; n < 4 && decode(reader, pc, &insn) &&
-		    (insn.kind < INSN_CALL || insn.kind == INSN_BRANCH); n++) {
+	     (insn.kind < INSN_CALL || insn.kind == INSN_BRANCH); n++) {
 		if (insn.kind == INSN_PUSH)
 			return insn.rm >= GPR_BX && insn.rm < GPR_NONE;
 		if (insn.kind == INSN_ADD && insn.rm == GPR_SP)

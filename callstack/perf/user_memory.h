@@ -6,7 +6,7 @@
 #include "tables/lookup.h"
 
 /* No user address is near it. */
-#define LBRCS_NO_PAGE	(1ULL << 63)
+#define LBRCS_NO_PAGE	BIT_ULL(63)
 
 /**
  * struct lbrcs_view - the current task, as one sample sees it

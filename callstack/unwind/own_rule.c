@@ -265,6 +265,13 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 			adopt_link(q);
 		return true;
 	}
+	/*
+	 * A record that has called a distant function may be an outer frame's, if those between
+	 * have been lost. So it waits for the prologue, if that has only lacked the steps.
+	 */
+	if (q->sample->reads_code && !(q->own.flags & LBRCS_TRIED_PROLOGUE) &&
+	    lbrcs_spare_steps(q->sample) <= 0 && q->pc - entry >= LBRCS_LARGE_FUNCTION)
+		return false;
 	/* The first copy of the return address may be a dead one. The prologue knows better. */
 	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
 	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry,
@@ -292,7 +299,8 @@ bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	entry = lbrcs_search_caller(q->lbr->scanner, q->reader, q->frame, link, &rule);
 	if (!entry || !lbrcs_query_try(q, &rule))
 		return give_up(q, LBRCS_TRIED_SEARCH, had);
-	learn(q, &rule, entry, q->pc - entry >= LBRCS_LARGE_FUNCTION);
+	/* A slot below %rbp depends on the size of the caller's frame, so it too is measured. */
+	learn(q, &rule, entry, q->pc - entry >= LBRCS_LARGE_FUNCTION || rule.offset <= 0);
 	q->source = LBRCS_FROM_RULES;
 	return true;
 }

@@ -109,7 +109,8 @@ class Elf:
         index = bisect_right(self._functions, address, key=lambda row: row[0])
         start, size, name = self._functions[index - 1]
         # Assembly may not give a size.
-        return name if index and (address <= start + size or not size) else "[unknown]"
+        inside = address <= start + size if size else self.offset(address)
+        return name if index and inside else "[unknown]"
 
     def sample(self, text: str) -> Sample:
         """A static program's chain, from words in hexadecimal, or like bpftrace's main+12."""

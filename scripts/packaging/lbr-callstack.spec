@@ -45,6 +45,8 @@ Recommends:     %{name}-dkms = %{version}-%{release}
 
 %install
 make install-tools dkms-source DESTDIR=%{buildroot} PREFIX=%{_prefix}
+# Debian's rpmbuild fails to.
+gzip -9n %{buildroot}%{_mandir}/man8/lbrctl.8
 
 %check
 tools/lbrctl --version | grep -Fx 'lbrctl %{version}'
