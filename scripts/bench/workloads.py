@@ -353,9 +353,9 @@ def _job(name: str, machine: Machine, period: int) -> tuple[str, int]:
     if name == "Go":
         return f"{machine.program('flow_goroutines')} goroutines 240000", period
     if name == "Java":
-        return runtimes.java(machine.directory, 2000), 3 * period
+        return runtimes.java(machine.directory, 2000), 2 * period
     if name == "node":
-        return runtimes.node(machine.directory), 3 * period
+        return runtimes.node(machine.directory), 2 * period
     program = real_programs.PROGRAMS[{"Python, -X perf": "python3.12"}.get(name, name)]
     return (f"env CODE_DUMP={machine.directory} {program.command(machine)}",
             max(period, program.instructions * 2 // 5))
