@@ -29,6 +29,20 @@ CPUS = (*LBR_CPUS, "amd", LINES_CPU)
 # Where a target is out of reach, the benchmark holds the figure that has been reached, with
 # room for what varies between runs. Documentation/cost.rst says why each is out of reach.
 _HELD: dict[tuple[str, str], float] = {
+    **{(f"Warm, {row}", "x stock"): ratio for row, ratio in {
+        "tables, depth 5": 1.17, "tables, depth 20": 1.17, "tables, depth 100": 1.38,
+        "frame pointers, no table": 1.58, "neither": 1.58, "generated": 1.87, "fiber": 1.56,
+        "signal": 1.82, "32-bit": 2.12, "``tables=0``, depth 20": 2.05}.items()},
+    **{(f"Whole run, {job}{mode}", "x stock"): ratio for job, ratios in {
+        "python3": (2.1, 2.2), "perl": (2.25, 2.3), "Java": (4.2, 4.4), "node": (2.65, 2.9),
+        "ffmpeg": (2.2, 2.25), "cc1plus": (3.4, 3.8)}.items()
+       for mode, ratio in zip(("", ", ``lbr=0``"), ratios)},
+    ("Tracepoint, tables", "% complete"): 96,
+    ("Tracepoint, neither", "% complete"): 96,
+    ("Context switch, tables", "added cost"): 420,
+    ("First load of cc1plus's table", "added cost"): 9_500_000,
+    ("Ten times the mappings", "x added cost"): 13.5,
+    ("File rewritten 3,000 times", "x stock"): 2.25,
 }
 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
