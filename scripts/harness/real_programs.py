@@ -66,7 +66,7 @@ def _x264(machine: Machine) -> str:
 def _dgemm(machine: Machine) -> str:
     apt.install("python3-numpy", "libopenblas0-pthread")
     # Emulated, the products take far more of the time than of the instructions.
-    rounds = 3 if machine.cpu.startswith("amd") else 12
+    rounds = 5 if machine.cpu.startswith("amd") else 12
     # A second thread would spin while it waits for work.
     return ("env OPENBLAS_NUM_THREADS=1 /usr/bin/python3 -c 'import numpy\n"
             f"a = numpy.zeros((400, 400))\nfor _ in range({rounds}): a @ a'")
