@@ -162,8 +162,9 @@ def test_what_perf_shows(machine):
     shares = re.findall(r"^ +([\d.]+)% +0\.00% .* \[[.k]\] 0x0*c07$", report, re.M)
     assert sum(map(float, shares)) == pytest.approx(100 * cut / len(samples), abs=0.1), report
     folded = machine.run("perf script report stackcollapse").stdout
-    counts = re.findall(r"^\w+;\[unknown\];opaque;.* (\d+)$", folded, re.M)
-    assert sum(map(int, counts)) > 0.95 * cut, folded
+    counts = re.findall(r"^\w+;\[unknown\];opaque(?:;.*)? (\d+)$", folded, re.M)
+    at_opaque = sum(sample.is_cut and sample.symbols[-1] == "opaque" for sample in samples)
+    assert sum(map(int, counts)) == at_opaque > 50, folded
 
     forever = f"env MODE=deep {machine.program('flow_cfi')} opaque_code 1000000000"
     pid = machine.start(f"exec {forever}").pid
@@ -189,7 +190,7 @@ def test_what_tracers_show(machine):
 
     trace = machine.run("cd /sys/kernel/tracing; cat trace; : >trace").stdout
     stacks = [re.findall(r"=> +<(\w+)>", part) for part in trace.split("<user stack trace>")[1:]]
-    assert sum(len(stack) > 1 for stack in stacks) >= 20, trace
+    assert len(stacks) == 40 and all(stacks), trace
     assert CUT_MARK not in {int(word, 16) for stack in stacks for word in stack}
 
 

@@ -199,4 +199,4 @@ def test_debuginfod(guest):
     # perf adds no build IDs to a file in the shared directory.
     output = cook(guest, f"export DEBUGINFOD_URLS=file://{guest.directory}/server\n"
                   f"export HOME=$(mktemp -d); cd\n{recipe('Names from debuginfod')[0]}", job.pid)
-    assert re.search(r"main\s+work_outer", output.stdout.replace("|", "")), output.stdout
+    assert re.search(r"work_outer\s+main", output.stdout.replace("|", "")), output.stdout

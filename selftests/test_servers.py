@@ -20,7 +20,7 @@ ACTIONS = {
     "merge": (f"echo 1 >{MM}/ksm/run", None),
     "drop-text": ("", None),
     "age": (f"echo y >{MM}/lru_gen/enabled; echo 20M >/sys/fs/cgroup/memory.reclaim; true",
-            "pgscan_direct"),
+            "pgscan_file"),
 }
 
 
