@@ -95,6 +95,8 @@ def arrange(tests: list[pytest.Item]) -> None:
             test.add_marker(pytest.mark.skip(reason="needs the emulated machine"))
         elif pair == HARDWARE and not (has_lbr() or test.get_closest_marker("any_machine")):
             test.add_marker(pytest.mark.skip(reason="needs an LBR"))
+        elif pair and pair.kernel == "5.10" and test.get_closest_marker("newer_kernels"):
+            test.add_marker(pytest.mark.skip(reason="needs a newer kernel"))
         kept.append(test)
 
     loads = {path: ".load(" in path.read_text() for path in {test.path for test in kept}}

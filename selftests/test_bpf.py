@@ -27,6 +27,7 @@ def test_bpf_get_stack(machine, figures, tables):
     assert sources.sides(samples) == [*sources.SIDES] * (ROUNDS // 2)
 
 
+@pytest.mark.newer_kernels
 def test_a_program_arms_while_it_is_loaded(machine):
     machine.load()
     assert machine.run(f"{client(machine)} cat {STATS}/armed").stdout == "1\n"

@@ -33,6 +33,7 @@ def refusal(machine, event):
     return result.stderr.rpartition(": ")[2].strip()
 
 
+@pytest.mark.newer_kernels
 def test_every_source(machine, figures):
     machine.load()
     recording = sources.record_all(machine, "--call-graph lbr")
@@ -44,6 +45,7 @@ def test_every_source(machine, figures):
                    if stack[:7] == wanted) >= sources.ROUNDS // 2
 
 
+@pytest.mark.newer_kernels
 def test_other_filters_are_refused_as_before(machine):
     machine.load()
     for source in CLOCK, FAULTS, {"tracepoint": "sched/sched_switch"}:
@@ -57,6 +59,7 @@ def test_other_filters_are_refused_as_before(machine):
     assert refusal(machine, sampler.event(**CLOCK, **LBR)) == "Operation not supported"
 
 
+@pytest.mark.newer_kernels
 def test_the_fields_of_an_entry(machine):
     machine.load()
     program = machine.program("sources", "-static")
@@ -81,6 +84,7 @@ def test_the_fields_of_an_entry(machine):
         assert sample.part(CONTEXT_USER) == (sample.ip, *(code[call].following for call in calls))
 
 
+@pytest.mark.newer_kernels
 def test_several_events_at_once_and_inherited(machine, figures):
     machine.load()
     job = f"{machine.program('sources')} all 100"
@@ -104,6 +108,7 @@ def test_several_events_at_once_and_inherited(machine, figures):
     assert len({sample.event for sample in recording.samples}) == len(events)
 
 
+@pytest.mark.newer_kernels
 def test_switched_off_in_mid_recording(machine, figures):
     machine.load()
     command = scenes.phases(machine, f"echo 0 >{SWITCH}", f"echo 1 >{SWITCH}")
@@ -118,6 +123,7 @@ def test_switched_off_in_mid_recording(machine, figures):
         figures(f"{event} after", scenes.phase(samples, "third", "main")).require(complete=99)
 
 
+@pytest.mark.newer_kernels
 def test_rmmod_is_refused_while_an_event_is_open(machine):
     machine.load()
     for source in CLOCK, {}:
@@ -184,6 +190,7 @@ def test_a_precise_sample_that_skids_into_the_kernel_repairs_nothing(machine):
 
 
 @pytest.mark.on("6.1/haswell", "6.12/sapphirerapids", "7.3/skylake")
+@pytest.mark.newer_kernels
 def test_on_other_machines(machine, figures):
     machine.load()
     events = {"faults": FAULTS, "plain": {}, "precise": {"precise": 2}}

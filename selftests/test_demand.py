@@ -80,6 +80,7 @@ def test_profiling_one_process_arms_no_other(machine):
         assert machine.stats()["tasks"] > 3
 
 
+@pytest.mark.newer_kernels
 def test_each_kind_of_event_arms(machine):
     machine.load()
     for event in (sampler.event(), SILENT, scenes.tracepoint("sched/sched_switch"),

@@ -36,6 +36,7 @@ def as_nobody(machine, *programs):
 @pytest.mark.parametrize("kind, meanwhile", [
     ("fp", "true"), ("lbr", "true"),
     pytest.param("fp", "rmmod lbr_callstack", marks=pytest.mark.matrix)])
+@pytest.mark.newer_kernels
 def test_a_breakpoint_can_be_moved(machine, kind, meanwhile):
     machine.load()
     result = machine.run(f"{machine.program('event_life')} modify {kind} '{meanwhile}'")
@@ -50,6 +51,7 @@ def test_refused_opens_arm_nobody(machine):
 
 @pytest.mark.on("6.12/skylake")
 @pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.newer_kernels
 def test_an_lsm_s_refusal_leaves_nothing(machine):
     machine.load()
     result = machine.run(f"{machine.program('event_life')} vetoed")
@@ -94,6 +96,7 @@ def test_opening_and_closing_leaves_other_cpus_alone(machine, beside):
 
 @pytest.mark.on("7.3/skylake")
 @pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.newer_kernels
 def test_an_open_that_waits_pins_the_module(machine):
     machine.load()
     program = machine.program("event_life")
@@ -102,6 +105,7 @@ def test_an_open_that_waits_pins_the_module(machine):
     machine.run(scenes.until(f"[ $(cat {MODULE}/refcnt) = 0 ]"))
 
 
+@pytest.mark.newer_kernels
 def test_a_served_event_leaves_its_neighbours_chains_alone(machine):
     machine.load()
     recording = sampler.record(

@@ -35,6 +35,7 @@ def test_a_heap_stays_below_the_other_home(machine):
     assert HOMES[0].stop < max(heap) < HOMES[1].start
 
 
+@pytest.mark.newer_kernels
 def test_no_address_of_another_task(machine, tables):
     machine.load(tables=tables)
     script = machine.new_file("script")
@@ -103,6 +104,7 @@ def test_the_registers_are_left_empty(machine):
 
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake")
+@pytest.mark.newer_kernels
 def test_no_address_from_before_an_exec(machine, tables):
     machine.load(tables=tables)
     old, new = (machine.program("storm", *linked_at(home)) for home in HOMES)

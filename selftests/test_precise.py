@@ -46,6 +46,7 @@ def check(machine, figures, mode, **fields):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.newer_kernels
 def test_leaf_and_callers_agree(machine, figures, mode):
     machine.load()
     check(machine, figures, mode, precise=2)
@@ -54,6 +55,7 @@ def test_leaf_and_callers_agree(machine, figures, mode):
 
 @pytest.mark.on("6.12/sapphirerapids")
 @pytest.mark.parametrize("mode, precise", [("plain", 1), ("plain", 2), ("signal", 2)])
+@pytest.mark.newer_kernels
 def test_adaptive_pebs_gives_the_stack_of_the_sample_ip(machine, figures, mode, precise):
     machine.load()
     recording, code = check(machine, figures, mode, precise=precise, **LBR)
@@ -63,6 +65,7 @@ def test_adaptive_pebs_gives_the_stack_of_the_sample_ip(machine, figures, mode, 
 
 
 @pytest.mark.on("6.12/sapphirerapids")
+@pytest.mark.newer_kernels
 def test_the_branches_of_another_user_are_not_taken_for_calls(machine):
     machine.load()
     job, code = workload(machine, "plain")

@@ -153,6 +153,7 @@ def test_the_branch_trace_store_wins(machine, figures):
 
 
 @BOTH_KINDS
+@pytest.mark.newer_kernels
 def test_survives_bpf_get_branch_snapshot(machine, figures):
     machine.load(tables=False)
     output = machine.new_file("data")

@@ -40,6 +40,7 @@ def check_branches(samples, code):
 
 
 @pytest.mark.on("6.12/skylake")
+@pytest.mark.newer_kernels
 def test_stock_perf_shows_the_branches(machine):
     machine.load()
     job, code = workload(machine)
@@ -57,6 +58,7 @@ def test_stock_perf_shows_the_branches(machine):
 @pytest.mark.on(*MAIN_PAIRS)
 @pytest.mark.parametrize("precise", [1, 2])
 @pytest.mark.model
+@pytest.mark.newer_kernels
 def test_both_addresses_come_from_the_record(machine, precise):
     machine.load()
     job, code = workload(machine)
@@ -72,6 +74,7 @@ def test_both_addresses_come_from_the_record(machine, precise):
                for twin, sample in zip(twins, served)) > len(served) / 2
 
 
+@pytest.mark.newer_kernels
 def test_beside_a_callchain(machine, figures):
     machine.load()
     program = machine.program("nested", "-static")
@@ -83,6 +86,7 @@ def test_beside_a_callchain(machine, figures):
         assert can_follow(code[source], target)
 
 
+@pytest.mark.newer_kernels
 def test_beside_branch_sampling(machine):
     machine.load()
     job, code = workload(machine)
@@ -93,6 +97,7 @@ def test_beside_branch_sampling(machine):
     assert len(stacks) > 50 and sum(len(stack) == depth for stack in stacks) > 0.9 * len(stacks)
 
 
+@pytest.mark.newer_kernels
 def test_no_kernel_address_for_a_user_event(machine):
     machine.load()
     job = f"{machine.program('sources')} library 6000"

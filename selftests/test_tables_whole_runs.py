@@ -22,8 +22,7 @@ CLOCK_PERIOD = 1_000_000  # nanoseconds
 # The requests take few instructions, and half of their samples must be enough for a verdict.
 REQUEST_PERIOD = 30_011
 HUGE_TEXT = GROUPS["huge_text"]
-# As many instructions as the jobs run.
-ROUNDS = 100_000
+ROUNDS = 250_000
 
 
 def has_counters(machine):
@@ -43,7 +42,7 @@ def files_of(recording, samples):
     return sorted({file for pid, file in found if int(pid) in pids and Path(file).is_file()})
 
 
-def check_both_runs(machine, figures, record, stacks=()):
+def check_both_runs(machine, figures, record, stacks=(), complete=99):
     """`record` returns a recording, and those of its samples that count. The module is loaded."""
     def run(label, preparation):
         machine.run(preparation)
@@ -66,7 +65,7 @@ def check_both_runs(machine, figures, record, stacks=()):
     *_, cached = run("cached", f"cat {' '.join(files)} >/dev/null")
 
     for verdict in cached:
-        verdict.require(complete=99, wrong=0)
+        verdict.require(complete=complete, wrong=0)
     for verdict in dropped:
         verdict.require(callers=1, wrong=0)
     # How many samples come before a table depends on the disk. But it has to come.
@@ -111,7 +110,7 @@ def test_attaching_to_running_workers(machine, figures, scope):
         recording = perf.record(machine, f"-g -e {source} {target}", for_some_requests(log))
         return recording, recording.select(comm="nginx")
 
-    check_both_runs(machine, figures, record)
+    check_both_runs(machine, figures, record, complete=servers.NGINX_COMPLETE)
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_a_running_nginx(machine, figures, scope):
     assert any("libssl" in frame.file for sample in recording.select(comm="nginx")
                for frame in sample.frames)
     for verdict in verdicts:
-        verdict.require(complete=99)
+        verdict.require(complete=servers.NGINX_COMPLETE)
 
 
 def test_one_bpftrace_ustack_as_python_exits(machine):

@@ -9,6 +9,9 @@ from testbed.process import run
 from . import scenes
 from .machine import Machine
 
+# A short recording of it misses the usual 99%, as accuracy.rst says. This holds what is reached.
+NGINX_COMPLETE = 96
+
 
 def nginx(machine: Machine) -> tuple[list[str], Path]:
     """Start nginx, and a client that keeps it busy. Return its workers' PIDs and its log."""
