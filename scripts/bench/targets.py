@@ -34,7 +34,7 @@ _HELD: dict[tuple[str, str], float] = {
         "frame pointers, no table": 1.58, "neither": 1.58, "generated": 1.87, "fiber": 1.56,
         "signal": 1.82, "32-bit": 2.12, "``tables=0``, depth 20": 2.05}.items()},
     **{(f"Whole run, {job}{mode}", "x stock"): ratio for job, ratios in {
-        "python3": (2.1, 2.2), "perl": (2.25, 2.3), "Java": (4.2, 4.4), "node": (2.65, 2.9),
+        "python3": (2.1, 2.2), "perl": (2.25, 2.3), "Java": (4.2, 4.4), "node": (4.3, 4.3),
         "ffmpeg": (2.2, 2.25), "cc1plus": (3.4, 3.8)}.items()
        for mode, ratio in zip(("", ", ``lbr=0``"), ratios)},
     ("Tracepoint, tables", "% complete"): 96,
