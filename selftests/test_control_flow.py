@@ -102,16 +102,20 @@ def test_cases_with_tables(machine, figures, group):
 
 def test_frame_pointers_are_never_worse_off(machine, figures):
     def check(case):
+        # With no code read, a frame that has neither a record nor a link yet loses its caller, as
+        # in the stock walk. That is about 1% of these samples, so a comparison needs many.
+        has_gaps = case is cases.PUSHED_RETURNS
+        if has_gaps:
+            case = dataclasses.replace(case, event={"period": 10_007})
         machine.switch(False)
         stock = cases.cut_after(cases.record(machine, case), case.through)
         off = figures(f"{case.name}, off", cases.verdict(case, stock))
         machine.switch(True)
-        on = check_case(machine, figures, case, depth)
-        on.require(complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
-                   wrong=MAX_WRONG)
+        figures(case.name, cases.verdict(case, cases.record(machine, case))).require(
+            complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
+            wrong=off.wrong_percent + RUN_TO_RUN if has_gaps else MAX_WRONG)
 
     machine.load(tables=False)
-    depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS["frame_pointers"], check)
 
 
@@ -121,7 +125,8 @@ def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables,
     """It has no record, and no link at its start and end. Few samples fall there: take many."""
     case = dataclasses.replace(case, event={"period": 10_007})
     machine.load(tables=tables, code=True)
-    figures(case.name, cases.verdict(case, cases.record(machine, case))).require(complete=100,
+    # The first sample may lack the steps for all of its frames.
+    figures(case.name, cases.verdict(case, cases.record(machine, case))).require(complete=99.9,
                                                                                  wrong=0)
 
 

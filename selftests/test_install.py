@@ -163,7 +163,8 @@ def test_contents_of_the_rpms(rpms, tmp_path):
     assert [file.name for file in rpms] == [f"lbr-callstack-dkms-{version}-1.noarch.rpm",
                                             f"lbrctl-{version}-1.x86_64.rpm"]
     module, tool = (run("rpm", "--query", "--list", "--package", file) for file in rpms)
-    assert f"/usr/src/lbr-callstack-{version}/dkms.conf\n" in module and "/usr/bin/lbrctl\n" in tool
+    assert f"/usr/src/lbr-callstack-{version}/dkms.conf\n" in module
+    assert "/usr/bin/lbrctl\n" in tool and "/man8/lbrctl.8.gz\n" in tool
     report = run("rpmlint", "--config", TOP / "scripts/packaging/rpmlint.toml", *rpms)
     assert "2 packages and 0 specfiles checked; 0 errors, 0 warnings" in report, report
 

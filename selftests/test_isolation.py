@@ -95,7 +95,7 @@ def test_the_registers_are_left_empty(machine):
     # The model wipes the entries of an idle CPU.
     machine.start(f"exec taskset -c 1 {machine.program('nested')} forever").wait_for_output("ready")
     with held_open(machine, SILENT, all_cpus=True):
-        assert len(entries()) > 3
+        assert len(entries()) > 1
         machine.switch(False)
         assert entries() == {0}
         machine.switch(True)

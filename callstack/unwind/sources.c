@@ -9,9 +9,9 @@
 #include "sources.h"
 #include "table_rule.h"
 
-/* For asking the sources at all, and for asking the dearer ones too. */
+/* For asking the sources at all, and for weighing a link against the others. */
 #define STEPS_PER_FRAME		5
-#define STEPS_TO_ASK_ALL	3
+#define STEPS_PER_LINK		6
 /* A program's entry point has a frame no larger than this. */
 #define ENTRY_FRAME		128
 /* Most threads have less than this of their own data above their first frame. */
@@ -72,8 +72,9 @@ static bool by_dearer_ways(struct lbrcs_query *q)
 	const bool searched = q->own.flags & LBRCS_TRIED_SEARCH;
 	struct lbrcs_frame linked, *link;
 
-	q->sample->text.steps -= STEPS_TO_ASK_ALL;
 	link = lbrcs_link_read(q->sample, q->frame, &linked) ? &linked : NULL;
+	if (link)
+		q->sample->text.steps -= STEPS_PER_LINK;
 	/* A JIT's code often has no prologue, so the long search for one is put off. */
 	if (lbrcs_by_close_link(q, link) || (!generated && lbrcs_by_prologue(q)))
 		return true;
