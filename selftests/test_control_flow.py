@@ -103,9 +103,8 @@ def test_cases_with_tables(machine, figures, group):
 def test_frame_pointers_are_never_worse_off(machine, figures):
     def check(case):
         # With no code read, a frame that has neither a record nor a link yet loses its caller, as
-        # in the stock walk. That is about 1% of these samples, so a comparison needs many.
-        has_gaps = case is cases.PUSHED_RETURNS
-        if has_gaps:
+        # in the stock walk. That is 0.5% of these samples, so the limit needs many of them.
+        if case is cases.PUSHED_RETURNS:
             case = dataclasses.replace(case, event={"period": 10_007})
         machine.switch(False)
         stock = cases.cut_after(cases.record(machine, case), case.through)
@@ -113,7 +112,7 @@ def test_frame_pointers_are_never_worse_off(machine, figures):
         machine.switch(True)
         figures(case.name, cases.verdict(case, cases.record(machine, case))).require(
             complete=off.complete_percent - RUN_TO_RUN, callers=0.9 * off.mean_callers,
-            wrong=off.wrong_percent + RUN_TO_RUN if has_gaps else MAX_WRONG)
+            wrong=MAX_WRONG)
 
     machine.load(tables=False)
     check_each(machine, cases.GROUPS["frame_pointers"], check)
