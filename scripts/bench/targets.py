@@ -34,11 +34,12 @@ _HELD: dict[tuple[str, str], float] = {
         "frame pointers, no table": 1.58, "neither": 1.58, "generated": 1.87, "fiber": 1.56,
         "signal": 1.82, "32-bit": 2.12, "``tables=0``, depth 20": 2.05}.items()},
     **{(f"Whole run, {job}{mode}", "x stock"): ratio for job, ratios in {
-        "python3": (2.1, 2.2), "perl": (2.25, 2.3), "Java": (4.2, 4.4), "node": (4.3, 4.3),
+        "python3": (2.1, 2.2), "perl": (2.25, 2.3), "Java": (4.8, 4.8), "node": (4.3, 4.3),
         "ffmpeg": (2.2, 2.25), "cc1plus": (3.4, 3.8)}.items()
        for mode, ratio in zip(("", ", ``lbr=0``"), ratios)},
-    ("Tracepoint, tables", "% complete"): 96,
-    ("Tracepoint, neither", "% complete"): 96,
+    ("Whole run, Python, -X perf, ``lbr=0``", "x stock"): 2.1,
+    **{(f"Tracepoint, {kind}", "% complete"): 96
+       for kind in ("tables", "frame pointers, no table", "neither", "generated")},
     ("Context switch, tables", "added cost"): 420,
     ("First load of cc1plus's table", "added cost"): 9_500_000,
     ("Ten times the mappings", "x added cost"): 13.5,

@@ -491,6 +491,11 @@ class Mappings:
         return scenes.local_copy(machine, file) / file.name
 
     def run(self, session: Session) -> Result:
+        # The kernel's own work in an exec varies by more than the module adds.
+        runs = 2 * session.plan.repeats if self.action == "exec" else 1
+        return min((self._once(session) for _ in range(runs)), key=lambda result: result["cost"])
+
+    def _once(self, session: Session) -> Result:
         plan = session.plan
         reading = session.run_system_wide(
             f"{session.program('bench_mappings')} {plan.meter} {self.rounds} {self.action} "
