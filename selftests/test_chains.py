@@ -71,7 +71,10 @@ def test_a_sample_in_the_kernel_has_the_user_stack(machine, figures, tables):
     recording = sampler.record(machine, f"{machine.program('tasks')} syscalls 4000", event)
     samples = [sample for sample in recording.samples
                if sample.ip >= 2**63 and sample.symbols[:1] == ("syscalls_leaf",)]
-    figures("kernel", judge.against_graph(samples, syscalls.STACKS)).require(complete=99)
+    # With the LBR alone, a sample in the entry code needs the target of each record. A context
+    # switch loses that of the indirect call of main().
+    verdict = judge.against_graph(samples, syscalls.STACKS, None if tables else "main")
+    figures("kernel", verdict).require(complete=99)
 
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake")
