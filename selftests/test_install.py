@@ -114,13 +114,17 @@ def host_packages():
                 "rpmlint")
 
 
+def make_packages(clone, kind):
+    """The results of `make deb` or `make rpm`: the module's, and the tool's."""
+    run(*MAKE, kind, cwd=clone, merge=True)
+    assert run("git", "status", "--short", cwd=clone) == ""
+    module, tool = sorted(clone.glob(f"*.{kind}"))
+    return module, tool
+
+
 @pytest.fixture
 def packages(clone):
-    """The results of `make deb`: the module's, and the tool's."""
-    run(*MAKE, "deb", cwd=clone, merge=True)
-    assert run("git", "status", "--short", cwd=clone) == ""
-    module, tool = sorted(clone.glob("*.deb"))
-    return module, tool
+    return make_packages(clone, "deb")
 
 
 def test_contents_of_the_packages(packages, tmp_path):
@@ -151,11 +155,7 @@ def test_packages(guest, packages):
 
 @pytest.fixture
 def rpms(clone):
-    """The results of `make rpm`, in the same order."""
-    run(*MAKE, "rpm", cwd=clone, merge=True)
-    assert run("git", "status", "--short", cwd=clone) == ""
-    module, tool = sorted(clone.glob("*.rpm"))
-    return module, tool
+    return make_packages(clone, "rpm")
 
 
 def test_contents_of_the_rpms(rpms, tmp_path):
