@@ -153,6 +153,22 @@ static u64 caller_bp(struct lbrcs_sample *sample, const struct lbrcs_frame *fram
 	return 0;
 }
 
+/*
+ * Go's tables do not say where a function has saved %rbp. So if that still points into the frames
+ * that were just left, it is a link of theirs, and is followed out of them. They begin at the stack
+ * pointer @sp, or in the red zone below it.
+ */
+void lbrcs_pass_links(struct lbrcs_sample *sample, struct lbrcs_frame *frame, u64 sp)
+{
+	u64 from = sp - LBRCS_RED_ZONE;
+
+	while (frame->bp >= from && frame->bp < frame->sp && sample->text.steps > 0) {
+		from = frame->bp + 2 * lbrcs_word_size(&sample->text);
+		frame->linked = from == frame->sp;
+		frame->bp = lbrcs_stack_word(sample, frame->bp);
+	}
+}
+
 /* The IP may be anything: the commonest crash is a call through a null pointer. */
 static bool leave_signal(struct lbrcs_sample *sample, u64 context, struct lbrcs_frame *caller)
 {
@@ -210,5 +226,8 @@ bool lbrcs_rule_apply(struct lbrcs_sample *sample, const struct lbrcs_frame *fra
 	if (!lbrcs_is_user(caller->pc))
 		return false;
 	caller->bp = caller_bp(sample, frame, rule->saved[0], cfa);
+	if (rule->saved[0] == LBRCS_SAVED_UNCHANGED && rule->kind == LBRCS_RULE_REG &&
+	    rule->base == LBRCS_SP)
+		lbrcs_pass_links(sample, caller, frame->sp);
 	return true;
 }

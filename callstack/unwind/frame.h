@@ -66,6 +66,7 @@ bool lbrcs_stack_is_readable(struct lbrcs_sample *sample, u64 address);
 u32 lbrcs_checksum(struct lbrcs_sample *sample, const struct lbrcs_cached *entry);
 enum lbrcs_site lbrcs_site_of(struct lbrcs_sample *sample, u64 ret, u64 *callee);
 u64 lbrcs_past_stub(struct lbrcs_sample *sample, u64 entry);
+void lbrcs_pass_links(struct lbrcs_sample *sample, struct lbrcs_frame *frame, u64 sp);
 bool lbrcs_rule_apply(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
 		      const struct lbrcs_rule *rule, struct lbrcs_frame *caller);
 

@@ -123,7 +123,7 @@ def _in_fiber(sample: Sample) -> str:
 def _goroutines() -> list[Stack]:
     red = ("main.redWork", *["main.descend"] * 20, "main.red", "runtime.goexit")
     blue = ("main.blueWork", *["main.descend"] * 40, "main.blue", "runtime.goexit")
-    return [("main.spin", *red), red, blue]
+    return [("main.spin", *red), red, ("runtime.duffcopy", *blue), blue]
 
 
 def _large(scenario: str) -> list[Stack]:
@@ -311,6 +311,8 @@ GROUPS: dict[str, Sequence[Case]] = {
         _with_frame_pointers(_FIBERS, "__start_context"),
         PUSHED_RETURNS,
         GOROUTINES,
+        dataclasses.replace(GOROUTINES, title="Go, with its ``.debug_frame`` uncompressed",
+                            variant="_tables", flags=["-ldflags=-compressdwarf=false"]),
         RESIDENTS,
     ],
     "hostile": [

@@ -7,7 +7,7 @@ Each job is sized so that its work outweighs its start-up, in instructions and i
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -123,13 +123,13 @@ def _postgresql(machine: Machine) -> str:
             f"-c jit_optimize_above_cost=-1 template1 <{machine.directory}/job.sql")
 
 
-def _go(version: str | None, direction: str, machine: Machine) -> str:
+def _go(version: str | None, direction: str, machine: Machine, flags: Sequence[str] = ()) -> str:
     """With conda-forge's Go of that version, or else Debian's."""
     apt.install("golang-go", "build-essential")
     go = conda.install("go-nocgo", version) / "bin/go" if version else Path("/usr/bin/go")
     program = machine.directory / "cgo"
     run("env", f"GOCACHE={cache.ROOT}/go", "CGO_ENABLED=1", "CC=gcc", "GOTOOLCHAIN=local", go,
-        "build", "-o", program, _SOURCES / "cgo.go")
+        "build", *flags, "-o", program, _SOURCES / "cgo.go")
     return f"{program} {direction} 2500"
 
 
@@ -165,6 +165,8 @@ _PHP_NEVER = {
 # in a ProjectionInfo. Nodes of the plan are called through offset 0x18.
 _POSTGRESQL_NEVER = {**_only(_GENERATED, rf"\S+:\*0x2[08]|{_GENERATED}"),
                      **_only("int4(pl|mul|mod)", _GENERATED)}
+_GO_DIRECTIONS = (("calls", 4), ("callbacks", 1))
+_GO_LEAVES = r"^(c_leaf|main\.leaf) "
 _GO_TO_C = ("c_inner", "c_outer", "runtime.asmcgocall.abi0", "runtime.cgocall",
             "main._Cfunc_c_outer.abi0", "main.outer", "main.worker", "runtime.goexit.abi0")
 _GO_NEVER = {
@@ -186,7 +188,12 @@ PROGRAMS = {
     "postgresql": Program(_postgresql, "postgres", 4_000_037, 10, _GENERATED, _POSTGRESQL_NEVER),
     **{f"go{version or '1.19'}-{direction}": Program(
         partial(_go, version, direction), "cgo", 1_500_007, milliseconds,
-        r"^(c_leaf|main\.leaf) ", _GO_NEVER, needs_conda=bool(version))
+        _GO_LEAVES, _GO_NEVER, needs_conda=bool(version))
        for version in (None, "1.24")
-       for direction, milliseconds in (("calls", 4), ("callbacks", 1))},
+       for direction, milliseconds in _GO_DIRECTIONS},
+    # Go's tables leave out where %rbp is saved, and that the stack is switched.
+    **{f"go1.19-{direction}-tables": Program(
+        partial(_go, None, direction, flags=["-ldflags=-compressdwarf=false"]), "cgo", 1_500_007,
+        milliseconds, _GO_LEAVES, _GO_NEVER)
+       for direction, milliseconds in _GO_DIRECTIONS},
 }

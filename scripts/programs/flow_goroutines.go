@@ -14,6 +14,7 @@ import (
 const goroutines, depth, roundsPerTurn = 100, 20, 50
 
 var turns int
+var from, to [24]int
 var done sync.WaitGroup
 
 // It is called indirectly and never leaves, so no record or return address names it for long.
@@ -54,6 +55,10 @@ func blueWork() (sum int) {
 	runtime.Gosched()
 	for n := roundsPerTurn * 250; n > 0; n-- {
 		sum += n
+	}
+	// For such a copy it makes a link below its stack pointer, and calls the runtime.
+	for n := roundsPerTurn * 3; n > 0; n-- {
+		to = from
 	}
 	return
 }
