@@ -6,6 +6,7 @@ harness/cases.py lists the cases. A test runs a group of them, and reports each 
 
 import dataclasses
 import warnings
+from collections import Counter
 
 import pytest
 
@@ -181,6 +182,19 @@ def test_device_memory_is_not_read(machine, tables):
     assert {names[:1] for names in callers()} <= {(), ("device_stack",)}
     machine.switch(False)
     assert ("main",) in callers()
+
+
+@pytest.mark.model
+@pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.on("6.12/skylake")
+def test_a_device_in_the_place_of_generated_code_is_not_read(machine):
+    machine.load()
+    samples = cases.record(machine, cases.Case("device", "flow_hostile", "device_code"))
+    # The device's memory holds the same code, so a chain that gets past it has read it.
+    passed = Counter((sample.symbols[0], "device_code" in sample.symbols) for sample in samples)
+    assert passed["work_leaf", True] > 20
+    for leaf in "mapped_leaf", "moved_leaf":
+        assert passed[leaf, False] > 10 and not passed[leaf, True]
 
 
 @pytest.mark.matrix

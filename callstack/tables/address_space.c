@@ -201,6 +201,16 @@ void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, u
 	spin_unlock(&spaces_lock);
 }
 
+/* The walker reads generated code that it has a cached rule for without asking what is there. */
+void lbrcs_space_add_device(struct lbrcs_space *space, unsigned long start, unsigned long end)
+{
+	if (lbrcs_space_is_scanned(space) && !lbrcs_space_may_hold_anon_code(space, start, end))
+		return;
+	spin_lock(&spaces_lock);
+	WRITE_ONCE(space->key, ++last_key);
+	spin_unlock(&spaces_lock);
+}
+
 static void erase(struct lbrcs_space *space)
 {
 	hash_del_rcu(&space->node);

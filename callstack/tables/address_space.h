@@ -16,7 +16,8 @@
  *	else is mapped there: no code can run at such an address.
  * @scanned_to: below this address, @maps lacks nothing. %ULONG_MAX once it is whole.
  * @key: stands for the space in the rule cache. It is new with each change of @maps, as
- *	other code may then be at the same addresses. No other space or table ever has it.
+ *	other code may then be at the same addresses, and when a device is mapped where
+ *	anonymous code may have been. No other space or table ever has it.
  * @anon_start: all anonymous code lies from this address on
  * @anon_end: and below this one, which is 0 if there has been none
  * @wanted: an address whose table a sample has found missing, or 0
@@ -70,12 +71,19 @@ static inline bool lbrcs_space_may_be_anon_code(const struct lbrcs_space *space,
 	return address < READ_ONCE(space->anon_end) && address >= READ_ONCE(space->anon_start);
 }
 
+static inline bool lbrcs_space_may_hold_anon_code(const struct lbrcs_space *space,
+						  unsigned long start, unsigned long end)
+{
+	return start < READ_ONCE(space->anon_end) && end > READ_ONCE(space->anon_start);
+}
+
 unsigned int lbrcs_spaces_queued(void);
 
 /* Process context, under RCU; these do not sleep. */
 struct lbrcs_space *lbrcs_space_add(struct task_struct *task);
 int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change *change);
 void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end);
+void lbrcs_space_add_device(struct lbrcs_space *space, unsigned long start, unsigned long end);
 
 /* Process context; these do not sleep. They do nothing for an @mm that has no space. */
 bool lbrcs_space_exists(const struct mm_struct *mm);

@@ -55,6 +55,7 @@ static bool may_concern_code(unsigned long old, unsigned long start, unsigned lo
 	space = lbrcs_space_find(current->mm);
 	concerns = space && (!lbrcs_space_is_scanned(space) ||
 			     lbrcs_space_may_be_anon_code(space, old) ||
+			     lbrcs_space_may_hold_anon_code(space, start, end) ||
 			     lbrcs_maps_find(rcu_dereference(space->maps), old) ||
 			     lbrcs_maps_first(rcu_dereference(space->maps), start, end));
 	rcu_read_unlock();

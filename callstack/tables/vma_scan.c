@@ -104,7 +104,11 @@ static __always_inline bool describe(struct lbrcs_space *space, struct vm_area_s
 				     struct lbrcs_mapping *mapping, struct lbrcs_origin *origin)
 {
 	*origin = (struct lbrcs_origin){};
-	if (!(vma->vm_flags & VM_EXEC) || !is_memory(vma))
+	if (!is_memory(vma)) {
+		lbrcs_space_add_device(space, vma->vm_start, vma->vm_end);
+		return false;
+	}
+	if (!(vma->vm_flags & VM_EXEC))
 		return false;
 	*mapping = (struct lbrcs_mapping){ vma->vm_start, vma->vm_end, bias_of(vma) };
 	if (is_vdso(vma)) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Stacks that cannot be read, or that make a search or a look-up of a rule long. */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -115,6 +116,54 @@ static FRAME void device_stack(long rounds)
 	link[1] = __builtin_return_address(0);
 	for (; rounds > 0; rounds -= 50)
 		astray(link);
+}
+
+/* harness/cases.py gives code at this address a name. */
+#define GENERATED	((void *)0x10000000)
+
+/* Maps a page of @file, or of memory if that is -1, and writes a function that calls %rdi there. */
+static void *map_caller(void *address, int file)
+{
+	static const char code[16] = "\x50\xff\xd7\x58\xc3";	/* push; call *%rdi; pop; ret */
+	const int flags = (address ? MAP_FIXED : 0) |
+			  (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+
+	address = mmap(address, PAGE, PROT_READ | PROT_WRITE | (file < 0 ? PROT_EXEC : 0), flags,
+		       file, file < 0 ? 0 : 0x20000);
+	check(address != MAP_FAILED, "mmap");
+	return memcpy(address, code, sizeof(code));
+}
+
+DEFINE_PATH(mapped)
+DEFINE_PATH(moved)
+
+/*
+ * Its caller's code is replaced by that page of physical memory, in two ways, and put back. All the
+ * work is called from one place, so that the rule of this frame stays cached.
+ */
+static FRAME void replacer(void)
+{
+	void (*const works[])(long rounds) = { work_outer, mapped_outer, work_outer, moved_outer };
+	const int device = open("/dev/mem", O_RDWR);
+	void *elsewhere = map_caller(NULL, device);
+
+	for (volatile int n = 0; n < 4; n++) {
+		if (n == 3)
+			check(mremap(elsewhere, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+				     GENERATED) == GENERATED, "mremap");
+		else
+			map_caller(GENERATED, n == 1 ? device : -1);
+		works[n](3000);
+	}
+	map_caller(GENERATED, -1);
+}
+
+static FRAME void device_code(long rounds __attribute__((unused)))
+{
+	void (*caller)(void (*callee)(void)) = map_caller(GENERATED, -1);
+
+	caller(replacer);
+	burn(1);
 }
 
 static char *thread_stack;
@@ -374,4 +423,4 @@ DEFINE_MAIN(SCENARIO(bad_stack_pointer), SCENARIO(unmapped_stack), SCENARIO(swap
 	    SCENARIO(decoy_calls), SCENARIO(long_bodies), SCENARIO(code_as_stack),
 	    SCENARIO(deep_jumps), SCENARIO(deep_look_alikes), SCENARIO(many_mappings),
 	    SCENARIO(too_many_mappings), SCENARIO(deep_system_calls),
-	    SCENARIO(deep_large_frames), SCENARIO(many_gaps))
+	    SCENARIO(deep_large_frames), SCENARIO(many_gaps), SCENARIO(device_code))
