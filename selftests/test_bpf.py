@@ -27,12 +27,16 @@ def test_bpf_get_stack(machine, figures, tables):
     assert sources.sides(samples) == [*sources.SIDES] * (ROUNDS // 2)
 
 
-@pytest.mark.newer_kernels
 def test_a_program_arms_while_it_is_loaded(machine):
     machine.load()
     assert machine.run(f"{client(machine)} cat {STATS}/armed").stdout == "1\n"
     # The kernel frees a program some time after its last close.
     machine.run(until_stat("armed", "= 0"))
+
+
+@pytest.mark.newer_kernels
+def test_a_program_that_reads_no_stack_arms_nobody(machine):
+    machine.load()
     reads_no_stack = f"{machine.program('bpf_client')} snapshot"
     assert machine.run(f"{reads_no_stack} cat {STATS}/armed").stdout == "0\n"
 

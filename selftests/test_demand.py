@@ -80,12 +80,12 @@ def test_profiling_one_process_arms_no_other(machine):
         assert machine.stats()["tasks"] > 3
 
 
-@pytest.mark.newer_kernels
 def test_each_kind_of_event_arms(machine):
     machine.load()
-    for event in (sampler.event(), SILENT, scenes.tracepoint("sched/sched_switch"),
-                  sampler.event(type=1, config=2, exclude_callchain_user=1,
-                                branch=sampler.Branch.CALL_GRAPH_LBR)):
+    events = [sampler.event(), SILENT, scenes.tracepoint("sched/sched_switch")]
+    if calls := scenes.software_calls(machine):
+        events.append(sampler.event(type=1, config=2, exclude_callchain_user=1, **calls))
+    for event in events:
         inside = f"{under(machine, event)} cat {STATS}/armed {STATS}/holder"
         assert machine.run(f"{inside}; cat {STATS}/armed {STATS}/holder").stdout.split() == [
             "1", "lbr_callstack", "0", "none"], event

@@ -35,15 +35,15 @@ def test_a_heap_stays_below_the_other_home(machine):
     assert HOMES[0].stop < max(heap) < HOMES[1].start
 
 
-@pytest.mark.newer_kernels
 def test_no_address_of_another_task(machine, tables):
     machine.load(tables=tables)
     script = machine.new_file("script")
     script.write_text(scenes.in_turns(machine, *two_programs(machine)))
+    calls = scenes.software_calls(machine)
     # These fire around the switch, and some of them on behalf of the other task.
     events = [sampler.event(period=20011, exclude_kernel=0, **LBR),
-              sampler.event("switches", type=1, config=3, period=1, exclude_kernel=0, **LBR),
-              tracepoint("sched/sched_switch", **LBR), tracepoint("sched/sched_wakeup", **LBR)]
+              sampler.event("switches", type=1, config=3, period=1, exclude_kernel=0, **calls),
+              tracepoint("sched/sched_switch", **calls), tracepoint("sched/sched_wakeup", **calls)]
     samples = sampler.record(machine, f"sh {script}", *events, all_cpus=True).raw
     assert min(scenes.check_homes(samples).values()) > 2000
 
@@ -104,19 +104,19 @@ def test_the_registers_are_left_empty(machine):
 
 
 @pytest.mark.on("6.1/haswell", "6.12/skylake")
-@pytest.mark.newer_kernels
 def test_no_address_from_before_an_exec(machine, tables):
     machine.load(tables=tables)
     old, new = (machine.program("storm", *linked_at(home)) for home in HOMES)
-    events = [sampler.event("faults", type=1, config=2, period=1, exclude_kernel=0, **LBR),
-              tracepoint("sched/sched_process_exec", **LBR),
-              tracepoint("raw_syscalls/sys_enter", **LBR),
-              tracepoint("raw_syscalls/sys_exit", **LBR)]
+    calls = scenes.software_calls(machine)
+    events = [sampler.event("faults", type=1, config=2, period=1, exclude_kernel=0, **calls),
+              tracepoint("sched/sched_process_exec", **calls),
+              tracepoint("raw_syscalls/sys_enter", **calls),
+              tracepoint("raw_syscalls/sys_exit", **calls)]
     samples = sampler.record(machine, f"{old} 0 {new} 0", *events).raw
     start = next(n for n, sample in enumerate(samples) if sample.part(CONTEXT_USER)[:1]
                  and sample.part(CONTEXT_USER)[0] in HOMES[1])
-    assert max(len(sample.calls) for sample in samples[:start]) >= 9
-    assert max(len(sample.calls) for sample in samples[start:]) >= 3
+    depths = [len(sample.calls if calls else sample.part(CONTEXT_USER)) for sample in samples]
+    assert max(depths[:start]) >= 9 and max(depths[start:]) >= 3
     assert not [address for sample in samples[start:] for address in user_addresses(sample)
                 if address in HOMES[0]]
 

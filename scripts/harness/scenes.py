@@ -114,6 +114,11 @@ def linked_at(home: range) -> tuple[str, ...]:
     return "-static", f"-Wl,-Ttext-segment={home.start:#x}"
 
 
+def software_calls(machine: Machine) -> dict[str, int]:
+    """The fields that add the LBR's calls to a software event, where the kernel allows that."""
+    return {} if machine.kernel == "5.10" else {"branch": Branch.CALL_GRAPH_LBR}
+
+
 def user_addresses(sample: RawSample) -> list[int]:
     """Every address in the user part of a sample's callchain, and in its branch stack."""
     # A call stack with no caller has this marker in place of one.

@@ -68,6 +68,10 @@ static void assemble(bool snapshot, int queue)
 	point_at_buffer(BPF_REG_2);
 	set(BPF_REG_3, 0);
 	emit(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_map_push_elem);
+
+	/* An empty subprogram, which the kernel compiles and names apart from the rest. */
+	emit(BPF_JMP | BPF_CALL, 0, BPF_PSEUDO_CALL, 0, 2);
+	leave();
 	leave();
 }
 
