@@ -13,6 +13,22 @@ MODES = ("shallow", "deep", "under")
 CALLEE = "inward"  # what each unusual frame calls
 
 
+def stacks(mode: str, frames: Sequence[Stack], callers: Stack, start: Stack,
+           recursive: bool = False) -> list[Stack]:
+    """The stacks of all samples from `callers` in. They lead from `start` to run()."""
+    def ladder(name: str) -> list[str]:
+        return ["descend" if recursive and rung < 39 else f"{name}_{rung:02}" for rung in range(40)]
+
+    work = ["work_leaf", "work_inner", "work_middle", "work_outer"]
+    outer = ["repeat", *ladder("upper") * (mode == "under"), "run"]
+    inner = [*work, *ladder("lower") * (mode == "deep"), CALLEE]
+    paths = [[*branch, *outer, *callers] for branch in (
+        ["choose"], [f"litter_{rung}" for rung in range(5)], *([*inner, *way] for way in frames))]
+    if mode == "primed":
+        paths.append([*work, *ladder("lower"), "run", *callers])
+    return sorted({(*path[level:], *start) for path in paths for level in range(len(path))})
+
+
 class Unrecorded(Enum):
     """What tells a frame's size once its record has been pushed out of the LBR."""
 
@@ -39,19 +55,9 @@ class Kind:
         return self.scenario + self.variant
 
     def case(self, mode: str) -> Case:
-        def ladder(name: str, rungs: int) -> list[str]:
-            return [f"{name}_{rung:0{len(str(rungs))}}" for rung in range(rungs)]
-
-        outer = ["repeat", *ladder("upper", 40) * (mode == "under"), "run", *self.callers,
-                 self.scenario]
         start = ("main", MUSL_START, "_start") if MUSL in self.flags else stack("main")
-        inner = ["work_leaf", "work_inner", "work_middle", "work_outer",
-                 *ladder("lower", 40) * (mode == "deep"), CALLEE]
-        branches = [["choose"], ladder("litter", 5),
-                    *([*inner, *frames] for frames in self.frames)]
-        stacks = {(*[*branch, *outer][level:], *start)
-                  for branch in branches for level in range(len(branch) + len(outer))}
-        return Case(f"{self.title}, {mode}", self.program, self.scenario, sorted(stacks),
+        known = stacks(mode, self.frames, (*self.callers, self.scenario), start)
+        return Case(f"{self.title}, {mode}", self.program, self.scenario, known,
                     through=self.through, landing=CALLEE, variant=f"{self.variant}_{mode}",
                     flags=self.flags, environment=f"MODE={mode}")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import elf, judge
+from . import elf, judge, odd_frames
 from .judge import Stack
 from .machine import Machine
 from .recording import Frame, Sample
@@ -14,8 +14,6 @@ from .recording import Frame, Sample
 MODES = ("shallow", "primed", "deep", "under")
 # A segment of its own for .far, whose code can then replace the rest of the text.
 FAR = ("-Wl,--section-start=.far=0x1000000", "-fno-plt")
-
-_DEEP = ("descend",) * 40
 
 
 @dataclass(frozen=True)
@@ -30,17 +28,15 @@ class Subject:
         return machine.program("tables_stack", *self.flags)
 
     def stacks(self, mode: str) -> list[Stack]:
-        root = "survivor" if self.action == "main_exits" else "main"
-        driver = ("drive", *_DEEP * (mode == "under"), "run")
-        paths = [("spin", *_DEEP * (mode == "deep"), "subject", *driver),
-                 ("spin", *_DEEP[:3], *driver)]
-        if mode == "primed":
-            paths.append(("spin", *_DEEP, "run"))
+        root = judge.stack("survivor" if self.action == "main_exits" else "main")
+        known = odd_frames.stacks(mode, [("subject",)], (), root, recursive=True)
         if "-DVDSO" in self.flags:
             # The 32-bit function calls the one for a 64-bit time_t.
             libc = ["clock_gettime"] * (2 if "-m32" in self.flags else 1)
-            paths += [(*["[vdso]"] * frames, *libc, "subject", *driver) for frames in (1, 2, 3)]
-        return [judge.stack(*path[level:], root) for path in paths for level in range(len(path))]
+            [callers] = [stack for stack in known if stack[0] == "subject"]
+            known += [(*["[vdso]"] * frames, *libc, *callers) for frames in range(4)]
+            known.append(("clock_gettime", *callers))
+        return known
 
 
 def named(samples: Iterable[Sample], program: Path, bias: int) -> list[Sample]:

@@ -42,10 +42,10 @@ static inline __attribute__((always_inline)) void keep(const void *memory)
 /* The same numbers in every run, and no call. */
 static inline __attribute__((always_inline)) unsigned int below(unsigned int limit)
 {
-	static unsigned long state;
+	static unsigned long long state;
 
-	state = state * 6364136223846793005UL + 1442695040888963407UL;
-	return (state >> 33) % limit;
+	state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+	return (unsigned int)(state >> 33) % limit;
 }
 
 static inline __attribute__((always_inline)) void check(int ok, const char *what)

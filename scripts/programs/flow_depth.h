@@ -3,11 +3,15 @@
  * Puts an unusual frame in the middle of a stack. MODE in the environment says where:
  *
  *	shallow	the whole stack fits in the LBR
+ *	primed	the same, after one deep call has overwritten the LBR
  *	deep	40 calls below the frame push its record out of the LBR
  *	under	the frame has its record, but lies under 40 calls that have lost theirs
  *
  * The calls are run > [upper_39 .. upper_00] > repeat > the frame > inward >
  * [lower_39 .. lower_00] > work_outer. harness/odd_frames.py has the true stacks.
+ *
+ * With RECURSIVE defined, descend() stands for all but the top of each ladder. Even a first
+ * sample then has the steps for its whole stack, so that only a missing table can cut it.
  */
 #ifndef SELFTESTS_FLOW_DEPTH_H
 #define SELFTESTS_FLOW_DEPTH_H
@@ -36,8 +40,19 @@ static int nr_odd_frames, deep;
 		asm volatile("");				\
 	}
 
+#ifdef RECURSIVE
+#define LADDER(name, foot)					\
+	static FRAME void name##_39(long rounds)		\
+	{							\
+		descend(39, foot, rounds);			\
+		asm volatile("");				\
+	}
+#else
+#define LADDER(name, foot)	LADDER_40(RUNG, name, foot)
+#endif
+
 DEFINE_PATH(work)
-LADDER_40(RUNG, lower, work_outer)
+LADDER(lower, work_outer)
 
 /* It changes %rbx, so that its caller's value is only in a save slot. */
 static FRAME __attribute__((used)) void inward(void)
@@ -85,7 +100,7 @@ static FRAME void repeat(long rounds)
 }
 #endif
 
-LADDER_40(RUNG, upper, repeat)
+LADDER(upper, repeat)
 
 /* With alloca() its own rule needs %rbp, which the unusual frame may have put anywhere. */
 static FRAME void run(odd_frame *const *frames, int count, long rounds)
@@ -94,8 +109,10 @@ static FRAME void run(odd_frame *const *frames, int count, long rounds)
 	int under = !strcmp(mode, "under");
 
 	deep = !strcmp(mode, "deep");
-	if (!deep && !under && strcmp(mode, "shallow"))
-		errx(2, "MODE must be shallow, deep or under");
+	if (!strcmp(mode, "primed"))
+		lower_39(0);
+	else if (!deep && !under && strcmp(mode, "shallow"))
+		errx(2, "MODE must be shallow, primed, deep or under");
 	odd_frames = frames;
 	nr_odd_frames = count;
 	for (int n = 0; n < ALIGNMENTS; n++) {

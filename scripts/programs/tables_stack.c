@@ -5,13 +5,8 @@
  *
  *	tables_stack MODE ROUNDS [ACTION]
  *
- * The stack is main > run > drive > subject > spin, and a round takes about
- * 1,000 instructions. MODE is one of:
- *
- *	shallow	as above
- *	primed	the same, after one deep call has overwritten the LBR
- *	deep	with DEPTH frames of descend() between subject() and spin()
- *	under	with DEPTH frames of descend() between run() and drive()
+ * flow_depth.h has the stack around subject(), and the modes. A round takes about 1,000
+ * instructions.
  *
  * main() lists the actions. Before the work it prints its PID and load bias.
  * -DSIZE sets the size of subject()'s frame, and -DVDSO makes it read the clock.
@@ -29,11 +24,9 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Its below() is for 64 bits, and is not used here. */
-#pragma GCC diagnostic ignored "-Wshift-count-overflow"
-#include "flow.h"
+#define RECURSIVE
+#include "flow_depth.h"
 
-#define DEPTH		40
 #define WORKERS		300
 #define PAGE		4096UL
 #define HUGE_PAGE	(2UL << 20)
@@ -44,16 +37,10 @@
 /* With --section-start=.far=ADDRESS, this code has an executable segment of its own. */
 #define FAR		__attribute__((section(".far")))
 
-static const char *mode;
 static long total_rounds;
 static unsigned long bias, text_start, text_end;
 
-static FRAME void spin(long turns)
-{
-	burn(turns);
-}
-
-static FRAME FAR void subject(long depth)
+static FRAME FAR void subject(long size __attribute__((unused)))
 {
 	char frame[SIZE];
 
@@ -62,36 +49,11 @@ static FRAME FAR void subject(long depth)
 	for (int i = 0; i < 10; i++)
 		clock_gettime(CLOCK_MONOTONIC, &(struct timespec){});
 #endif
-	if (depth)
-		descend(depth, spin, 300);
-	else
-		spin(500);
+	inward();
 	burn(10);
 }
 
-static FRAME void drive(long rounds)
-{
-	long depth = strcmp(mode, "deep") ? 0 : DEPTH;
-
-	while (rounds--) {
-		/* Leaves dead return addresses where subject()'s frame will be. */
-		descend(3, spin, 1);
-		subject(depth);
-	}
-}
-
-/* alloca() gives it a frame pointer, so its rule needs the %rbp that its callees saved. */
-static FRAME void run(void)
-{
-	keep(alloca(strlen(mode)));
-	if (!strcmp(mode, "primed"))
-		descend(DEPTH, spin, 1);
-	if (!strcmp(mode, "under"))
-		descend(DEPTH, drive, total_rounds);
-	else
-		drive(total_rounds);
-	burn(1);
-}
+static odd_frame *const subjects[] = { subject };
 
 static int find_text(struct dl_phdr_info *program, size_t size __attribute__((unused)),
 		     void *function)
@@ -157,7 +119,7 @@ static FRAME void *survivor(void *main_thread)
 {
 	pthread_join((pthread_t)main_thread, NULL);
 	announce();
-	run();
+	run(subjects, 1, total_rounds);
 	exit(0);
 }
 
@@ -195,9 +157,9 @@ int main(int argc, char **argv)
 
 	if (argc < 3)
 		errx(2, "usage: tables_stack MODE ROUNDS [ACTION]");
-	mode = argv[1];
+	setenv("MODE", argv[1], 1);
 	total_rounds = atol(argv[2]);
-	dl_iterate_phdr(find_text, spin);
+	dl_iterate_phdr(find_text, run);
 
 	if (!strcmp(action, "mremap"))
 		move_text(1, 0);
@@ -218,6 +180,6 @@ int main(int argc, char **argv)
 		fork_workers();
 	else
 		announce();
-	run();
+	run(subjects, 1, total_rounds);
 	exit(0);
 }
