@@ -8,7 +8,7 @@ import pytest
 
 import emulator_stamp
 from harness.local import has_lbr
-from harness.pairs import HARDWARE, MAIN_PAIRS, MATRIX_CPUS, Pair
+from harness.pairs import HARDWARE, MAIN_PAIRS, MATRIX_CPUS, MATRIX_PAIRS, Pair
 from testbed import TOP, kernels
 from testbed.guest import DEFAULT_CPU
 
@@ -50,9 +50,11 @@ def _wanted(test: pytest.Item) -> set[Pair]:
                                         only_cpus or [DEFAULT_CPU])]
     if not test.get_closest_marker("matrix"):
         if option.matrix:
-            # Each kernel on the test's first CPU, and each CPU on its first kernel.
-            pairs += [Pair(kernel, pairs[0].cpu) for kernel in kernels.NAMES]
-            pairs += [Pair(pairs[0].kernel, cpu) for cpu in only_cpus or MATRIX_CPUS]
+            # A test keeps its first kernel, or its first CPU, where it cannot take the matrix's.
+            first = pairs[0]
+            cpus = (only_cpus or MATRIX_CPUS) if first.cpu in MATRIX_CPUS else ()
+            pairs += [Pair(kernel if kernel in (only_kernels or kernels.NAMES) else first.kernel,
+                           cpu if cpu in cpus else first.cpu) for kernel, cpu in MATRIX_PAIRS]
         elif is_plain_run(test.config):
             pairs = [pair for pair in pairs if str(pair) in QUICK_PAIRS
                      or _tests_the_emulator(test) and pair.cpu in MATRIX_CPUS]

@@ -114,6 +114,9 @@ def test_recordings_start_beside_a_real_time_poller(machine):
     reserve = "/sys/kernel/debug/sched/fair_server/cpu1/runtime"
     if not machine.run(f"test -e {reserve}", check=False).status:
         machine.set(reserve, 0)
+    # Before 6.5, softirqs wait for this thread once it is woken, and RCU would stall with them.
+    machine.run("chrt -f -p 51 $(pgrep -x ksoftirqd/1)")
+    machine.defer("chrt -o -p 0 $(pgrep -x ksoftirqd/1)")
     record = sampler.command_line(machine, "/dev/null", "true", SILENT, all_cpus=True)
     # The tables go when they have been idle, and with them whatever else is to be released.
     scene = (f"{record}; taskset -c 1 chrt -f 50 sh -c 'while :; do :; done' & "

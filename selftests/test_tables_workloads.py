@@ -73,7 +73,9 @@ def test_one_bpftrace_ustack_as_python_exits(machine):
     # The mappings are printed for want of names: bpftrace looks them up after the exit.
     (machine.directory / "job.py").write_text("print(open('/proc/self/maps').read())")
     probe = 'tracepoint:syscalls:sys_enter_exit_group /pid == cpid/ { printf("%s", ustack(perf)); }'
-    output = machine.run(f"bpftrace -e '{probe}' -c '/usr/bin/python3 job.py'").stdout
+    # With its cache of symbols on, it aborts if the process has gone by then.
+    output = machine.run(f"BPFTRACE_CACHE_USER_SYMBOLS=0 bpftrace -e '{probe}' "
+                         "-c '/usr/bin/python3 job.py'").stdout
     maps = [(int(start, 16), int(end, 16), int(offset, 16), file) for start, end, offset, file
             in re.findall(r"^(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)$", output, re.M)]
     chain = [next(((file, address - start + offset) for start, end, offset, file in maps
