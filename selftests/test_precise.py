@@ -53,7 +53,7 @@ def test_leaf_and_callers_agree(machine, figures, mode):
     check(machine, figures, mode, precise=2, **LBR)
 
 
-@pytest.mark.on("6.12/sapphirerapids")
+@pytest.mark.cpus("sapphirerapids")
 @pytest.mark.parametrize("mode, precise", [("plain", 1), ("plain", 2), ("signal", 2)])
 @pytest.mark.newer_kernels
 def test_adaptive_pebs_gives_the_stack_of_the_sample_ip(machine, figures, mode, precise):
