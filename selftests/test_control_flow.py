@@ -131,6 +131,8 @@ def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables,
 
 
 @pytest.mark.model
+@pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.on("6.12/skylake")
 def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property,
                                                            tables):
     def chains_built():

@@ -131,6 +131,8 @@ def test_a_user_s_clock_samples_arm_only_their_task(machine):
 
 
 @pytest.mark.model
+@pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.on("6.12/skylake")
 def test_many_events_share_one_allowance(machine, record_property):
     """What the default allows depends on the emulator's speed, so this tries both extremes."""
     def cost(mips):
