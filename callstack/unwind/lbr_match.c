@@ -62,7 +62,8 @@ static void pass_to(struct lbrcs_matcher *m, unsigned int n)
 		/* The newest padding may be about to be used. Any other has had its turn. */
 		if (m->next || !is_padding(m, 0))
 			m->found->stale |= BIT(m->next);
-		if (!is_padding(m, m->next)) {
+		/* To tell takes decoding, and one stale call is enough. */
+		if (!m->found->irregular && !is_padding(m, m->next)) {
 			m->found->irregular = true;
 			m->verify = true;
 		}
