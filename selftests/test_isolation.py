@@ -8,6 +8,7 @@ from harness.lbrctl import AS_NOBODY
 from harness.recording import CONTEXT_USER, Recording
 from harness.sampler import Branch
 from harness.scenes import HOMES, SILENT, STATS, held_open, linked_at, tracepoint, user_addresses
+from testbed import kernels
 
 BOTH_KINDS = pytest.mark.on("6.12/skylake", "6.12/sapphirerapids")
 LBR = {"branch": Branch.CALL_GRAPH_LBR}
@@ -35,7 +36,10 @@ def test_a_heap_stays_below_the_other_home(machine):
     assert HOMES[0].stop < max(heap) < HOMES[1].start
 
 
+@pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.on("6.12/skylake")
 def test_no_address_of_another_task(machine, tables):
+    """Under KASAN these samples would leave no time for the programs. The soak checks it there."""
     machine.load(tables=tables)
     script = machine.new_file("script")
     script.write_text(scenes.in_turns(machine, *two_programs(machine)))

@@ -12,6 +12,9 @@ pytestmark = pytest.mark.model
 DEPTH = 60
 EVENT = sampler.event(period=1_000_003)
 MM = "/sys/kernel/mm"
+TWO_SOCKETS = ["-smp", "2,sockets=2", *(word for n in range(2) for word in (
+    "-object", f"memory-backend-ram,id=node{n},size=1G", "-numa", f"node,memdev=node{n},cpus={n}"))]
+
 # What else happens meanwhile, and the line of /proc/vmstat that shows that it has.
 ACTIONS = {
     "huge": ("", "thp_fault_alloc"),
@@ -69,11 +72,14 @@ def act(machine, figures, action):
     assert action != "merge" or shared > DEPTH // 4
 
 
+@pytest.mark.kernels("6.1", "6.12", "7.3")
+@pytest.mark.on("6.12/skylake")
 @pytest.mark.parametrize("actions", [
     pytest.param(None, id="numa-balancing"),
     pytest.param(ACTIONS, marks=pytest.mark.matrix, id="rest")])
 def test_two_nodes(pool, pair, tmp_path, figures, actions):
-    with scenes.own_machine(pool, pair, tmp_path, append=["numa=fake=2"]) as (machine, _):
+    """5.10 tunes NUMA balancing by other files, and the debug kernel has none."""
+    with scenes.own_machine(pool, pair, tmp_path, qemu_arguments=TWO_SOCKETS) as (machine, _):
         machine.load()
         if not actions:
             balance(machine, figures)
