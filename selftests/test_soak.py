@@ -176,14 +176,15 @@ def actors(machine, rng, reclaims):
 
 
 def load_cycle(machine, rng, chains):
-    """Keeps the module loaded until it has a table and `chains` LBR chains. Returns COUNTERS.
+    """Keeps the module loaded until it has a table and so many `chains`. Returns COUNTERS.
 
     Where allocations can be made to fail, it also waits until one has.
     """
     script = machine.new_file("loader.sh")
     script.write_text(f"""set -e
         insmod {machine.module} idle_seconds=1 max_tables_kb={MAX_TABLES_KB}
-        until read n <{STATS}/chains_lbr && [ $n -ge {chains} ]; do sleep 0.5; done
+        until read n <{STATS}/chains_lbr && read m <{STATS}/chains_rules &&
+            [ $((n + m)) -ge {chains} ]; do sleep 0.5; done
         until read n <{STATS}/tables_loaded && [ $n -gt 0 ]; do sleep 0.5; done
         while [ -e {FAILSLAB} ] && [ $(cat {FAILSLAB}/times) = {MOST_FAILURES} ]; do sleep 0.5; done
         {pause(rng, 20)}
