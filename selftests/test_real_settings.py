@@ -22,6 +22,8 @@ def test_the_default_guest_has_pti_and_the_nmi_watchdog(machine):
     assert settings == "Mitigation: PTI\n1\n"
 
 
+@pytest.mark.kernels(*kernels.STOCK)
+@pytest.mark.on("6.12/haswell", "6.12/skylake")
 @pytest.mark.cpus("haswell", "skylake")
 def test_samples_while_a_system_call_switches_page_tables(machine, figures):
     machine.load()
