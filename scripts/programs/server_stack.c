@@ -3,7 +3,8 @@
  * server_stack SECONDS DEPTH ACTION
  *
  * Two threads spin below frames that they never touch again. Meanwhile the main thread
- * has the kernel do something to their stacks or to their code.
+ * has the kernel do something to their stacks or to their code. On a slow machine it
+ * takes longer than SECONDS, so that there are always enough samples.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -24,14 +25,17 @@
 /* The top of a stack has the thread's own data, and the frames begin below it. */
 #define COLD_PAGES	8
 #define COLD_OFFSET	(STACK - (COLD_PAGES + 2) * PAGE)
+/* Each takes about 2,000 instructions. */
+#define MIN_SPINS	300000
 
 static pthread_barrier_t ready;
+static volatile long spins;
 static long depth;
 
 static FRAME void spin(void)
 {
 	pthread_barrier_wait(&ready);
-	for (;;)
+	for (;; spins++)
 		burn(1000);
 }
 
@@ -107,7 +111,7 @@ int main(int argc, char **argv)
 			errx(1, "pthread_create");
 	}
 	pthread_barrier_wait(&ready);
-	for (int round = 0; round < 2 * atoi(argv[1]); round++) {
+	for (int round = 0; round < 2 * atoi(argv[1]) || spins < MIN_SPINS; round++) {
 		for (int n = 0; n < THREADS; n++)
 			act(argv[3], stacks + n * STACK, round);
 		usleep(500000);
