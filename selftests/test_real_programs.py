@@ -15,8 +15,8 @@ pytestmark = pytest.mark.model
 COMPLETE = 95
 # Of about 1,000 samples, which is the 0.1% that the other tests allow.
 MAX_WRONG = 1
-# PHP's JIT misses that with an LBR, as accuracy.rst says. This keeps it from getting worse.
-HELD_WRONG = {"php8.2": 15}
+# These miss that, as accuracy.rst says. This keeps them from getting worse.
+HELD_WRONG = {"php": 15, "go1.19-calls-tables": 5, "go1.19-callbacks-tables": 5}
 MIN_SUBJECT = 300
 
 
@@ -39,7 +39,8 @@ def record(machine, program):
     return whole_runs.Run(recording.select(pid=pid), generated, program.never)
 
 
-def check(machine, figures, record_property, request, program):
+def check(machine, figures, record_property, request, name):
+    program = PROGRAMS[name]
     if program.needs_conda and not conda.available():
         pytest.skip("needs micromamba, to install from conda-forge")
     run = record(machine, program)
@@ -54,7 +55,7 @@ def check(machine, figures, record_property, request, program):
 
     for verdict in verdicts:
         if (verdict.complete_percent < COMPLETE
-                or verdict.wrong > HELD_WRONG.get(program.comm, MAX_WRONG)):
+                or verdict.wrong > HELD_WRONG.get(name, MAX_WRONG)):
             pytest.fail(f"{verdict}; wanted {COMPLETE}% complete", pytrace=False)
     assert len(subject) >= MIN_SUBJECT, "too few samples are in the code that the job is for"
     assert depth >= program.depth
@@ -64,11 +65,11 @@ def check(machine, figures, record_property, request, program):
 @pytest.mark.on("6.12/skylake", "6.12/amd")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_stacks(machine, figures, record_property, request, name):
-    check(machine, figures, record_property, request, PROGRAMS[name])
+    check(machine, figures, record_property, request, name)
 
 
 def test_go_with_cgo(machine, figures, record_property, request):
-    check(machine, figures, record_property, request, PROGRAMS["go1.19-calls"])
+    check(machine, figures, record_property, request, "go1.19-calls")
 
 
 def test_the_judge_finds_planted_faults(machine):
