@@ -105,6 +105,13 @@ static bool look_up(struct lbrcs_query *q)
 	return true;
 }
 
+/* Whether the table's rule has just failed because its return address could not be read. */
+static bool slot_is_unreadable(const struct lbrcs_query *q)
+{
+	return q->caller->sp > q->frame->sp && !q->caller->pc && !q->returns_nowhere &&
+	       !q->frame->inexact;
+}
+
 /* Context: Any in which the sample's functions may be called. */
 bool lbrcs_by_table(struct lbrcs_query *q, const struct lbrcs_region *region)
 {
@@ -124,6 +131,9 @@ bool lbrcs_by_table(struct lbrcs_query *q, const struct lbrcs_region *region)
 		q->source = LBRCS_AT_ROOT;
 	} else if (lbrcs_query_try(q, &table->rule)) {
 		holds = table->flags & LBRCS_CACHED_BELIEVED || table_holds(q);
+	} else if (table->flags & LBRCS_CACHED_BELIEVED && slot_is_unreadable(q)) {
+		/* Its page is out, or being replaced. A search would skip the frames on it. */
+		q->source = LBRCS_NO_CALLER;
 	} else {
 		/* It may be right on some rounds of a loop, and find dead frames on others. */
 		q->table_failed = table->rule.kind != LBRCS_RULE_NONE && !q->frame->inexact;
