@@ -201,8 +201,11 @@ void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, u
 	spin_unlock(&spaces_lock);
 }
 
-/* The walker reads generated code that it has a cached rule for without asking what is there. */
-void lbrcs_space_add_device(struct lbrcs_space *space, unsigned long start, unsigned long end)
+/*
+ * Drops the space's cached rules, by giving it a new key, if any may be for anonymous code in the
+ * range. To check such a rule, the walker reads its code without asking the page tables.
+ */
+void lbrcs_space_drop_rules(struct lbrcs_space *space, unsigned long start, unsigned long end)
 {
 	if (lbrcs_space_is_scanned(space) && !lbrcs_space_may_hold_anon_code(space, start, end))
 		return;

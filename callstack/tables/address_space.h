@@ -65,16 +65,16 @@ static inline bool lbrcs_space_is_scanned(const struct lbrcs_space *space)
 	return READ_ONCE(space->scanned_to) == ULONG_MAX;
 }
 
-static inline bool lbrcs_space_may_be_anon_code(const struct lbrcs_space *space,
-						unsigned long address)
-{
-	return address < READ_ONCE(space->anon_end) && address >= READ_ONCE(space->anon_start);
-}
-
 static inline bool lbrcs_space_may_hold_anon_code(const struct lbrcs_space *space,
 						  unsigned long start, unsigned long end)
 {
 	return start < READ_ONCE(space->anon_end) && end > READ_ONCE(space->anon_start);
+}
+
+static inline bool lbrcs_space_may_be_anon_code(const struct lbrcs_space *space,
+						unsigned long address)
+{
+	return lbrcs_space_may_hold_anon_code(space, address, address + 1);
 }
 
 unsigned int lbrcs_spaces_queued(void);
@@ -83,7 +83,7 @@ unsigned int lbrcs_spaces_queued(void);
 struct lbrcs_space *lbrcs_space_add(struct task_struct *task);
 int lbrcs_space_change(struct lbrcs_space *space, const struct lbrcs_maps_change *change);
 void lbrcs_space_add_anon_code(struct lbrcs_space *space, unsigned long start, unsigned long end);
-void lbrcs_space_add_device(struct lbrcs_space *space, unsigned long start, unsigned long end);
+void lbrcs_space_drop_rules(struct lbrcs_space *space, unsigned long start, unsigned long end);
 
 /* Process context; these do not sleep. They do nothing for an @mm that has no space. */
 bool lbrcs_space_exists(const struct mm_struct *mm);

@@ -105,7 +105,8 @@ static __always_inline bool describe(struct lbrcs_space *space, struct vm_area_s
 {
 	*origin = (struct lbrcs_origin){};
 	if (!is_memory(vma)) {
-		lbrcs_space_add_device(space, vma->vm_start, vma->vm_end);
+		/* The device may have taken the place of code, and must not be read as that. */
+		lbrcs_space_drop_rules(space, vma->vm_start, vma->vm_end);
 		return false;
 	}
 	if (!(vma->vm_flags & VM_EXEC))

@@ -282,14 +282,16 @@ closed:
 	if (unlikely(linked_sp > sp))
 		w->links -= !!(entry->flags & LBRCS_CACHED_LINK);
 	if (likely(ip != frame->ip)) {
-		swap(frame->sp, sp);
+		const u64 first_sp = frame->sp;
+
 		frame->callees += ip - frame->ip;
 		frame->ip = ip;
 		frame->pc = *ip;
+		frame->sp = sp;
 		frame->site = LBRCS_SITE_CALL;
-		frame->linked = linked_sp >= frame->sp;
+		frame->linked = linked_sp >= sp;
 		if (unlikely(entry->rule.kind != LBRCS_RULE_ROOT))
-			lbrcs_pass_links(w->sample, frame, sp);
+			lbrcs_pass_links(w->sample, frame, first_sp);
 	}
 	return entry->rule.kind == LBRCS_RULE_ROOT;
 }
