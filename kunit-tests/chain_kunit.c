@@ -33,32 +33,35 @@ static const struct property {
 	unsigned int traits;
 	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
-	{ "all sources", EVERYTHING | WITH_ALL, 4, 3, 2 },
-	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 4, 2, 2 },
-	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 3, 2 },
+	{ "all sources", EVERYTHING | WITH_ALL, 5, 3, 0 },
+	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 5, 2, 2 },
+	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 2, 2 },
 	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 5, 2, 2 },
 	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 3, 0 },
 	{ "tables alone", EVERYTHING | WITH_TABLES, 0, 0, 0 },
 	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 5, 3, 0 },
 	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 12, 9 },
-	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 3, 3 },
+	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 2, 3, 3 },
 	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 4, 4, 4 },
-	{ "code", EVERYTHING | WITH_CODE, 23, 4, 0 },
+	{ "code", EVERYTHING | WITH_CODE, 23, 5, 0 },
 	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
-	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 8, 2 },
-	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
-	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 210, 20, 17 },
+	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 7, 2 },
+	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 45, 15 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 120, 20, 17 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
+	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
+	{ "holes, tables alone", EVERYTHING | WITH_TABLES | WITH_HOLES, 658, 2, 0 },
+	{ "holes, code and LBR", EVERYTHING | WITH_CODE | WITH_LBR | WITH_HOLES, 684, 10, 2 },
 	{ "LBR, plain calls", WITH_LBR, 234, 3, 0 },
-	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 503, 29, 19 },
+	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 504, 29, 19 },
 	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 157, 12, 8 },
 	{ "LBR, signals", DOES_SIGNALS | WITH_LBR, 304, 5, 2 },
 	{ "LBR, signals, 32 bits", DOES_SIGNALS | HAS_32_BITS | WITH_LBR, 195, 3, 3 },
 	{ "LBR, too deep", DOES_INDIRECT | DOES_DEEP | WITH_LBR, 2000, 22, 18 },
 	{ "LBR, longjmp", DOES_LONGJMP | WITH_LBR, 2000, 44, 30 },
 	{ "LBR, fibers", DOES_FIBERS | WITH_LBR, 2000, 79, 64 },
-	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 135, 212, 44 },
+	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 165, 213, 44 },
 };
 
 static unsigned int seed_set;
@@ -235,6 +238,25 @@ static void unreadable_stack_repairs_nothing(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->found.stale, 0);
 }
 
+/* As after a table's rules that do not say where %rbp is saved. */
+static void links_of_passed_frames_are_followed(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_TABLES, 10);
+	const struct sim_place *outer = &p->fiber->frames[5];
+	struct lbrcs_frame frame = { .sp = outer->sp, .bp = p->now.bp };
+
+	warm_up(p);
+	lbrcs_pass_links(&p->sample, &frame, p->now.sp);
+	KUNIT_EXPECT_GT(test, outer->bp, p->now.bp);
+	KUNIT_EXPECT_EQ(test, frame.bp, outer->bp);
+	KUNIT_EXPECT_TRUE(test, frame.linked);
+
+	/* What points below those frames is no link of theirs. */
+	frame.bp = p->now.sp - 2 * LBRCS_RED_ZONE;
+	lbrcs_pass_links(&p->sample, &frame, p->now.sp);
+	KUNIT_EXPECT_EQ(test, frame.bp, p->now.sp - 2 * LBRCS_RED_ZONE);
+}
+
 static void kernel_addresses_never_pass(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_ALL, 10);
@@ -402,6 +424,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(stale_records_are_repaired),
 	KUNIT_CASE(the_chain_ends_with_the_records),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
+	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),
 	KUNIT_CASE(a_kernel_address_is_never_read),
 	KUNIT_CASE(a_search_ends_with_the_steps),

@@ -244,6 +244,15 @@ void program_judge(struct program *p, struct verdict *verdict)
 	*known = true;
 }
 
+/* The page of any one return address, as if it were being migrated or merged. */
+static u64 random_hole(struct program *p)
+{
+	if (!p->fiber->nr || sim_random(&p->random, 4))
+		return 0;
+	return round_down(p->fiber->frames[sim_random(&p->random, p->fiber->nr)].sp - p->word,
+			  LBRCS_PAGE_SIZE);
+}
+
 /* Adds the verdict on @samples more samples, which are up to @period instructions apart. */
 void program_run(struct program *p, unsigned int samples, unsigned int period,
 		 struct verdict *verdict)
@@ -254,6 +263,7 @@ void program_run(struct program *p, unsigned int samples, unsigned int period,
 		for (n = 1 + sim_random(&p->random, period); n; n--)
 			program_step(p);
 		program_observe(p);
+		p->hole = p->traits & WITH_HOLES ? random_hole(p) : 0;
 		program_walk(p, PROGRAM_MAX_CHAIN);
 		program_judge(p, verdict);
 	}

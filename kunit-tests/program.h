@@ -36,6 +36,7 @@
 #define WITH_CODE		BIT(16)
 #define WITH_LBR		BIT(17)
 #define WITH_SHALLOW_LBR	BIT(18)
+#define WITH_HOLES		BIT(19)	/* one sample in four cannot read a page of its stack */
 
 #define PROGRAM_FUNCTIONS	64
 #define PROGRAM_FRAMES		100

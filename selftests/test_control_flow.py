@@ -131,8 +131,7 @@ def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables,
 
 
 @pytest.mark.model
-@pytest.mark.kernels(*kernels.STOCK)
-@pytest.mark.on("6.12/skylake")
+@pytest.mark.on("6.12/skylake", "6.12/haswell")
 def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property,
                                                            tables):
     def chains_built():
@@ -152,7 +151,8 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
         assert chains_built() - before >= len(samples)
         assert verdict.wrong_percent <= (MAX_WRONG_WITH_TABLES if tables else MAX_WRONG), (
             f"{verdict}\n{verdict.faults.most_common(3)}")
-        assert 0 < worst <= WORK_CEILING
+        # KASAN checks each access, so the debug kernel only shows that none is bad.
+        assert worst and (worst <= WORK_CEILING or machine.kernel == "debug")
         if case.complete:
             verdict.require(complete=case.complete)
         if case.landing:
@@ -163,7 +163,7 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
 
     probe = machine.program("model_probe", "-static", "-mno-red-zone", "-Wno-unused-parameter")
     machine.load(tables=tables)
-    machine.run("modprobe msr")
+    machine.run("[ -e /dev/cpu/0/msr ] || modprobe msr")
     # When the host holds up a guest, the kernel warns of a slow NMI from within that NMI.
     machine.set("/sys/kernel/debug/x86/nmi_longest_ns", 10**12)
     # Goroutines are the dearest of the ordinary cases.

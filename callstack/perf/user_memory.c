@@ -20,7 +20,7 @@
 /* How far below their base the libraries are taken to lie. */
 #define LIBRARIES	SZ_256M
 #define NOT_RAM		(_PAGE_PCD | _PAGE_PWT | _PAGE_SPECIAL)
-/* Up to this size, a loop over words takes less than the checks of copy_from_user_nmi(). */
+/* Up to this size, a loop over words takes less than a call of copy_bytes(). */
 #define SHORT_READ	64
 
 /* The entry of the page tables that maps an address: its flags or 0, and the physical address. */
@@ -170,11 +170,20 @@ enum lbrcs_code lbrcs_code_at(struct lbrcs_sample *sample, u64 address)
 	return mapping->kind == LBRCS_MAP_GENERATED ? LBRCS_CODE_GENERATED : LBRCS_CODE_FILE;
 }
 
+/*
+ * Only copy_from_user_nmi() can tell whether the page tables in use are the task's. Once that is
+ * known it is avoided: before Linux 6.0 it also checks @to, at a high cost.
+ */
 static noinline unsigned int copy_bytes(struct lbrcs_view *view, void *to, u64 from,
 					unsigned int size)
 {
-	const unsigned int got = size - copy_from_user_nmi(to, u64_to_user_ptr(from), size);
+	const void __user *bytes = u64_to_user_ptr(from);
+	unsigned int got = 0;
 
+	if (!view->lookup.sample.may_read)
+		got = size - copy_from_user_nmi(to, bytes, size);
+	else if (access_ok(bytes, size))
+		got = size - raw_copy_from_user(to, bytes, size);
 	view->lookup.sample.may_read |= got;
 	/* After a fault it tries again, byte by byte. */
 	view->lookup.sample.text.steps -= 1 + (got < size) * 2 * LBRCS_STEPS_TO_FAULT;

@@ -15,15 +15,24 @@ static const s8 context_places[2][LBRCS_REGS + 1] = {
 	{ 5, 3, 4, 2, -1, -2, 0, 1, [CONTEXT_IP] = 8 },
 };
 
+static __always_inline bool read_word(struct lbrcs_sample *sample, u64 address, u64 *word)
+{
+	const unsigned int size = lbrcs_word_size(&sample->text);
+	u64 value = 0;
+
+	sample->text.steps--;
+	if (!lbrcs_is_user(address) || sample->read_stack(sample, &value, address, size) != size)
+		return false;
+	*word = value;
+	return true;
+}
+
 /* The word at @address, or 0 if it cannot be read. */
 u64 lbrcs_stack_word(struct lbrcs_sample *sample, u64 address)
 {
-	const unsigned int size = lbrcs_word_size(&sample->text);
-	u64 word = 0;
+	u64 word;
 
-	sample->text.steps--;
-	return lbrcs_is_user(address) && sample->read_stack(sample, &word, address, size) == size ?
-	       word : 0;
+	return read_word(sample, address, &word) ? word : 0;
 }
 
 bool lbrcs_stack_is_readable(struct lbrcs_sample *sample, u64 address)
@@ -220,7 +229,7 @@ bool lbrcs_rule_apply(struct lbrcs_sample *sample, const struct lbrcs_frame *fra
 	} else if (cfa > frame->sp || (frame->sp - cfa >= STACK_DISTANCE &&
 				       (rule->base != LBRCS_SP ||
 					rule->kind == LBRCS_RULE_DEREF))) {
-		caller->pc = lbrcs_stack_word(sample, cfa - word);
+		caller->in_hole = !read_word(sample, cfa - word, &caller->pc);
 	}
 	caller->sp = cfa;
 	if (!lbrcs_is_user(caller->pc))

@@ -22,6 +22,7 @@
  * @site: what precedes @pc, if @callees is not 0
  * @linked: a frame pointer has led here
  * @inexact: a search has led here, and may have found a dead copy of @pc
+ * @in_hole: @pc is 0 because its slot could not be read
  */
 struct lbrcs_frame {
 	u64 pc, sp, bp;
@@ -30,7 +31,7 @@ struct lbrcs_frame {
 	u64 context;
 	u64 callee;
 	enum lbrcs_site site;
-	bool linked, inexact;
+	bool linked, inexact, in_hole;
 };
 
 static inline bool lbrcs_after_call(const struct lbrcs_frame *frame)

@@ -40,7 +40,10 @@ static bool own_rule_holds(struct lbrcs_query *q)
 /* The address space's own rule: from the code, or learnt from an earlier sample's stack. */
 bool lbrcs_by_own_rule(struct lbrcs_query *q)
 {
-	return lbrcs_query_try(q, &q->own.rule) && own_rule_holds(q);
+	if (lbrcs_query_try(q, &q->own.rule))
+		return own_rule_holds(q);
+	/* A size that was only measured may lead to a page of this frame that was never touched. */
+	return !(q->own.flags & LBRCS_CACHED_LEARNT) && lbrcs_query_meets_hole(q);
 }
 
 /* Notes that a @way of finding the rule has failed, unless the sample @had too few steps for it. */
@@ -90,7 +93,7 @@ bool lbrcs_by_return(struct lbrcs_query *q, enum lbrcs_goal goal)
 		return give_up(q, LBRCS_TRIED(goal), had);
 	lbrcs_query_adopt(q, &reading.rule, 0, reading.witness, LBRCS_TRIED(goal) |
 			  (gives_caller && q->table_failed ? LBRCS_CACHED_OVERRULES : 0));
-	return gives_caller && own_rule_holds(q);
+	return gives_caller ? own_rule_holds(q) : lbrcs_query_meets_hole(q);
 }
 
 /* Reads from @entry, and tries the rule. The ABI aligns the stack at every call. */

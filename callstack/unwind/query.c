@@ -3,6 +3,7 @@
 
 #include <linux/kernel.h>
 
+#include "frame_pointer.h"
 #include "query.h"
 #include "search.h"
 
@@ -75,9 +76,7 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule)
 	struct lbrcs_frame *caller = q->caller;
 
 	if (!lbrcs_rule_apply(q->sample, q->frame, rule, caller)) {
-		q->returns_nowhere |= caller->sp > q->frame->sp && !caller->pc &&
-				      lbrcs_stack_is_readable(q->sample,
-							      lbrcs_slot_of(q->sample, caller));
+		q->returns_nowhere |= caller->sp > q->frame->sp && !caller->pc && !caller->in_hole;
 		return false;
 	}
 	/* If the stack pointer may be wrong, a right rule may find a dead frame. */
@@ -93,6 +92,20 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule)
 		return false;
 	}
 	return caller->site != LBRCS_SITE_NONE;
+}
+
+/*
+ * After lbrcs_query_try() has failed: whether the return address is on this stack, but on a page
+ * that is swapped out, or being migrated or merged. Then the rule may well be right, and the chain
+ * ends here. Any other source could only find a dead return address, or an outer frame's.
+ */
+bool lbrcs_query_meets_hole(struct lbrcs_query *q)
+{
+	if (!q->caller->in_hole || q->frame->inexact ||
+	    !lbrcs_on_same_stack(q->sample, q->frame->sp, q->caller->sp))
+		return false;
+	q->source = LBRCS_NO_CALLER;
+	return true;
 }
 
 /* Whether the caller has made a direct call of @function, or any other of %LBRCS_ANY_FUNCTION. */

@@ -48,6 +48,7 @@ void lbrcs_query_remember(struct lbrcs_query *q, struct lbrcs_cached *entry, uns
 void lbrcs_query_adopt(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 function,
 		       u64 witness, unsigned int flags);
 bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule);
+bool lbrcs_query_meets_hole(struct lbrcs_query *q);
 bool lbrcs_query_calls(struct lbrcs_query *q, u64 function);
 enum lbrcs_verdict lbrcs_query_ask_record(struct lbrcs_query *q);
 bool lbrcs_query_record_wins(struct lbrcs_query *q, u64 function);

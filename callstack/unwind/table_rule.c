@@ -58,6 +58,7 @@ static bool table_holds(struct lbrcs_query *q)
 	enum opinion opinion = CODE_AGREES;
 	enum lbrcs_verdict verdict;
 	struct lbrcs_cached call;
+	bool disputed;
 
 	if (!lbrcs_query_calls(q, function) &&
 	    !(lbrcs_query_recall(q, &call, q->sample->own_key, ~function) &&
@@ -69,16 +70,19 @@ static bool table_holds(struct lbrcs_query *q)
 				return false;
 			opinion = ask_code(q, function);
 		}
-		if (opinion == CODE_OVERRULES ||
-		    (opinion != CODE_AGREES && verdict == LBRCS_RECORD_DIFFERS &&
-		     lbrcs_query_record_wins(q, function))) {
+		disputed = opinion != CODE_AGREES && verdict == LBRCS_RECORD_DIFFERS &&
+			   lbrcs_query_record_wins(q, function);
+		/*
+		 * With no steps to ask the code, a later sample decides. A record against the rule,
+		 * or a direct call of another function, leaves it in doubt until then.
+		 */
+		if (opinion == CODE_UNASKED)
+			return !disputed && !q->caller->callee;
+		if (opinion == CODE_OVERRULES || disputed) {
 			q->lbr->found->contradicted += q->sample->owns_cache;
 			lbrcs_query_remember(q, &q->own, LBRCS_CACHED_OVERRULES);
 			return false;
 		}
-		/* With no steps to ask, a direct call of another function leaves it in doubt. */
-		if (opinion == CODE_UNASKED)
-			return !q->caller->callee;
 		call.into_function = q->caller->pc;
 		lbrcs_query_put(q, &call);
 	}
@@ -105,13 +109,6 @@ static bool look_up(struct lbrcs_query *q)
 	return true;
 }
 
-/* Whether the table's rule has just failed because its return address could not be read. */
-static bool slot_is_unreadable(const struct lbrcs_query *q)
-{
-	return q->caller->sp > q->frame->sp && !q->caller->pc && !q->returns_nowhere &&
-	       !q->frame->inexact;
-}
-
 /* Context: Any in which the sample's functions may be called. */
 bool lbrcs_by_table(struct lbrcs_query *q, const struct lbrcs_region *region)
 {
@@ -131,10 +128,7 @@ bool lbrcs_by_table(struct lbrcs_query *q, const struct lbrcs_region *region)
 		q->source = LBRCS_AT_ROOT;
 	} else if (lbrcs_query_try(q, &table->rule)) {
 		holds = table->flags & LBRCS_CACHED_BELIEVED || table_holds(q);
-	} else if (table->flags & LBRCS_CACHED_BELIEVED && slot_is_unreadable(q)) {
-		/* Its page is out, or being replaced. A search would skip the frames on it. */
-		q->source = LBRCS_NO_CALLER;
-	} else {
+	} else if (!lbrcs_query_meets_hole(q)) {
 		/* It may be right on some rounds of a loop, and find dead frames on others. */
 		q->table_failed = table->rule.kind != LBRCS_RULE_NONE && !q->frame->inexact;
 		if (q->table_failed)
