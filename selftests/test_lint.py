@@ -217,7 +217,9 @@ def planted_fault(file):
             " { return *planted_fault; }\n#endif\n")
 
 
-@pytest.mark.parametrize("name", kernels.NAMES)
+@pytest.mark.parametrize("name", [
+    pytest.param(name, marks=() if name == kernels.DEFAULT else pytest.mark.slow)
+    for name in kernels.NAMES])
 def test_sparse_and_extra_warnings(name):
     kernel = kernels.get(name)
     apt.install("sparse")

@@ -11,6 +11,7 @@ from statistics import fmean, variance
 import pytest
 
 from harness import cases, judge, runtimes, sampler, whole_runs
+from testbed import conda
 
 # The outermost functions that frame pointers lead to.
 ROOTS = {"__libc_start_call_main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"}
@@ -37,8 +38,8 @@ def java(rounds, *options):
     return lambda machine: runtimes.java(machine.directory, rounds, *options)
 
 
-def slow(name, command, period):
-    return pytest.param(command, period, id=name, marks=pytest.mark.matrix)
+def slow(name, command, period, *marks):
+    return pytest.param(command, period, id=name, marks=[pytest.mark.matrix, *marks])
 
 
 @pytest.mark.parametrize("command, period", [
@@ -46,6 +47,8 @@ def slow(name, command, period):
     pytest.param(lambda machine: f"{machine.program('flow_goroutines')} goroutines 60000", 100_003,
                  id="go"),
     slow("node", lambda machine: runtimes.node(machine.directory), 500_009),
+    slow("dotnet", lambda machine: runtimes.dotnet(machine.directory), 500_009,
+         pytest.mark.skipif(not conda.available(), reason="needs micromamba")),
     pytest.param(java(2000), 500_009, id="java"),
     slow("java-frame-pointers", java(2000, "-XX:+PreserveFramePointer"), 500_009),
     slow("java-interpreted", java(100, "-Xint"), 500_009)])

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Work for language runtimes, which generate code or switch stacks. No judge knows their stacks."""
 
+import json
 from pathlib import Path
 
-from testbed import apt
+from testbed import apt, conda
 from testbed.process import run
 
 _JAVA = """
@@ -26,6 +27,30 @@ public class Job {
         for (int n = Integer.parseInt(arguments[0]); n > 0; n--)
             sum += round(n);
         System.out.println(sum);
+    }
+}
+"""
+
+_C_SHARP = """
+using System.Collections.Generic;
+
+static class Job {
+    static long Paths(int x, int y) => x == 0 || y == 0 ? 1 : Paths(x - 1, y) + Paths(x, y - 1);
+
+    static long Round(int seed) {
+        var counts = new SortedDictionary<string, int>();
+        for (int n = 0; n < 100; n++) {
+            string name = (n * seed % 61).ToString("x");
+            counts[name] = counts.GetValueOrDefault(name) + 1;
+        }
+        return counts.Count + Paths(7, 7);
+    }
+
+    static void Main() {
+        long sum = 0;
+        for (int n = 1000; n > 0; n--)
+            sum += Round(n);
+        System.Console.WriteLine(sum);
     }
 }
 """
@@ -62,6 +87,21 @@ def java(directory: Path, rounds: int, *options: str) -> str:
     run("javac", directory / "Job.java")
     # With -Xbatch a thread waits for the compiler, so that all runs spend alike in each tier.
     return f"java -Xbatch -XX:+UseSerialGC {' '.join(options)} -cp {directory} Job {rounds}"
+
+
+def dotnet(directory: Path) -> str:
+    """The compiler is run by itself, as a project would have NuGet ask the network."""
+    root = conda.install("dotnet-sdk", "10.0") / "lib/dotnet"
+    [compiler] = root.glob("sdk/*/Roslyn/bincore/csc.dll")
+    [framework] = root.glob("shared/Microsoft.NETCore.App/*")
+    command = ("env", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1", str(root / "dotnet"))
+    (directory / "Job.cs").write_text(_C_SHARP)
+    run(*command, compiler, "-optimize", "Job.cs",
+        *(f"-reference:{library}" for library in framework.glob("System.*.dll")), cwd=directory)
+    (directory / "Job.runtimeconfig.json").write_text(json.dumps(
+        {"runtimeOptions": {"framework": {"name": framework.parent.name,
+                                          "version": framework.name}}}))
+    return f"{' '.join(command)} {directory}/Job.exe"
 
 
 def node(directory: Path) -> str:
