@@ -40,6 +40,16 @@ def _tests_the_emulator(test: pytest.Item) -> bool:
     return test.path.name == emulator_stamp.TESTS.name
 
 
+def _quick(test: pytest.Item, pairs: list[Pair]) -> list[Pair]:
+    """A plain run does not repeat on another of Debian's kernels what it runs on the default."""
+    if _tests_the_emulator(test):
+        return [pair for pair in pairs if str(pair) in QUICK_PAIRS or pair.cpu in MATRIX_CPUS]
+    pairs = [pair for pair in pairs if str(pair) in QUICK_PAIRS]
+    if test.get_closest_marker("smoke") or all(pair.kernel != kernels.DEFAULT for pair in pairs):
+        return pairs
+    return [pair for pair in pairs if pair.kernel in (kernels.DEFAULT, "debug")]
+
+
 def _wanted(test: pytest.Item) -> set[Pair]:
     option = test.config.option
     if option.hardware:
@@ -56,8 +66,7 @@ def _wanted(test: pytest.Item) -> set[Pair]:
             pairs += [Pair(kernel if kernel in (only_kernels or kernels.NAMES) else first.kernel,
                            cpu if cpu in cpus else first.cpu) for kernel, cpu in MATRIX_PAIRS]
         elif is_plain_run(test.config):
-            pairs = [pair for pair in pairs if str(pair) in QUICK_PAIRS
-                     or _tests_the_emulator(test) and pair.cpu in MATRIX_CPUS]
+            pairs = _quick(test, pairs)
     return {Pair(kernel, cpu) for pair in pairs
             for kernel in option.kernel or [pair.kernel] for cpu in option.cpu or [pair.cpu]
             if kernel in (only_kernels or kernels.NAMES) and (not only_cpus or cpu in only_cpus)}

@@ -101,6 +101,7 @@ def test_cases_with_tables(machine, figures, group):
     check_each(machine, cases.GROUPS[group], check)
 
 
+@pytest.mark.slow
 def test_frame_pointers_are_never_worse_off(machine, figures):
     def check(case):
         # With no code read, a frame that has neither a record nor a link yet loses its caller, as
@@ -132,6 +133,8 @@ def test_a_function_entered_by_a_jump_keeps_its_caller(machine, figures, tables,
 
 @pytest.mark.model
 @pytest.mark.on("6.12/skylake", "6.12/haswell")
+@pytest.mark.parametrize("tables", [pytest.param(False, marks=pytest.mark.slow), True],
+                         ids=["lbr", "tables"])
 def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, record_property,
                                                            tables):
     def chains_built():

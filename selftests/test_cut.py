@@ -64,6 +64,7 @@ def test_bpf_gets_the_constant(machine):
         assert [line.split()[-1] == f"{CUT_MARK:x}" for line in chains.splitlines()] == [is_cut] * 4
 
 
+@pytest.mark.slow
 def test_the_file_is_named_as_text(machine):
     load(machine, fresh=True)
     name, shown = 'a b\\"\n\x1b[é' + "x" * 40, r'a\040b\134"\012\033[\303\251' + "x" * 19

@@ -30,6 +30,7 @@ def under(machine, event, all_cpus=False):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_nobody_asking_costs_nothing(machine):
     def costs():
         return {"no event": cost(machine),

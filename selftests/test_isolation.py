@@ -38,6 +38,8 @@ def test_a_heap_stays_below_the_other_home(machine):
 
 @pytest.mark.kernels(*kernels.STOCK)
 @pytest.mark.on("6.12/skylake")
+@pytest.mark.parametrize("tables", [pytest.param(False, marks=pytest.mark.slow), True],
+                         ids=["lbr", "tables"])
 def test_no_address_of_another_task(machine, tables):
     """Under KASAN these samples would leave no time for the programs. The soak checks it there."""
     machine.load(tables=tables)

@@ -119,6 +119,7 @@ def test_loading_and_switching(machine):
     status(machine, "working")
 
 
+@pytest.mark.slow
 def test_counters_are_for_root(machine):
     machine.load(fresh=True)
     samples = sampler.record(machine, str(machine.program("nested"))).samples
@@ -200,6 +201,7 @@ def test_the_limit_on_tasks(machine):
         assert limits(status(machine, "working", lbrctl.AS_NOBODY)[1]) == limits(report)
 
 
+@pytest.mark.slow
 def test_the_limit_on_work(machine):
     # With nothing but the LBR, no chain is cheap.
     machine.load(fresh=True, tables=False)

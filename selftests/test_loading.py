@@ -153,7 +153,7 @@ def test_every_kind_of_core_gives_whole_stacks(machine, figures):
 
 @pytest.mark.model
 @pytest.mark.parametrize("busy", [
-    pytest.param(False, id="idle", marks=pytest.mark.on("6.12/skylake")),
+    pytest.param(False, id="idle", marks=[pytest.mark.on("6.12/skylake"), pytest.mark.slow]),
     pytest.param(True, id="recording", marks=pytest.mark.on("6.12/sapphirerapids", "7.3/skylake"))])
 def test_unloading_leaves_the_machine_as_it_was(machine, busy):
     def state():

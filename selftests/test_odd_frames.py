@@ -18,7 +18,7 @@ MAX_WRONG = 0.1
 
 @pytest.mark.parametrize("mode, lbr", [
     *(pytest.param(mode, 1, marks=[pytest.mark.slow] * (mode != "deep")) for mode in MODES),
-    ("deep", 0)])
+    pytest.param("deep", 0, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not OPAQUE],
                          ids=lambda kind: kind.name)
 def test_odd_frame(machine, figures, kind, mode, lbr):

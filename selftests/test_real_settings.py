@@ -78,6 +78,7 @@ def test_firmware_that_leaves_the_lbr_recording(machine, figures):
 
 @pytest.mark.kernels(*kernels.STOCK)
 @pytest.mark.on("6.12/skylake")
+@pytest.mark.slow
 def test_running_a_guest_does_not_wipe_the_lbr(machine, record_property):
     def writes():
         return probe(machine, ("cost", WRITES | ALL_CPUS))[0]

@@ -77,6 +77,7 @@ def act(machine, figures, action):
 @pytest.mark.parametrize("actions", [
     pytest.param(None, id="numa-balancing"),
     pytest.param(ACTIONS, marks=pytest.mark.matrix, id="rest")])
+@pytest.mark.slow
 def test_two_nodes(pool, pair, tmp_path, figures, actions):
     """5.10 tunes NUMA balancing by other files, and the debug kernel has none."""
     with scenes.own_machine(pool, pair, tmp_path, qemu_arguments=TWO_SOCKETS) as (machine, _):

@@ -49,6 +49,7 @@ def assert_same_records(stock, ours, code):
     assert our_length == length and usual and usual <= our_seen and our_usual <= seen
 
 
+@pytest.mark.slow
 def test_perf_record_b_gets_the_same_records(machine):
     job, code = calls(machine)
     options = f"-b -e instructions:u -c {perf.PERIOD}"
@@ -134,6 +135,7 @@ def test_the_driver_s_call_stacks_alternate_with_ours(machine, figures):
 
 @pytest.mark.model
 @pytest.mark.cpus("skylake")
+@pytest.mark.slow
 def test_the_branch_trace_store_wins(machine, figures):
     machine.load(tables=False)
     program = machine.program("model_calls", "-static")

@@ -50,7 +50,8 @@ def test_deep_programs_match_the_stock_lbr_mode(machine, figures, name):
     figures("on", twins(machine, name, 100_000_000)).require(callers=0.9 * stock.mean_callers)
 
 
-@pytest.mark.on("6.12/skylake", "7.3/skylake")
+@pytest.mark.smoke
+@pytest.mark.on("5.10/skylake", "6.1/haswell", "6.12/skylake", "7.3/skylake")
 def test_plain_perf_record_shows_every_caller_of_bc(machine):
     """Debian's perf with its default event, which is precise and samples the kernel too."""
     machine.load(tables=False)

@@ -139,7 +139,11 @@ class File:
 
 @functools.cache
 def file_of(path: str) -> File | None:
-    return File(path) if path.startswith("/") and Path(path).is_file() else None
+    """None unless it is an ELF file. .NET maps its libraries' code from PE files."""
+    if not path.startswith("/") or not Path(path).is_file():
+        return None
+    with open(path, "rb") as file:
+        return File(path) if file.read(4) == b"\x7fELF" else None
 
 
 @dataclass

@@ -23,13 +23,20 @@ _STATS = f"{PMUS}/software/lbr_callstack_stats"
 # The files of lbr_callstack_stats/ that are not counts.
 _STATE = {"armed", "depth", "holder", "tasks", "tables", "tables_bytes", "tables_pending",
           "lbr_fault", "cut_files", "cut_places"}
+# In a guest, each command and each program that it starts costs a tenth of a second. So what every
+# test needs is done in few commands, and with busybox, which has no libraries to load.
+_LIST = "busybox grep -H ''"
+_SWITCH = f"{PMUS}/software/lbr_callstack"
 # Like the module after loading, if this prints what it printed then. It leaves out the tables,
 # which outlast their last user by idle_seconds.
-_CONDITION = (f"cd {MODULE} && grep -H '' refcnt parameters/* && "
-              f"cd {_STATS} && grep -H '' armed holder tasks")
+_CONDITION = (f"{_LIST} {MODULE}/refcnt {MODULE}/parameters/* "
+              f"{_STATS}/armed {_STATS}/holder {_STATS}/tasks")
 # Turns the switch off and drops the tables, so that the next test has to read its files anew.
-_PUT_ASIDE = (f"set -- {PMUS}/*/lbr_callstack; echo 0 >$1; cd {MODULE}/parameters; "
-              "echo 0 >tables && echo 1 >tables")
+_PUT_ASIDE = f"echo 0 >{_SWITCH} && cd {MODULE}/parameters && echo 0 >tables && echo 1 >tables"
+
+
+def _by_name(listing: str) -> dict[str, str]:
+    return dict(re.findall(r"^(.*?):(.*)$", listing, re.M))
 
 
 class Machine:
@@ -75,7 +82,7 @@ class Machine:
 
     def set(self, path: str, value: object) -> None:
         """Change a file of /proc or /sys until the test ends."""
-        before = self.run(f"cat {path} && echo {value} >{path}").stdout.strip()
+        before = self.run(f"busybox cat {path} && echo {value} >{path}").stdout.strip()
         self.defer(f"[ ! -e {path} ] || echo {shlex.quote(before)} >{path}")
 
     def set_parameter(self, name: str, value: object) -> None:
@@ -123,13 +130,14 @@ class Machine:
         """
         if self._inherited and not parameters and not fresh:
             self._inherited = False
-            self.switch(True)
-            self._baseline = {name: int(value) for name, value in self.stats().items()
+            counts, _, condition = self.run(f"echo 1 >{_SWITCH} && cd {_STATS} && {_LIST} * && "
+                                            f"echo && {_CONDITION}").stdout.partition("\n\n")
+            self._baseline = {name: int(value) for name, value in _by_name(counts).items()
                               if name not in _STATE}
         else:
-            self.run(f"insmod {self.module} {parameters}")
-        if not parameters:
-            self._as_loaded = self.run(_CONDITION).stdout
+            condition = self.run(f"insmod {self.module} {parameters} && {_CONDITION}").stdout
+        if not parameters and re.search("/armed:0\n.*/holder:none", condition):
+            self._as_loaded = condition.strip()
         if not tables:
             self.set_parameter("tables", 0)
         if not (tables if code is None else code):
@@ -144,13 +152,13 @@ class Machine:
         return self.run(f"set -- {PMUS}/*/lbr_callstack; test -e $1 && echo $1").stdout.strip()
 
     def switch(self, on: bool) -> None:
-        self.run(f"echo {on:d} >{self.switch_path}")
+        self.run(f"echo {on:d} >{_SWITCH}")
 
     def stats(self) -> dict[str, int | str]:
         """Every file of lbr_callstack_stats/, by name. Counts are since load()."""
-        listing = self.run(f"cd {_STATS} && grep -H '' *").stdout
+        listing = self.run(f"cd {_STATS} && {_LIST} *").stdout
         return {name: int(value) - self._baseline.get(name, 0) if value.isdigit() else value
-                for name, value in re.findall(r"^(.*?):(.*)$", listing, re.M)}
+                for name, value in _by_name(listing).items()}
 
     def clean_up(self) -> None:
         """Leave the machine fit for the next test, or raise."""
@@ -158,12 +166,11 @@ class Machine:
             if not job.finished():
                 job.signal(SIGKILL)
                 job.wait(check=False)
-        for command in reversed(self._deferred):
-            self._runner.run(command)
-        if self._inherited:
-            return
-        condition = self._runner.run(_CONDITION, check=False).stdout
-        if condition == self._as_loaded and "armed:0\nholder:none" in condition:
-            self._runner.run(_PUT_ASIDE)
-        else:
-            self._runner.run(UNLOAD)
+        commands = self._deferred[::-1]
+        if self._as_loaded:
+            commands.append(f'if [ "$({_CONDITION})" = {shlex.quote(self._as_loaded)} ]; '
+                            f"then {_PUT_ASIDE}; else {UNLOAD}; fi")
+        elif not self._inherited:
+            commands.append(UNLOAD)
+        if commands:
+            self._runner.run(" && ".join(f"(\n{command}\n)" for command in commands))
