@@ -170,7 +170,10 @@ def test_hostile_stacks_give_short_chains_for_bounded_work(machine, figures, rec
     # When the host holds up a guest, the kernel warns of a slow NMI from within that NMI.
     machine.set("/sys/kernel/debug/x86/nmi_longest_ns", 10**12)
     # Goroutines are the dearest of the ordinary cases.
-    check_each(machine, [*cases.GROUPS["hostile"], cases.GOROUTINES, cases.RESIDENTS], check)
+    group = [*cases.GROUPS["hostile"], cases.GOROUTINES, cases.RESIDENTS]
+    # The debug kernel's own frames are so many that perf has no room for the deep user stack.
+    check_each(machine, [case for case in group if machine.kernel != "debug"
+                         or case.event.get("exclude_kernel", 1)], check)
 
 
 @pytest.mark.model

@@ -169,8 +169,10 @@ def test_what_perf_shows(machine):
 
     forever = f"env MODE=deep {machine.program('flow_cfi')} opaque_code 1000000000"
     pid = machine.start(f"exec {forever}").pid
-    top = machine.run(f"sleep 12 | timeout 12 perf top -g --stdio -d 3 -e instructions:u "
-                      f"-c {perf.PERIOD} -p {pid}", check=False).stdout
+    job = machine.start("sleep infinity | perf top -g --stdio -d 3 -e instructions:u "
+                        f"-c {perf.PERIOD} -p {pid}")
+    job.wait_for_output("c07")
+    top = job.stdout.read_text()
     assert re.search(r"\d\d\.\d\d% +0\.00% .*\[[.k]\] 0x0*c07", top), top
 
 

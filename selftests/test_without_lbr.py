@@ -134,6 +134,18 @@ def test_a_function_that_has_no_link_keeps_its_caller(machine, figures, flags):
         complete=100, wrong=0)
 
 
+def test_a_search_that_failed_on_one_stack_is_made_on_the_next(machine, figures):
+    """Taking the link in its place would leave the caller out, in every later sample."""
+    machine.load()
+    machine.set_parameter("lbr", 0)
+    program = machine.program("flow_cfi", *programs.FRAME_POINTERS)
+    samples = sampler.record(machine, f"{program} hops {cases.ROUNDS}").samples
+    assert any(sample.symbols[-2:] == ("early_outer", "hopper") for sample in samples)
+    late = [sample for sample in samples if sample.symbols[0].startswith("late_")]
+    figures("late", judge.against_graph(late, judge.path(
+        "late", "hopper", "hop", "hops", "main"))).require(complete=99, wrong=0)
+
+
 def test_two_links_are_enough_after_an_indirect_call(machine, figures):
     """No code says whose link the first is, and the second is main()'s, which is the last."""
     case = dataclasses.replace(cases.PROLOGUES, twin=False, flags=[

@@ -69,12 +69,15 @@ static bool by_signal_frame(struct lbrcs_query *q)
 static bool by_dearer_ways(struct lbrcs_query *q)
 {
 	const bool generated = q->sample->code_at(q->sample, q->pc) == LBRCS_CODE_GENERATED;
-	const bool searched = q->own.flags & LBRCS_TRIED_SEARCH;
+	bool searched = q->own.flags & LBRCS_TRIED_SEARCH;
 	struct lbrcs_frame linked, *link;
 
 	link = lbrcs_link_read(q->sample, q->frame, &linked) ? &linked : NULL;
-	if (link)
+	if (link) {
 		q->sample->text.steps -= STEPS_PER_LINK;
+		/* The search below a link to another stack is short, and so is always made. */
+		searched &= lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp);
+	}
 	/* A JIT's code often has no prologue, so the long search for one is put off. */
 	if (lbrcs_by_close_link(q, link) || (!generated && lbrcs_by_prologue(q)))
 		return true;

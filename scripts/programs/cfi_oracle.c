@@ -296,7 +296,9 @@ static void compare_code(Dwarf_CFI *eh_frame, Dwarf_CFI *debug_frame, u64 addres
 
 		if (dwarf_cfi_addrframe(eh_frame, address, &frame) &&
 		    dwarf_cfi_addrframe(debug_frame, address, &frame)) {
-			if (judge(NULL, address) == WRONG)
+			/* libdw refuses some CFI, such as DW_CFA_restore in a CIE. */
+			if (judge(NULL, address) == WRONG &&
+			    strcmp(dwarf_errmsg(-1), "invalid CFI section"))
 				count("no row", WRONG, address);
 			address++;
 			continue;

@@ -94,6 +94,34 @@ DEFINE_ASM(opaque,
 	   "lea 3f(%rip), %rax; jmp *%rax; 3: lea -104(%rsp), %rsp; mov %rbp, 96(%rsp)\n"
 	   WORK "lea 4f(%rip), %rax; jmp *%rax; 4: mov 96(%rsp), %rbp; add $104, %rsp; ret");
 
+/*
+ * It leaves its stack and makes no frame, as Go does to call C. No reading can tell how it gets
+ * back, so only its caller's link leads to the old stack. The second has no link to offer.
+ */
+void hopper(void (*function)(long), long rounds), hop_without_link(void (*)(long), long);
+DEFINE_ASM(hopper,
+	   "mov %rsp, %rax; not %rax; lea spare_stack + 65536(%rip), %rsp; and $-16, %rsp\n"
+	   "push %rax; push %rax; mov %rdi, %rax; mov %rsi, %rdi; call *%rax\n"
+	   "pop %rax; not %rax; mov %rax, %rsp; ret");
+DEFINE_ASM(hop_without_link, "push %rbp; xor %ebp, %ebp; call hopper; pop %rbp; ret");
+
+DEFINE_PATH(early)
+DEFINE_PATH(late)
+
+static FRAME void hop(long rounds)
+{
+	hopper(late_outer, rounds);
+	burn(1);
+}
+
+/* To be built with frame pointers. */
+static FRAME void hops(long rounds)
+{
+	hop_without_link(early_outer, rounds / 4);
+	hop(rounds);
+	burn(1);
+}
+
 static FRAME void direct_caller(long size)
 {
 	bare_scheduled(size);
@@ -114,4 +142,5 @@ DEFINE_SCENARIO(opaque_code, opaque)
 
 DEFINE_MAIN(SCENARIO(wrong_cfi), SCENARIO(realigned), SCENARIO(cfa_in_frame), SCENARIO(cfa_in_rbx),
 	    SCENARIO(other_stack), SCENARIO(no_cfi), SCENARIO(no_cfi_direct),
-	    SCENARIO(no_cfi_varying), SCENARIO(probing_loop), SCENARIO(opaque_code))
+	    SCENARIO(no_cfi_varying), SCENARIO(probing_loop), SCENARIO(opaque_code),
+	    SCENARIO(hops))
