@@ -26,8 +26,11 @@ def test_odd_frame(machine, figures, kind, mode, lbr):
     machine.set_parameter("lbr", lbr)
     # The limit on wrong chains means little with fewer than 1,000 samples.
     case = dataclasses.replace(kind.case(mode), event={"period": 30_011})
-    figures("whole run", cases.verdict(case, cases.record(machine, case))).require(
-        complete=COMPLETE, wrong=MAX_WRONG)
+    verdict = figures("whole run", cases.verdict(case, cases.record(machine, case)))
+    # Among links, the first sample on each of the two CPUs spends its steps on a cold cache. It
+    # then follows the links as the stock kernel does, past the caller of the frame that has none.
+    verdict.require(complete=COMPLETE,
+                    wrong=100 * 2 / verdict.judged if kind.variant == "_fp" else MAX_WRONG)
     if kind.unrecorded is Unrecorded.CODE_AGAINST_TABLE:
         assert machine.stats()["rules_contradicted"] > 0
     elif kind.unrecorded is Unrecorded.TABLE:

@@ -27,7 +27,8 @@ def record(machine, program):
     source = (f"cpu-clock:u -c {program.milliseconds * 10**6}" if machine.cpu.startswith("amd") else
               f"instructions:u -c {program.instructions}")
     # The job's child reads its memory, and neither need be root.
-    machine.set("/proc/sys/kernel/yama/ptrace_scope", 0)
+    if machine.kernel != "debug":  # which has no Yama
+        machine.set("/proc/sys/kernel/yama/ptrace_scope", 0)
     dump = machine.run("mktemp -d").stdout.strip()
     machine.run(f"chmod 777 {dump}")
     assert machine.stats()["tables"] == 0

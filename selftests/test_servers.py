@@ -6,6 +6,7 @@ from signal import SIGTERM
 import pytest
 
 from harness import cases, judge, lbrctl, perf, roots, sampler, scenes
+from testbed import kernels
 
 pytestmark = pytest.mark.model
 
@@ -90,6 +91,8 @@ def test_two_nodes(pool, pair, tmp_path, figures, actions):
             act(machine, figures, action)
 
 
+@pytest.mark.kernels(*kernels.STOCK)  # the debug kernel has no swap
+@pytest.mark.on("6.12/skylake")
 def test_a_stack_in_swap_is_said_to_be(machine):
     machine.load()
     machine.run("{ [ -b /dev/ram1 ] || modprobe brd; } && mkswap /dev/ram1 && swapon /dev/ram1")
