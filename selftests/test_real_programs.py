@@ -15,8 +15,8 @@ pytestmark = pytest.mark.model
 COMPLETE = 95
 # Of about 1,000 samples, which is the 0.1% that the other tests allow.
 MAX_WRONG = 1
-# These miss that, as accuracy.rst says. This keeps them from getting worse.
-HELD_WRONG = {"php": 15, "go1.19-calls-tables": 5, "go1.19-callbacks-tables": 5}
+# PHP misses that, as accuracy.rst says. This keeps it from getting worse.
+HELD_WRONG = {"php": 15}
 MIN_SUBJECT = 300
 
 

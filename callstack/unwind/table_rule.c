@@ -13,13 +13,6 @@
 /* The steps that each reading may take to check a rule. */
 #define CHECK_STEPS	(LBRCS_READING_STEPS / 4)
 
-static bool gives_same_caller(struct lbrcs_query *q, const struct lbrcs_rule *rule)
-{
-	struct lbrcs_frame other;
-
-	return lbrcs_rule_apply(q->sample, q->frame, rule, &other) && other.sp == q->caller->sp;
-}
-
 /* What the machine code makes of the caller that the table's rule has given. */
 enum opinion { CODE_AGREES, CODE_SILENT, CODE_UNASKED, CODE_OVERRULES };
 
@@ -27,6 +20,7 @@ static enum opinion ask_code(struct lbrcs_query *q, u64 function)
 {
 	struct lbrcs_sample *sample = q->sample;
 	struct lbrcs_reading to_return, from_entry;
+	struct lbrcs_frame other;
 	struct lbrcs_rule first;
 
 	if (!sample->reads_code)
@@ -36,8 +30,15 @@ static enum opinion ask_code(struct lbrcs_query *q, u64 function)
 	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_TO_NEAR_RETURN, 0, CHECK_STEPS,
 			      &to_return))
 		return CODE_SILENT;
-	if (gives_same_caller(q, &to_return.rule))
-		return CODE_AGREES;
+	if (lbrcs_rule_apply(sample, q->frame, &to_return.rule, &other)) {
+		if (other.sp == q->caller->sp)
+			return CODE_AGREES;
+		/* Its caller has called this very function, and the table's has called another. */
+		if (q->caller->callee &&
+		    lbrcs_site_of(sample, other.pc, &other.callee) == LBRCS_SITE_CALL &&
+		    other.callee == function)
+			return CODE_OVERRULES;
+	}
 	if (!lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_ENTRY, function, CHECK_STEPS,
 			      &from_entry) ||
 	    !lbrcs_readings_overrule(&q->table.rule, &to_return.rule, &from_entry.rule) ||
