@@ -70,7 +70,9 @@ def check_group(machine, figures, group, modes):
         if machine.run("test -e /proc/sys/vm/nr_hugepages", check=False).status:
             pytest.skip("the kernel has no hugetlbfs")
         machine.set("/proc/sys/vm/nr_hugepages", 4)
-    runs = [(name, subject, mode) for name, subject in GROUPS[group].items() for mode in modes]
+    runs = [(name, subject, mode) for name, subject in GROUPS[group].items() for mode in modes
+            # Linux 5.10 cannot move huge pages.
+            if (machine.kernel, group, name) != ("5.10", "huge_text", "mremap")]
     scratch = scenes.local_copy(machine, GROUPS["linkers"]["bfd"].build(machine))
     script, announced = machine.new_file("script"), machine.new_file("announced")
     script.write_text(f"set -e; exec >{announced}\n" + "".join(
