@@ -4,6 +4,7 @@
 The seed chooses what each actor does. How the actors interleave is up to the host.
 """
 
+import dataclasses
 import itertools
 import os
 import random
@@ -239,7 +240,13 @@ def soak(machine, seconds, chains):
         if file.stat().st_size:
             kind = file.name.partition("-")[0]
             done[kind] = done.get(kind, 0) + 1
-            callers[kind] += scenes.check_homes(Recording(file).raw).total()
+            samples = Recording(file).raw
+            if (machine.kernel, kind) == ("5.10", "branches"):
+                # Its own driver passes on the returns from the kernel, also without the module.
+                samples = [dataclasses.replace(sample, branches=tuple(
+                    branch for branch in sample.branches if branch[0] not in scenes.KERNEL_CODE))
+                    for sample in samples]
+            callers[kind] += scenes.check_homes(samples).total()
     assert done.keys() == results.keys() - {"storm"} and min(done.values()) > 0, done
     assert callers["branches"] > 0
     assert callers["chains"] + callers["mixed"] > 0
