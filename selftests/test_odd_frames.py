@@ -50,10 +50,7 @@ def test_only_the_lbr_crosses_code_that_cannot_be_followed(machine, figures, mod
 
 def test_the_lbr_overrules_a_table_where_no_code_is_read(machine, figures):
     [kind] = (kind for kind in KINDS if kind.unrecorded is Unrecorded.CODE_AGAINST_TABLE)
-    case = kind.case("shallow")
-    # After a migration the records may fail to, as limits.rst says.
-    case = dataclasses.replace(case, event={"period": 30_011},
-                               environment=f"{case.environment} taskset -c 0")
+    case = dataclasses.replace(kind.case("shallow"), event={"period": 30_011})
     machine.load()
     machine.set_parameter("code", 0)
     figures("whole run", cases.verdict(case, cases.record(machine, case))).require(

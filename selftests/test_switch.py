@@ -42,6 +42,7 @@ def test_only_root_may_write(machine):
 
 
 @pytest.mark.cpus("alderlake")
+@pytest.mark.newer_kernels
 def test_a_hybrid_cpu_has_one_switch_in_two_places(machine):
     machine.load()
     core, atom = (f"{PMUS}/{pmu}/lbr_callstack" for pmu in ("cpu_core", "cpu_atom"))
