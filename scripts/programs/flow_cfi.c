@@ -98,7 +98,8 @@ DEFINE_ASM(opaque,
  * It leaves its stack and makes no frame, as Go does to call C. No reading can tell how it gets
  * back, so only its caller's link leads to the old stack. The second has no link to offer.
  */
-void hopper(void (*function)(long), long rounds), hop_without_link(void (*)(long), long);
+void hopper(void (*function)(long), long rounds);
+void hop_without_link(void (*function)(long), long rounds);
 DEFINE_ASM(hopper,
 	   "mov %rsp, %rax; not %rax; lea spare_stack + 65536(%rip), %rsp; and $-16, %rsp\n"
 	   "push %rax; push %rax; mov %rdi, %rax; mov %rsi, %rdi; call *%rax\n"
