@@ -5,6 +5,7 @@
 odd_frame miscounted_16, miscounted_32, miscounted_48, miscounted_64, miscounted_80, miscounted_96,
 	miscounted_112, miscounted_128, cfa_saver, rbx_framer, stack_switcher, bare, bare_varying,
 	bare_scheduled, prober, opaque;
+typeof(void (odd_frame *function, long rounds)) hopper, hop_without_link;
 
 #define DEFINE_ASM(name, body)							\
 	asm(".pushsection .text; .type " #name ", @function\n"			\
@@ -98,8 +99,6 @@ DEFINE_ASM(opaque,
  * It leaves its stack and makes no frame, as Go does to call C. No reading can tell how it gets
  * back, so only its caller's link leads to the old stack. The second has no link to offer.
  */
-void hopper(void (*function)(long), long rounds);
-void hop_without_link(void (*function)(long), long rounds);
 DEFINE_ASM(hopper,
 	   "mov %rsp, %rax; not %rax; lea spare_stack + 65536(%rip), %rsp; and $-16, %rsp\n"
 	   "push %rax; push %rax; mov %rdi, %rax; mov %rsi, %rdi; call *%rax\n"
