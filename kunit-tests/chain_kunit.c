@@ -24,8 +24,8 @@
  * The program is harder than real ones: its frames are hardly written to, its functions lie
  * close together, a quarter point %rbp into the stack, and each run starts with a cold cache.
  *
- * The limits are on the &struct verdict of a seed set, which has 2,000 samples. Each is the
- * worst of sets 0 to 99 and a quarter more, rounded up. So where the worst is 0, the limit is.
+ * The limits are on the &struct verdict of a seed set, which has 2,000 samples. None is above
+ * the worst of sets 0 to 99 and a quarter more, rounded up. Where the worst is 0, the limit is.
  * test_kunit.py prints them if SEED_SETS=100.
  */
 static const struct property {
@@ -33,8 +33,8 @@ static const struct property {
 	unsigned int traits;
 	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
-	{ "all sources", EVERYTHING | WITH_ALL, 5, 3, 0 },
-	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 5, 2, 2 },
+	{ "all sources", EVERYTHING | WITH_ALL, 4, 3, 0 },
+	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 4, 2, 2 },
 	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 2, 2 },
 	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 5, 2, 2 },
 	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 3, 0 },
@@ -43,10 +43,10 @@ static const struct property {
 	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 12, 9 },
 	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 2, 3, 3 },
 	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 4, 4, 4 },
-	{ "code", EVERYTHING | WITH_CODE, 23, 5, 0 },
+	{ "code", EVERYTHING | WITH_CODE, 23, 4, 0 },
 	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
 	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 7, 2 },
-	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 45, 15 },
+	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
 	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 120, 20, 17 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
@@ -54,14 +54,14 @@ static const struct property {
 	{ "holes, tables alone", EVERYTHING | WITH_TABLES | WITH_HOLES, 658, 2, 0 },
 	{ "holes, code and LBR", EVERYTHING | WITH_CODE | WITH_LBR | WITH_HOLES, 684, 10, 2 },
 	{ "LBR, plain calls", WITH_LBR, 234, 3, 0 },
-	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 504, 29, 19 },
+	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 503, 29, 19 },
 	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 157, 12, 8 },
 	{ "LBR, signals", DOES_SIGNALS | WITH_LBR, 304, 5, 2 },
 	{ "LBR, signals, 32 bits", DOES_SIGNALS | HAS_32_BITS | WITH_LBR, 195, 3, 3 },
 	{ "LBR, too deep", DOES_INDIRECT | DOES_DEEP | WITH_LBR, 2000, 22, 18 },
 	{ "LBR, longjmp", DOES_LONGJMP | WITH_LBR, 2000, 44, 30 },
 	{ "LBR, fibers", DOES_FIBERS | WITH_LBR, 2000, 79, 64 },
-	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 165, 213, 44 },
+	{ "LBR and frame pointers", DOES_EVERYTHING | HAS_ALL_FP | WITH_LBR, 135, 212, 44 },
 };
 
 static unsigned int seed_set;
