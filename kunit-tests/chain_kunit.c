@@ -34,6 +34,7 @@ static const struct property {
 	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
 	{ "all sources", EVERYTHING | WITH_ALL, 4, 3, 0 },
+	{ "all sources, switches", EVERYTHING | WITH_ALL | WITH_SWITCHES, 5, 2, 0 },
 	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 4, 2, 2 },
 	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 2, 2 },
 	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 5, 2, 2 },
@@ -224,6 +225,49 @@ static void the_chain_ends_with_the_records(struct kunit *test)
 	walk(p);
 	KUNIT_EXPECT_EQ(test, p->chain.nr, 2);
 	KUNIT_EXPECT_EQ(test, p->chain.end, LBRCS_END_EXHAUSTED);
+}
+
+/* A return address that no record names, of a call of another function than the running one. */
+static u64 dead_return(const struct program *p)
+{
+	const struct sim_insn *insn;
+	unsigned int n;
+	u64 pc;
+
+	for (pc = ENTRY_OF(0); pc < PROGRAM_CODE_END; pc += insn->length ?: 1) {
+		insn = &p->insns[pc - PROGRAM_CODE];
+		for (n = 0; n < p->lbr.nr && p->lbr.from[n] != pc; n++)
+			;
+		if (insn->op == SIM_CALL && n == p->lbr.nr && ENTRY_OF(insn->callee) != p->now.pc)
+			return pc + insn->length;
+	}
+	return 0;
+}
+
+static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, DOES_INDIRECT | WITH_TABLES | WITH_LBR, 3);
+	u64 dead;
+
+	/* Stop just after a call through a pointer. The table is off by a word there. */
+	while (!p->fault &&
+	       (p->now.pc != p->targets[0] || p->image[p->lbr.from[0] - PROGRAM_CODE] != 0xff))
+		program_step(p);
+	program_observe(p);
+	dead = dead_return(p);
+	memcpy(&p->stacks[p->now.sp + 8 - PROGRAM_STACKS], &dead, sizeof(dead));
+	p->odd_address = p->now.pc;
+	p->odd_rule = lbrcs_make_rule(LBRCS_SP, 16, LBRCS_SAVED_UNCHANGED);
+
+	p->targets[0] = 0;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+	KUNIT_EXPECT_EQ(test, p->found.contradicted, 0);
+
+	p->targets[0] = p->now.pc;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+	KUNIT_EXPECT_EQ(test, p->found.contradicted, 1);
 }
 
 static void unreadable_stack_repairs_nothing(struct kunit *test)
@@ -423,6 +467,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(sites_are_the_records),
 	KUNIT_CASE(stale_records_are_repaired),
 	KUNIT_CASE(the_chain_ends_with_the_records),
+	KUNIT_CASE(a_lost_target_bears_no_wrong_table_out),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

@@ -264,6 +264,8 @@ void program_run(struct program *p, unsigned int samples, unsigned int period,
 			program_step(p);
 		program_observe(p);
 		p->hole = p->traits & WITH_HOLES ? random_hole(p) : 0;
+		if (p->traits & WITH_SWITCHES && sim_random(&p->random, 2))
+			memset(p->targets, 0, sizeof(p->targets));
 		program_walk(p, PROGRAM_MAX_CHAIN);
 		program_judge(p, verdict);
 	}

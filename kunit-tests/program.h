@@ -37,6 +37,7 @@
 #define WITH_LBR		BIT(17)
 #define WITH_SHALLOW_LBR	BIT(18)
 #define WITH_HOLES		BIT(19)	/* one sample in four cannot read a page of its stack */
+#define WITH_SWITCHES		BIT(20)	/* one in two follows a switch, which loses the targets */
 
 #define PROGRAM_FUNCTIONS	64
 #define PROGRAM_FRAMES		100
@@ -128,7 +129,7 @@ struct program {
 	bool misjudged[PROGRAM_CODE_SIZE];
 	/* A page of the stacks that cannot be read, or 0. */
 	u64 hole;
-	/* For the fuzzer: the value of all other registers, and any rule for one address. */
+	/* For tests to set: the value of all other registers, and any rule for one address. */
 	u64 other_registers, odd_address;
 	struct lbrcs_rule odd_rule;
 	/* The range that user access is open for. */

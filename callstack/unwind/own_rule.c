@@ -30,7 +30,9 @@ static bool own_rule_holds(struct lbrcs_query *q)
 	/* The size of a frame that was only measured may vary, so it must be borne out. */
 	if (q->own.flags & LBRCS_CACHED_LEARNT && verdict != LBRCS_RECORD_AGREES)
 		return lbrcs_query_calls(q, q->pc - q->own.into_function);
-	if (verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_record_wins(q, 0))
+	if (verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_trusts_record(q) &&
+	    q->pc - lbrcs_lbr_next_entry(q->lbr) < LBRCS_SMALL_FUNCTION &&
+	    q->sample->code_at(q->sample, q->caller->pc - 1) != LBRCS_CODE_GENERATED)
 		return false;
 	if (!q->frame->inexact)
 		lbrcs_query_remember(q, &q->own, LBRCS_CACHED_BELIEVED);

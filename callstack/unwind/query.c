@@ -128,18 +128,12 @@ enum lbrcs_verdict lbrcs_query_ask_record(struct lbrcs_query *q)
 }
 
 /*
- * The frame's record does not name the caller that a rule gave. The rule is wrong, or
- * the record is stale or an outer frame's. The record wins if it can be trusted, and
- * has called this very function: the one at @function, or if that is 0, one close by.
+ * The frame's record does not name the caller that a rule gave. The rule is wrong, or the record
+ * is stale or an outer frame's. Returns true if the record can be trusted not to be stale. It is
+ * then this frame's if lbrcs_lbr_next_entry() is this frame's function.
  */
-bool lbrcs_query_record_wins(struct lbrcs_query *q, u64 function)
+bool lbrcs_query_trusts_record(struct lbrcs_query *q)
 {
-	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
-	u64 entry;
-
-	if (!slot || q->lbr->verify || q->frame->inexact || lbrcs_lbr_names(q->lbr, q->caller->pc))
-		return false;
-	entry = lbrcs_lbr_next_entry(q->lbr);
-	return function ? entry == function : q->pc - entry < LBRCS_SMALL_FUNCTION &&
-	       q->sample->code_at(q->sample, q->caller->pc - 1) != LBRCS_CODE_GENERATED;
+	return lbrcs_lbr_slot(q->lbr, q->frame) && !q->lbr->verify && !q->frame->inexact &&
+	       !lbrcs_lbr_names(q->lbr, q->caller->pc);
 }

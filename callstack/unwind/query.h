@@ -51,6 +51,6 @@ bool lbrcs_query_try(struct lbrcs_query *q, const struct lbrcs_rule *rule);
 bool lbrcs_query_meets_hole(struct lbrcs_query *q);
 bool lbrcs_query_calls(struct lbrcs_query *q, u64 function);
 enum lbrcs_verdict lbrcs_query_ask_record(struct lbrcs_query *q);
-bool lbrcs_query_record_wins(struct lbrcs_query *q, u64 function);
+bool lbrcs_query_trusts_record(struct lbrcs_query *q);
 
 #endif /* LBRCS_QUERY_H */

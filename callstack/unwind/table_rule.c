@@ -59,7 +59,7 @@ static bool table_holds(struct lbrcs_query *q)
 	enum opinion opinion = CODE_AGREES;
 	enum lbrcs_verdict verdict;
 	struct lbrcs_cached call;
-	bool disputed;
+	bool disputed = false;
 
 	if (!lbrcs_query_calls(q, function) &&
 	    !(lbrcs_query_recall(q, &call, q->sample->own_key, ~function) &&
@@ -71,8 +71,18 @@ static bool table_holds(struct lbrcs_query *q)
 				return false;
 			opinion = ask_code(q, function);
 		}
-		disputed = opinion != CODE_AGREES && verdict == LBRCS_RECORD_DIFFERS &&
-			   lbrcs_query_record_wins(q, function);
+		if (opinion != CODE_AGREES && opinion != CODE_OVERRULES &&
+		    verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_trusts_record(q)) {
+			const u64 entry = lbrcs_lbr_next_entry(q->lbr);
+
+			/*
+			 * A context switch loses the targets of indirect calls. Then this sample
+			 * does without the rule, and a later one decides.
+			 */
+			if (!entry && q->caller->site == LBRCS_SITE_CALL)
+				return false;
+			disputed = entry == function;
+		}
 		/*
 		 * With no steps to ask the code, a later sample decides. A record against the rule,
 		 * or a direct call of another function, leaves it in doubt until then.
