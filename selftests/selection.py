@@ -8,12 +8,13 @@ import pytest
 
 import emulator_stamp
 from harness.local import has_lbr
-from harness.pairs import HARDWARE, MAIN_PAIRS, MATRIX_CPUS, MATRIX_PAIRS, Pair
+from harness.pairs import HARDWARE, MATRIX_CPUS, MATRIX_PAIRS, Pair
 from testbed import TOP, kernels
 from testbed.guest import DEFAULT_CPU
 
-# Each further pair would cost a boot, so a plain run leaves them to the matrix.
-QUICK_PAIRS = (*MAIN_PAIRS, "5.10/skylake", "6.12/amd", "debug/skylake")
+# Each further pair would cost a boot, so a plain run leaves them to the matrix. Best first.
+QUICK_PAIRS = ("6.12/skylake", "6.12/sapphirerapids", "6.12/amd", "debug/skylake", "7.3/skylake",
+               "5.10/skylake", "6.1/haswell")
 # Tests go to a parallel worker in batches, each of which may cost a boot and a load.
 BATCH = 25
 
@@ -41,13 +42,11 @@ def _tests_the_emulator(test: pytest.Item) -> bool:
 
 
 def _quick(test: pytest.Item, pairs: list[Pair]) -> list[Pair]:
-    """A plain run does not repeat on another of Debian's kernels what it runs on the default."""
+    """A plain run has each test on one pair only, unless it is marked "smoke"."""
     if _tests_the_emulator(test):
         return [pair for pair in pairs if str(pair) in QUICK_PAIRS or pair.cpu in MATRIX_CPUS]
-    pairs = [pair for pair in pairs if str(pair) in QUICK_PAIRS]
-    if test.get_closest_marker("smoke") or all(pair.kernel != kernels.DEFAULT for pair in pairs):
-        return pairs
-    return [pair for pair in pairs if pair.kernel in (kernels.DEFAULT, "debug")]
+    quick = [pair for name in QUICK_PAIRS for pair in pairs if str(pair) == name]
+    return quick if test.get_closest_marker("smoke") else quick[:1]
 
 
 def _wanted(test: pytest.Item) -> set[Pair]:
@@ -126,4 +125,4 @@ def arrange(tests: list[pytest.Item]) -> None:
     for test in tests:
         pair = _pair(test)
         test.add_marker(pytest.mark.xdist_group(f"{pair}#{seen[pair] // BATCH}"))
-        seen[pair] += 1
+        seen[pair] += not test.get_closest_marker("skip")

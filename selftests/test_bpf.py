@@ -31,6 +31,7 @@ def test_a_program_arms_while_it_is_loaded(machine):
     machine.load()
     assert machine.run(f"{client(machine)} cat {STATS}/armed").stdout == "1\n"
     # The kernel frees a program some time after its last close.
+    machine.set_parameter("idle_seconds", 1)
     machine.run(until_stat("armed", "= 0"))
 
 

@@ -54,14 +54,15 @@ def check_case(machine, figures, case, depth):
     pytest.param("exits", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
     pytest.param("signals", marks=pytest.mark.on("6.12/haswell", "6.12/skylake", "7.3/skylake")),
     pytest.param("frames", marks=pytest.mark.on("6.12/haswell", "6.12/skylake")),
-    "tasks", "calls", "mixed"])
+    "tasks", "calls", pytest.param("mixed", marks=pytest.mark.slow)])
 def test_cases_from_the_lbr_alone(machine, figures, group):
     machine.load(tables=False)
     depth = machine.stats()["depth"]
     check_each(machine, cases.GROUPS[group], lambda case: check_case(machine, figures, case, depth))
 
 
-@pytest.mark.parametrize("group", ["exits", "tasks", "frames"])
+@pytest.mark.parametrize("group", [pytest.param("exits", marks=pytest.mark.slow), "tasks",
+                                   "frames"])
 def test_cases_without_tables(machine, figures, group):
     def check(case):
         figures(case.name, cases.verdict(case, cases.record(machine, case))).require(

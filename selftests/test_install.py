@@ -127,6 +127,7 @@ def packages(clone):
     return make_packages(clone, "deb")
 
 
+@pytest.mark.slow
 def test_contents_of_the_packages(packages, tmp_path):
     version = run(lbrctl.build(tmp_path), "--version").split()[1]
     assert [file.name for file in packages] == [f"lbr-callstack-dkms_{version}_amd64.deb",

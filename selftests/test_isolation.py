@@ -55,6 +55,7 @@ def test_no_address_of_another_task(machine, tables):
 
 
 @BOTH_KINDS
+@pytest.mark.smoke
 def test_a_rival_finds_none_of_our_records(machine):
     machine.load()
     left, right = two_programs(machine)

@@ -226,6 +226,7 @@ def test_the_manual_names_every_file(machine):
         assert path in patterns or f"\n\t\t{path.rpartition('/')[2]} " in manual, path
 
 
+@pytest.mark.slow
 def test_recording_in_progress(machine):
     machine.load(fresh=True)
     machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",

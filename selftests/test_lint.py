@@ -73,13 +73,23 @@ def is_shell(file):
 
 
 def checkpatch(files, *options):
+    """All files take a minute, so those that have passed as they are now are left out."""
     tree = kernels.source()
-    # It needs relative names, but writes to the current directory and takes .git for the kernel's.
-    with tempfile.TemporaryDirectory() as view:
+    command = (tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse",
+               "--no-summary", "--show-types", *options, "--file")
+    script = cache.digest(repr(command), command[0].read_bytes())
+    keys = {file: cache.digest(script, str(file), (TOP / file).read_bytes()) for file in files}
+    with cache.locked(f"checkpatch-{cache.digest(*options)}") as passed, \
+            tempfile.TemporaryDirectory() as view:
+        # It needs relative names, but writes to its directory and takes .git for the kernel's.
         for entry in TOP.glob("[!.]*"):
             Path(view, entry.name).symlink_to(entry)
-        return findings(tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse",
-                        "--no-summary", "--show-types", *options, "--file", *files, cwd=view)
+        known = passed.read_text().split() if passed.exists() else []
+        changed = [file for file in files if keys[file] not in known]
+        if changed and (found := findings(*command, *changed, cwd=view)):
+            return found
+        passed.write_text("\n".join(keys.values()))
+    return ""
 
 
 def checkpatch_user_space(files):

@@ -56,6 +56,7 @@ def test_leaf_and_callers_agree(machine, figures, mode):
 @pytest.mark.cpus("sapphirerapids")
 @pytest.mark.parametrize("mode, precise", [("plain", 1), ("plain", 2), ("signal", 2)])
 @pytest.mark.newer_kernels
+@pytest.mark.smoke
 def test_adaptive_pebs_gives_the_stack_of_the_sample_ip(machine, figures, mode, precise):
     machine.load()
     recording, code = check(machine, figures, mode, precise=precise, **LBR)

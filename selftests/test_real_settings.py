@@ -17,16 +17,17 @@ VULNERABILITIES = "/sys/devices/system/cpu/vulnerabilities"
 ODD_HOST = "skylake,host-resets=on,boots-recording=on"
 
 
-def test_the_default_guest_has_pti_and_the_nmi_watchdog(machine):
-    settings = machine.run(f"cat {VULNERABILITIES}/meltdown /proc/sys/kernel/nmi_watchdog").stdout
-    assert settings == "Mitigation: PTI\n1\n"
+def test_the_guest_has_the_nmi_watchdog(machine):
+    machine.load()
+    assert machine.run("cat /proc/sys/kernel/nmi_watchdog").stdout == "1\n"
 
 
 @pytest.mark.kernels(*kernels.STOCK)
-@pytest.mark.on("6.12/haswell", "6.12/skylake")
-@pytest.mark.cpus("haswell", "skylake")
+@pytest.mark.on("6.1/haswell")
+@pytest.mark.cpus("haswell", "sapphirerapids")
 def test_samples_while_a_system_call_switches_page_tables(machine, figures):
     machine.load()
+    assert machine.run(f"cat {VULNERABILITIES}/meltdown").stdout == "Mitigation: PTI\n"
     start, end = (int(word, 16) for word in machine.run(
         "grep -wE -m2 'entry_SYSCALL_64(_safe_stack)?' /proc/kallsyms").stdout.split()[::3])
     samples = sampler.record(machine, f"{machine.program('entries', '-static')} 12000",

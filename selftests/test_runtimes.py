@@ -43,7 +43,7 @@ def slow(name, command, period, *marks):
 
 
 @pytest.mark.parametrize("command, period", [
-    pytest.param(lambda machine: runtimes.luajit(machine.directory), 200_003, id="luajit"),
+    slow("luajit", lambda machine: runtimes.luajit(machine.directory), 200_003),
     pytest.param(lambda machine: f"{machine.program('flow_goroutines')} goroutines 60000", 100_003,
                  id="go"),
     slow("node", lambda machine: runtimes.node(machine.directory), 500_009),

@@ -15,7 +15,8 @@ def twins(machine, name, instructions, event="fp", **fields):
     return judge.against_dwarf(sampler.record(machine, command, *events).samples, event)
 
 
-@pytest.mark.parametrize("name", ["python3", "perl", "bash", "sqlite3", "git", "cc1plus"])
+@pytest.mark.parametrize("name", ["python3", "perl", *(
+    pytest.param(name, marks=pytest.mark.slow) for name in ("bash", "sqlite3", "git", "cc1plus"))])
 def test_whole_runs_are_complete_with_tables(machine, figures, name):
     machine.load()
     command = jobs.command(name, machine.directory, 100_000_000)

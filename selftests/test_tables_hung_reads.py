@@ -172,6 +172,7 @@ def test_the_machine_can_suspend(machine, server):
     machine.run("echo freezer >/sys/power/pm_test && echo freeze >/sys/power/state")
 
 
+@pytest.mark.slow
 def test_attaching_returns_and_turning_tables_off_ends_the_read(machine, server):
     target = machine.start(f"exec {steps.program(machine)} mmap {server.file(2)} pause")
     target.wait_for_output("paused")

@@ -71,6 +71,7 @@ def test_a_rebuilt_image_on_the_same_loop_device(machine, kind, overlaid):
 
 
 @DEBIAN_KERNELS
+@pytest.mark.slow
 def test_subvolumes_repeat_inode_numbers(machine):
     machine.load(code=False)
     [image] = images(machine, "btrfs", SMALL)

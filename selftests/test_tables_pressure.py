@@ -65,6 +65,7 @@ def test_a_full_machine(pool, pair, tmp_path):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_a_small_container_pins_no_memory(machine):
     """Its tables are larger than its memory.max, and it keeps all of their files mapped."""
     machine.load(code=False)

@@ -43,6 +43,7 @@ def test_attaching_after_the_main_thread_has_ended(machine):
         ("run", "survivor", "[unknown]", "[unknown]")}
 
 
+@pytest.mark.slow
 def test_all_cpus(machine, figures):
     machine.load(code=False)
     job, named = start(machine, Subject(), steps.resident)

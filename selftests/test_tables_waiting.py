@@ -82,6 +82,7 @@ def test_a_memfd_starts_no_thread_and_leaves_no_table(machine):
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_samples_of_irq_work_do_not_feed_themselves(machine):
     """A sample that misses a table raises irq_work, and ftrace takes a stack at the end of that.
 

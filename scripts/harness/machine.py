@@ -5,7 +5,7 @@ import itertools
 import re
 import shlex
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from signal import SIGKILL
 
@@ -37,6 +37,11 @@ _PUT_ASIDE = f"echo 0 >{_SWITCH} && cd {MODULE}/parameters && echo 0 >tables && 
 
 def _by_name(listing: str) -> dict[str, str]:
     return dict(re.findall(r"^(.*?):(.*)$", listing, re.M))
+
+
+def _writing(parameters: Mapping[str, object]) -> str:
+    return "{ %s; }" % " && ".join(f"echo {value} >{MODULE}/parameters/{name}"
+                                   for name, value in parameters.items())
 
 
 class Machine:
@@ -138,10 +143,17 @@ class Machine:
             condition = self.run(f"insmod {self.module} {parameters} && {_CONDITION}").stdout
         if not parameters and re.search("/armed:0\n.*/holder:none", condition):
             self._as_loaded = condition.strip()
-        if not tables:
-            self.set_parameter("tables", 0)
+        settings = {"tables": 0} if not tables else {}
         if not (tables if code is None else code):
-            self.set_parameter("code", 0)
+            settings["code"] = 0
+        if len(settings) == 2:
+            # Each chain is a search then, and a loop of system calls would reach the limit.
+            settings["max_unwind_mips"] = 1_000_000
+        if settings:
+            before = _by_name(condition)
+            self.run(_writing(settings))
+            self.defer(f"[ ! -e {MODULE} ] || " + _writing(
+                {name: before[f"{MODULE}/parameters/{name}"] for name in settings}))
 
     def unload(self) -> None:
         self.run("rmmod lbr_callstack")
@@ -168,7 +180,11 @@ class Machine:
                 job.wait(check=False)
         commands = self._deferred[::-1]
         if self._as_loaded:
-            commands.append(f'if [ "$({_CONDITION})" = {shlex.quote(self._as_loaded)} ]; '
+            # Tasks stay armed for a while after BPF or ftrace has asked, unless the switch goes
+            # off. And the kernel frees a BPF program a moment after its last close.
+            fit = f'[ "$({_CONDITION})" = {shlex.quote(self._as_loaded)} ]'
+            commands.append(f"if {fit} || {{ echo 0 >{_SWITCH} && sleep 0.5 && "
+                            f"echo 1 >{_SWITCH} && {fit}; }}; "
                             f"then {_PUT_ASIDE}; else {UNLOAD}; fi")
         elif not self._inherited:
             commands.append(UNLOAD)

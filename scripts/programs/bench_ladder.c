@@ -83,8 +83,10 @@ static __always_inline void take_turn(void)
 	if (shared->done == total)
 		meter_stop(&shared->meter);
 	shared->alike += shared->done > first && shared->last == self;
+	shared->readings[shared->done] = counting ? cost(KERNEL) : cycles();
+	/* The other process may still be waiting for a page, so only switches warm up. */
+	shared->done += shared->done >= first || shared->last != self;
 	shared->last = self;
-	shared->readings[shared->done++] = counting ? cost(KERNEL) : cycles();
 	system_call(SYS_sched_yield, 0, 0);
 }
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from . import initramfs, kernel_log, qemu
+from . import initramfs, kernel_log, kernels, qemu
 from .kernels import Kernel
 from .runner import TIMEOUT, MachineFailed, Runner
 
@@ -27,13 +27,16 @@ _COMMAND_LINE = (
     "no_timer_check", "tsc=reliable",
     "kunit.enable=1",
     # They only cost time here.
-    "cryptomgr.notests",
+    "cryptomgr.notests", "init_on_alloc=0",
     # In a virtual machine it is off unless asked for.
     "nmi_watchdog=1",
 )
-# Unless a guest is given mitigations=, it has page-table isolation but no thunks, which are slow.
+# Unless a guest is given mitigations=, it has no thunks, which are slow.
 _NO_THUNKS = ("spectre_v2=off", "retbleed=off", "spec_rstack_overflow=off",
               "indirect_target_selection=off")
+# So is page-table isolation, as QEMU empties its caches at each switch. Servers have not needed
+# it since Cascade Lake. The guest that most tests use does without, and all others have it.
+_NO_PTI = (kernels.DEFAULT, DEFAULT_CPU)
 
 
 def _tsc_option() -> str:
@@ -66,7 +69,7 @@ class Guest(Runner):
         self._failure: MachineFailed | None = None
 
         if not any(option.startswith("mitigations=") for option in append):
-            append = [*_NO_THUNKS, *append]
+            append = [*_NO_THUNKS, *["pti=off"] * ((kernel.name, cpu) == _NO_PTI), *append]
         command = [
             # QEMU must not outlive us, however we end.
             "setpriv", "--pdeathsig", "TERM",
