@@ -60,6 +60,5 @@ def test_plain_perf_record_shows_every_caller_of_bc(machine):
     recording = perf.record(machine, "-g -F 250",
                             jobs.command("bc", machine.directory, 600_000_000))
     samples = [sample for sample in recording.select(comm="bc") if sample.ip < 2**63]
-    rooted = sum(sample.symbols[-3:-1] == ("__libc_start_call_main", "__libc_start_main")
-                 for sample in samples)
+    rooted = sum(roots.is_rooted(sample.frames) for sample in samples)
     assert rooted >= max(100, 0.97 * len(samples))
