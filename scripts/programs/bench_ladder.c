@@ -61,7 +61,7 @@ static struct {
 
 static bool calling;	/* the foot makes a system call, and does no work */
 static long first, total;	/* the slices or switches before the measured ones, and all */
-static pid_t self;
+static pid_t self;		/* 0 unless two processes take turns */
 
 /* Unlike the C library's, this adds no frame. */
 static __always_inline void system_call(long number, long first_argument, long second_argument)
@@ -85,7 +85,7 @@ static __always_inline void take_turn(void)
 	shared->alike += shared->done > first && shared->last == self;
 	shared->readings[shared->done] = counting ? cost(KERNEL) : cycles();
 	/* The other process may still be waiting for a page, so only switches warm up. */
-	shared->done += shared->done >= first || shared->last != self;
+	shared->done += !self || shared->done >= first || shared->last != self;
 	shared->last = self;
 	system_call(SYS_sched_yield, 0, 0);
 }
