@@ -37,7 +37,7 @@ LBRCS_EXPECT(exit_mmap, void (struct mm_struct *));
 LBRCS_EXPECT(security_inode_free, void (struct inode *));
 LBRCS_EXPECT(signal_setup_done, void (int, struct ksignal *, int));
 LBRCS_EXPECT(bpf_prog_kallsyms_add, void (struct bpf_prog *));
-LBRCS_EXPECT(bpf_prog_kallsyms_del_all, void (struct bpf_prog *));
+LBRCS_EXPECT(bpf_prog_free, void (struct bpf_prog *));
 #ifdef CONFIG_TRACING
 LBRCS_EXPECT(arch_stack_walk_user, void (stack_trace_consume_fn, void *, const struct pt_regs *));
 #endif

@@ -29,9 +29,10 @@ def test_bpf_get_stack(machine, figures, tables):
 
 def test_a_program_arms_while_it_is_loaded(machine):
     machine.load()
+    # So that only the end of the program can disarm the tasks.
+    machine.set_parameter("idle_seconds", 3600)
     assert machine.run(f"{client(machine)} cat {STATS}/armed").stdout == "1\n"
     # The kernel frees a program some time after its last close.
-    machine.set_parameter("idle_seconds", 1)
     machine.run(until_stat("armed", "= 0"))
 
 

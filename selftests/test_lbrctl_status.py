@@ -138,12 +138,8 @@ def test_tables_on_and_off(machine):
     machine.load()
     machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
                                        sampler.event(period=10**9))).wait_for_output("ready")
-    # The figures can be compared only if they stay the same while lbrctl reads them.
-    before, stats = None, machine.stats()
-    while not before or before["tables_bytes"] != stats["tables_bytes"]:
-        text, report = status(machine, "working", lbrctl.AS_NOBODY)
-        before, stats = stats, machine.stats()
-    module = report["module"]
+    text, report = status(machine, "working", lbrctl.AS_NOBODY)
+    module, stats = report["module"], machine.stats()
     assert module["tables_enabled"] is True and module["tables"] >= 3  # program, libc and ld.so
     for name in ("tables", "tables_bytes", "tables_pending"):
         assert module[name] == stats[name]

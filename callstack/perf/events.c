@@ -147,7 +147,12 @@ static LBRCS_HANDLER(on_program_load)
 		lbrcs_demand_add_program();
 }
 
-/* A program that fails to load comes here too, but with a reference. Context: Any but NMI. */
+/*
+ * The site is called from another file than its own, so the compiler cannot inline it away.
+ * A program that fails to load comes here too, but with a reference.
+ *
+ * Context: Any but NMI; mostly an RCU callback.
+ */
 static LBRCS_HANDLER(on_program_unload)
 {
 	const struct bpf_prog *prog = lbrcs_ptr_arg(fregs, 0);
@@ -162,7 +167,7 @@ struct lbrcs_hook lbrcs_event_hooks[] = {
 	/* The free hook goes first: an event whose free is missed would be counted for ever. */
 	LBRCS_HOOK(on_event_free, "security_perf_event_free"),
 	LBRCS_HOOK(on_event_alloc, "security_perf_event_alloc"),
-	LBRCS_HOOK(on_program_unload, BPF_SITE("bpf_prog_kallsyms_del_all")),
+	LBRCS_HOOK(on_program_unload, BPF_SITE("bpf_prog_free")),
 	LBRCS_HOOK(on_program_load, BPF_SITE("bpf_prog_kallsyms_add")),
 	/* These come after the hook that gives a served event its overflow handler. */
 	LBRCS_HOOK(on_hardware_init, "x86_pmu_hw_config"),
