@@ -191,8 +191,8 @@ GROUPS: dict[str, Sequence[Case]] = {
     "exits": [
         _LOOP,
         Case("``longjmp``, seldom", "flow_jumps", "longjmp_seldom",
-             _doomed("catcher", "longjmp_seldom") + _under("after", "catcher", "longjmp_seldom"),
-             landing="catcher"),
+             _doomed("slow_catcher", "longjmp_seldom")
+             + _under("after", "slow_catcher", "longjmp_seldom"), landing="slow_catcher"),
         _DEAD,
         Case("``longjmp``, dead frames under ``alloca``", "flow_jumps", "longjmp_alloca",
              _doomed("growing_catcher", "longjmp_alloca")

@@ -39,11 +39,23 @@ static FRAME void longjmp_loop(long rounds)
 	burn(1);
 }
 
-/* Several samples fall between two jumps. */
+/*
+ * Several samples fall between two jumps. The calls are direct: a context switch loses the target
+ * of an indirect one, which would cut all of those samples at once.
+ */
+static FRAME void slow_catcher(void)
+{
+	if (!sigsetjmp(landing, 0))
+		doomed_outer(1);
+	burn(100);
+	after_outer(500);
+	burn(50);
+}
+
 static FRAME void longjmp_seldom(long rounds)
 {
 	for (; rounds > 0; rounds -= 500)
-		catcher(doomed_outer, after_outer, 500);
+		slow_catcher();
 }
 
 static FRAME void longjmp_dead_frames(long rounds)

@@ -79,12 +79,22 @@ static void migrate(char *stack, int node)
 		err(1, "move_pages");
 }
 
+static void page_out(char *stack)
+{
+	/*
+	 * A new page waits in a batch of the CPU that touched it, and madvise() passes over those
+	 * in another CPU's batch. move_pages() empties them all.
+	 */
+	migrate(stack, 0);
+	advise(stack + COLD_OFFSET, COLD_PAGES * PAGE, MADV_PAGEOUT);
+}
+
 static void act(const char *action, char *stack, int round)
 {
 	if (!strcmp(action, "merge"))
 		advise(stack, STACK, MADV_MERGEABLE);
 	else if (!strcmp(action, "swap"))
-		advise(stack + COLD_OFFSET, COLD_PAGES * PAGE, MADV_PAGEOUT);
+		page_out(stack);
 	else if (!strcmp(action, "drop-text"))
 		advise(descend, PAGE, MADV_DONTNEED);
 	else if (!strcmp(action, "migrate"))
