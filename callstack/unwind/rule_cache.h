@@ -83,14 +83,16 @@ static __always_inline struct lbrcs_cached *lbrcs_cache_find(struct lbrcs_rule_c
 							     u64 key, u64 address)
 {
 	struct lbrcs_cached *entry = lbrcs_cache_set(cache, address);
-	unsigned int ways = LBRCS_CACHE_WAYS;
+	unsigned int way;
 
-	while (unlikely(entry->address != address || entry->key != key)) {
-		if (!--ways)
-			return NULL;
-		entry++;
+	/* Most are first in their set. This keeps the loop's count off their path. */
+	if (likely(entry->address == address && entry->key == key))
+		return entry;
+	for (way = 1; way < LBRCS_CACHE_WAYS; way++) {
+		if (entry[way].address == address && entry[way].key == key)
+			return &entry[way];
 	}
-	return entry;
+	return NULL;
 }
 
 void lbrcs_cache_put(struct lbrcs_rule_cache *cache, struct lbrcs_cached *entry, unsigned int word);

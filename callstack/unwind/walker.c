@@ -179,18 +179,20 @@ static __always_inline const struct lbrcs_cached *find_quick(struct walk *w, u64
 	return entry && !(flags & ~entry->flags) ? entry : NULL;
 }
 
-/* The same for a return address in one of the last two regions, if it is under their key. */
-static __always_inline const struct lbrcs_cached *find_again(struct walk *w, u64 ret)
+/*
+ * Any entry for a return address in one of the last two regions, if it is under their key.
+ * @here is the inner loop's copy of @w->here.
+ */
+static __always_inline const struct lbrcs_cached *
+find_again(struct walk *w, struct lbrcs_rule_cache *cache, const struct place **here, u64 ret)
 {
-	const struct lbrcs_cached *entry;
-
-	if (!holds(w->here, ret - 1)) {
+	if (unlikely(!holds(*here, ret - 1))) {
 		if (!holds(w->other, ret - 1))
 			return NULL;
 		swap(w->here, w->other);
+		*here = w->here;
 	}
-	entry = lbrcs_cache_find(w->sample->cache, w->here->key, ret + w->here->bias);
-	return entry && !(READY & ~entry->flags) ? entry : NULL;
+	return lbrcs_cache_find(cache, (*here)->key, ret + (*here)->bias);
 }
 
 /*
@@ -208,7 +210,7 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int direc
 	/* The last stack pointer that has come from %rbp. */
 	u64 linked_sp = 0;
 	const struct place *here;
-	bool goes_on, is_first;
+	bool goes_on;
 
 	if (bound_stack(w, direct))
 		entry = find_quick(w, lbrcs_lookup_pc(frame), LBRCS_CACHED_QUICK);
@@ -244,13 +246,10 @@ static __always_inline bool take_quick_frames(struct walk *w, unsigned int direc
 		if (!get_word(w, &ret, cfa - word, direct))
 			goto fault;
 
-		/* Most callers are in the same region, and first in their set. */
-		next = lbrcs_cache_set(cache, ret + here->bias);
-		is_first = holds(here, ret - 1) && next->address == ret + here->bias &&
-			   next->key == here->key;
-		if (unlikely(!is_first || (u8)next->flags != READY)) {
-			if (!is_first || READY & ~next->flags)
-				next = find_again(w, ret);
+		next = find_again(w, cache, &here, ret);
+		if (unlikely(!next || (u8)next->flags != READY)) {
+			if (next && READY & ~next->flags)
+				next = NULL;
 			if (!next && w->sample->text.steps > -LAST_STEPS) {
 				stack_access_end(direct);
 				next = find_quick(w, ret - 1, READY);
