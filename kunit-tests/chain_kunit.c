@@ -9,6 +9,7 @@
 #endif
 
 #include "program.h"
+#include "unwind/own_rule.h"
 
 #define SEEDS		8
 #define SAMPLES		250
@@ -48,7 +49,9 @@ static const struct property {
 	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
 	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 7, 2 },
 	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
-	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 120, 20, 17 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 252, 19, 15 },
+	{ "opaque code, switches",
+	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 117, 17, 12 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
 	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
@@ -244,18 +247,25 @@ static u64 dead_return(const struct program *p)
 	return 0;
 }
 
-static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
+/* Stops just after a call through a pointer. A dead return address lies above the live one. */
+static struct program *run_until_misleading(struct kunit *test, unsigned int traits)
 {
-	struct program *p = run_until_deep(test, DOES_INDIRECT | WITH_TABLES | WITH_LBR, 3);
+	struct program *p = run_until_deep(test, DOES_INDIRECT | traits, 3);
 	u64 dead;
 
-	/* Stop just after a call through a pointer. The table is off by a word there. */
 	while (!p->fault &&
 	       (p->now.pc != p->targets[0] || p->image[p->lbr.from[0] - PROGRAM_CODE] != 0xff))
 		program_step(p);
 	program_observe(p);
 	dead = dead_return(p);
 	memcpy(&p->stacks[p->now.sp + 8 - PROGRAM_STACKS], &dead, sizeof(dead));
+	return p;
+}
+
+static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_TABLES | WITH_LBR);
+
 	p->odd_address = p->now.pc;
 	p->odd_rule = lbrcs_make_rule(LBRCS_SP, 16, LBRCS_SAVED_UNCHANGED);
 
@@ -268,6 +278,55 @@ static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
 	program_walk(p, 2);
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 	KUNIT_EXPECT_EQ(test, p->found.contradicted, 1);
+}
+
+static void a_lost_target_bears_no_wrong_reading_out(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_LBR);
+	struct lbrcs_cached entry = {
+		p->sample.own_key, p->now.pc, lbrcs_make_rule(LBRCS_SP, 16, LBRCS_SAVED_UNCHANGED),
+	};
+
+	lbrcs_cache_put(&p->cache, &entry, 8);
+	p->targets[0] = 0;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
+/* As if a sample at @pc, on the present stack, had found a frame of @size bytes. */
+static void tell_neighbours(struct program *p, u64 pc, s32 size)
+{
+	struct lbrcs_frame frame = { .sp = p->now.sp }, caller = { .sp = p->now.sp + size };
+	struct lbrcs_query q = {
+		.sample = &p->sample, .frame = &frame, .caller = &caller, .pc = pc,
+		.own.key = p->sample.own_key,
+		.own.rule = lbrcs_make_rule(LBRCS_SP, size, LBRCS_SAVED_UNCHANGED),
+	};
+
+	program_walk(p, 1);
+	caller.pc = lbrcs_stack_word(&p->sample, caller.sp - 8);
+	lbrcs_site_of(&p->sample, caller.pc, &caller.callee);
+	lbrcs_tell_neighbours(&q);
+}
+
+static void a_record_overrules_a_neighbour(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_LBR);
+
+	tell_neighbours(p, p->now.pc + 1, 16);
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
+static void the_closest_neighbour_comes_first(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_LBR);
+
+	tell_neighbours(p, p->now.pc + 1, 8);
+	tell_neighbours(p, p->now.pc ^ 8192, 16);
+	p->lbr.nr = 0;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
 static void unreadable_stack_repairs_nothing(struct kunit *test)
@@ -468,6 +527,9 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(stale_records_are_repaired),
 	KUNIT_CASE(the_chain_ends_with_the_records),
 	KUNIT_CASE(a_lost_target_bears_no_wrong_table_out),
+	KUNIT_CASE(a_lost_target_bears_no_wrong_reading_out),
+	KUNIT_CASE(a_record_overrules_a_neighbour),
+	KUNIT_CASE(the_closest_neighbour_comes_first),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

@@ -15,8 +15,26 @@
 #define NEAR_STEPS	160
 /* How far below an address its function's prologue is looked for. */
 #define PROLOGUE_SEARCH	(8 * 1024)
-/* Addresses count as neighbours within blocks of this size. */
-#define BLOCK		(16 * 1024)
+
+/*
+ * Addresses count as neighbours within blocks of these sizes. The cache keeps one rule for each
+ * block. A large one reaches across a large function, but the functions in it displace each other.
+ */
+static const u8 block_shifts[] = { 10, 14 };
+
+/* Whether the frame's own record names another caller, after its @verdict on the one found. */
+static bool record_objects(struct lbrcs_query *q, enum lbrcs_verdict verdict)
+{
+	u64 entry;
+
+	/* A JIT's code may push a return address by hand, which leaves no record. */
+	if (verdict != LBRCS_RECORD_DIFFERS || !lbrcs_query_trusts_record(q) ||
+	    q->sample->code_at(q->sample, q->caller->pc - 1) == LBRCS_CODE_GENERATED)
+		return false;
+	/* A context switch loses the targets of indirect calls. Such a record may be its own. */
+	entry = lbrcs_lbr_next_entry(q->lbr);
+	return entry ? q->pc - entry < LBRCS_SMALL_FUNCTION : q->caller->site == LBRCS_SITE_CALL;
+}
 
 /* Checks the caller that the own rule has given. */
 static bool own_rule_holds(struct lbrcs_query *q)
@@ -30,9 +48,7 @@ static bool own_rule_holds(struct lbrcs_query *q)
 	/* The size of a frame that was only measured may vary, so it must be borne out. */
 	if (q->own.flags & LBRCS_CACHED_LEARNT && verdict != LBRCS_RECORD_AGREES)
 		return lbrcs_query_calls(q, q->pc - q->own.into_function);
-	if (verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_trusts_record(q) &&
-	    q->pc - lbrcs_lbr_next_entry(q->lbr) < LBRCS_SMALL_FUNCTION &&
-	    q->sample->code_at(q->sample, q->caller->pc - 1) != LBRCS_CODE_GENERATED)
+	if (record_objects(q, verdict))
 		return false;
 	if (!q->frame->inexact)
 		lbrcs_query_remember(q, &q->own, LBRCS_CACHED_BELIEVED);
@@ -158,9 +174,9 @@ static void learn(struct lbrcs_query *q, const struct lbrcs_rule *rule, u64 func
 }
 
 /* What stands in the cache for the block of @address. No code has such an address. */
-static u64 block_of(u64 address)
+static u64 block_of(u64 address, unsigned int shift)
 {
-	return 1ULL << 62 | address / BLOCK;
+	return (u64)shift << 59 | address >> shift;
 }
 
 /* Keeps the own rule, which has just given the caller at some cost, for the frame's neighbours. */
@@ -168,12 +184,16 @@ void lbrcs_tell_neighbours(struct lbrcs_query *q)
 {
 	const struct lbrcs_frame *caller = q->caller;
 	struct lbrcs_cached entry = {
-		.key = q->own.key, .address = block_of(q->pc), .rule = q->own.rule,
+		.key = q->own.key, .rule = q->own.rule,
 		.into_function = caller->callee ?: caller->pc,
 		.checksum = caller->sp - q->frame->sp,
 	};
+	unsigned int n;
 
-	lbrcs_query_put(q, &entry);
+	for (n = 0; n < ARRAY_SIZE(block_shifts); n++) {
+		entry.address = block_of(q->pc, block_shifts[n]);
+		lbrcs_query_put(q, &entry);
+	}
 }
 
 /*
@@ -192,25 +212,35 @@ static bool may_skip_caller(struct lbrcs_query *q)
 	return false;
 }
 
-/*
- * Samples fall all over a large function, and each address would take a long reading. So a
- * neighbour's rule will do, if it finds a frame of the same size, that the same call has made.
- */
-bool lbrcs_by_neighbour(struct lbrcs_query *q)
+/* A neighbour's rule will do if it finds a frame of the same size, that the same call has made. */
+static bool by_block(struct lbrcs_query *q, u64 block)
 {
 	const struct lbrcs_frame *caller = q->caller;
 	struct lbrcs_cached entry;
+
+	if (!lbrcs_query_recall(q, &entry, q->own.key, block) || !lbrcs_query_try(q, &entry.rule) ||
+	    caller->sp - q->frame->sp != entry.checksum ||
+	    (caller->callee ?: caller->pc) != entry.into_function || may_skip_caller(q) ||
+	    record_objects(q, lbrcs_query_ask_record(q)))
+		return false;
+	learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION, true);
+	return true;
+}
+
+/*
+ * Samples fall all over a large function, and each address would take a long reading. So this
+ * tries the rules of the two closest blocks of each size.
+ */
+bool lbrcs_by_neighbour(struct lbrcs_query *q)
+{
 	unsigned int n;
 
-	for (n = 0; n < 2; n++) {
-		if (lbrcs_query_recall(q, &entry, q->own.key,
-				       block_of(q->pc - BLOCK / 2 + n * BLOCK)) &&
-		    lbrcs_query_try(q, &entry.rule) &&
-		    caller->sp - q->frame->sp == entry.checksum &&
-		    (caller->callee ?: caller->pc) == entry.into_function && !may_skip_caller(q)) {
-			learn(q, &entry.rule, caller->callee ?: LBRCS_ANY_FUNCTION, true);
+	for (n = 0; n < ARRAY_SIZE(block_shifts); n++) {
+		const unsigned int shift = block_shifts[n];
+		const u64 lower = block_of(q->pc - BIT(shift - 1), shift);
+
+		if (by_block(q, lower) || by_block(q, lower + 1))
 			return true;
-		}
 	}
 	return false;
 }
