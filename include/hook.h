@@ -21,6 +21,9 @@
  * @fired: the handler has run. Set by it, and read by the self-test at loading.
  * @ops: for callstack/util/ftrace_hooks.c alone, in process context
  *
+ * A hook misses each call that the compiler has inlined. So a site should be called from another
+ * file than its own, or through a pointer.
+ *
  * Tables of hooks end with an empty entry.
  */
 struct lbrcs_hook {

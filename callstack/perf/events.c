@@ -148,7 +148,6 @@ static LBRCS_HANDLER(on_program_load)
 }
 
 /*
- * The site is called from another file than its own, so the compiler cannot inline it away.
  * A program that fails to load comes here too, but with a reference.
  *
  * Context: Any but NMI; mostly an RCU callback.

@@ -143,13 +143,13 @@ class Machine:
             condition = self.run(f"insmod {self.module} {parameters} && {_CONDITION}").stdout
         if not parameters and re.search("/armed:0\n.*/holder:none", condition):
             self._as_loaded = condition.strip()
-        settings = {"tables": 0} if not tables else {}
-        if not (tables if code is None else code):
-            settings["code"] = 0
-        if len(settings) == 2:
+        code = tables if code is None else code
+        settings = {name: 0 for name, on in (("tables", tables), ("code", code)) if not on}
+        if not tables and not code:
             # Each chain is a search then, and a loop of system calls would reach the limit.
             settings["max_unwind_mips"] = 1_000_000
         if settings:
+            # As set_parameter(), but for all of them in one command.
             before = _by_name(condition)
             self.run(_writing(settings))
             self.defer(f"[ ! -e {MODULE} ] || " + _writing(

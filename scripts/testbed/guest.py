@@ -34,9 +34,10 @@ _COMMAND_LINE = (
 # Unless a guest is given mitigations=, it has no thunks, which are slow.
 _NO_THUNKS = ("spectre_v2=off", "retbleed=off", "spec_rstack_overflow=off",
               "indirect_target_selection=off")
-# So is page-table isolation, as QEMU empties its caches at each switch. Servers have not needed
-# it since Cascade Lake. The guest that most tests use does without, and all others have it.
-_NO_PTI = (kernels.DEFAULT, DEFAULT_CPU)
+# The guest that most tests use also does without two things that are slow in QEMU. One is
+# page-table isolation, which servers have not needed since Cascade Lake: QEMU empties its caches at
+# each switch. The other is ERMS, with which pages are cleared and copied a byte at a time.
+_FAST = (kernels.DEFAULT, DEFAULT_CPU)
 
 
 def _tsc_option() -> str:
@@ -69,7 +70,10 @@ class Guest(Runner):
         self._failure: MachineFailed | None = None
 
         if not any(option.startswith("mitigations=") for option in append):
-            append = [*_NO_THUNKS, *["pti=off"] * ((kernel.name, cpu) == _NO_PTI), *append]
+            append = [*_NO_THUNKS, *append]
+            if (kernel.name, cpu) == _FAST:
+                append = ["pti=off", *append]
+                qemu_arguments = ["-global", "x86_64-cpu.erms=off", *qemu_arguments]
         command = [
             # QEMU must not outlive us, however we end.
             "setpriv", "--pdeathsig", "TERM",
