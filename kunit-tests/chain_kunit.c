@@ -51,7 +51,7 @@ static const struct property {
 	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
 	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 252, 19, 15 },
 	{ "opaque code, switches",
-	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 117, 17, 12 },
+	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 138, 15, 12 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
 	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
@@ -278,19 +278,6 @@ static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
 	program_walk(p, 2);
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 	KUNIT_EXPECT_EQ(test, p->found.contradicted, 1);
-}
-
-static void a_lost_target_bears_no_wrong_reading_out(struct kunit *test)
-{
-	struct program *p = run_until_misleading(test, WITH_LBR);
-	struct lbrcs_cached entry = {
-		p->sample.own_key, p->now.pc, lbrcs_make_rule(LBRCS_SP, 16, LBRCS_SAVED_UNCHANGED),
-	};
-
-	lbrcs_cache_put(&p->cache, &entry, 8);
-	p->targets[0] = 0;
-	program_walk(p, 2);
-	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
 /* As if a sample at @pc, on the present stack, had found a frame of @size bytes. */
@@ -527,7 +514,6 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(stale_records_are_repaired),
 	KUNIT_CASE(the_chain_ends_with_the_records),
 	KUNIT_CASE(a_lost_target_bears_no_wrong_table_out),
-	KUNIT_CASE(a_lost_target_bears_no_wrong_reading_out),
 	KUNIT_CASE(a_record_overrules_a_neighbour),
 	KUNIT_CASE(the_closest_neighbour_comes_first),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),

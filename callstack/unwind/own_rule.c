@@ -22,18 +22,16 @@
  */
 static const u8 block_shifts[] = { 10, 14 };
 
-/* Whether the frame's own record names another caller, after its @verdict on the one found. */
+/*
+ * Whether the frame's own record names another caller, after its @verdict on the one found. A
+ * record that has called no function close by may be an outer frame's, as each return address that
+ * is pushed by hand uses up a record. Generated code does that, so its addresses need none.
+ */
 static bool record_objects(struct lbrcs_query *q, enum lbrcs_verdict verdict)
 {
-	u64 entry;
-
-	/* A JIT's code may push a return address by hand, which leaves no record. */
-	if (verdict != LBRCS_RECORD_DIFFERS || !lbrcs_query_trusts_record(q) ||
-	    q->sample->code_at(q->sample, q->caller->pc - 1) == LBRCS_CODE_GENERATED)
-		return false;
-	/* A context switch loses the targets of indirect calls. Such a record may be its own. */
-	entry = lbrcs_lbr_next_entry(q->lbr);
-	return entry ? q->pc - entry < LBRCS_SMALL_FUNCTION : q->caller->site == LBRCS_SITE_CALL;
+	return verdict == LBRCS_RECORD_DIFFERS && lbrcs_query_trusts_record(q) &&
+	       q->pc - lbrcs_lbr_next_entry(q->lbr) < LBRCS_SMALL_FUNCTION &&
+	       q->sample->code_at(q->sample, q->caller->pc - 1) != LBRCS_CODE_GENERATED;
 }
 
 /* Checks the caller that the own rule has given. */
