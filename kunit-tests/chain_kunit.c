@@ -316,6 +316,17 @@ static void the_closest_neighbour_comes_first(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
+/* As after a call into a page that is not mapped yet. The link would leave the caller out. */
+static void a_function_that_cannot_be_read_keeps_its_caller(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, HAS_ALL_FP | WITH_CODE | WITH_LBR);
+
+	p->lbr.nr = 0;
+	p->unmapped_function = p->now.pc;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, WITH_ALL, 10);
@@ -516,6 +527,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_lost_target_bears_no_wrong_table_out),
 	KUNIT_CASE(a_record_overrules_a_neighbour),
 	KUNIT_CASE(the_closest_neighbour_comes_first),
+	KUNIT_CASE(a_function_that_cannot_be_read_keeps_its_caller),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

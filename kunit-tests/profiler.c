@@ -72,7 +72,11 @@ bool program_get_user(u64 from, u64 *word, unsigned int size)
 
 static unsigned int read_code(struct lbrcs_text *text, void *to, u64 from, unsigned int size)
 {
-	return copy(called_back(0)->image, from - PROGRAM_CODE, PROGRAM_CODE_SIZE, to, size);
+	const struct program *p = called_back(0);
+
+	if (from - p->unmapped_function < FUNCTION_SIZE)
+		return 0;
+	return copy(p->image, from - PROGRAM_CODE, PROGRAM_CODE_SIZE, to, size);
 }
 
 static unsigned int read_stack(struct lbrcs_sample *sample, void *to, u64 from, unsigned int size)

@@ -129,6 +129,8 @@ struct program {
 	bool misjudged[PROGRAM_CODE_SIZE];
 	/* A page of the stacks that cannot be read, or 0. */
 	u64 hole;
+	/* The entry of a function whose code cannot be read, or 0. */
+	u64 unmapped_function;
 	/* For tests to set: the value of all other registers, and any rule for one address. */
 	u64 other_registers, odd_address;
 	struct lbrcs_rule odd_rule;

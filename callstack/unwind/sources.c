@@ -46,11 +46,18 @@ static bool by_entry_rule(struct lbrcs_query *q)
 	struct lbrcs_sample *sample = q->sample;
 	const struct lbrcs_rule rule = lbrcs_make_rule(LBRCS_SP, lbrcs_word_size(&sample->text),
 						       LBRCS_SAVED_UNCHANGED);
+	u8 code;
 
+	if (q->frame->callees)
+		return false;
 	/* A uprobe hides the first instruction, or a call through a bad pointer has faulted. */
-	return !q->frame->callees &&
-	       (q->frame->context ? !sample->code_at(sample, q->pc) : sample->at_entry) &&
-	       lbrcs_query_try(q, &rule);
+	if (q->frame->context ? !sample->code_at(sample, q->pc) : sample->at_entry)
+		return lbrcs_query_try(q, &rule);
+	/* Code on a page that is not mapped has yet to run, and most often a call has led to it. */
+	return sample->reads_code && !(q->pc % LBRCS_FUNCTION_ALIGN) &&
+	       !sample->text.read(&sample->text, &code, q->pc, sizeof(code)) &&
+	       lbrcs_query_try(q, &rule) && q->caller->site == LBRCS_SITE_CALL &&
+	       (!q->caller->callee || lbrcs_query_calls(q, q->pc));
 }
 
 static bool by_signal_frame(struct lbrcs_query *q)
