@@ -30,7 +30,7 @@ CPUS = (*LBR_CPUS, "amd", LINES_CPU)
 # room for what varies between runs. Documentation/cost.rst says why each is out of reach.
 _HELD: dict[tuple[str, str], float] = {
     **{(f"Warm, {row}", "x stock"): ratio for row, ratio in {
-        "tables, depth 5": 1.17, "tables, depth 20": 1.17, "tables, depth 100": 1.38,
+        "tables, depth 5": 1.17, "tables, depth 20": 1.17, "tables, depth 100": 1.3,
         "frame pointers, no table": 1.58, "neither": 1.58, "generated": 1.87, "fiber": 1.56,
         "signal": 1.82, "32-bit": 2.12, "``tables=0``, depth 20": 2.05}.items()},
     **{(f"Whole run, {job}{mode}", "x stock"): ratio for job, ratios in {

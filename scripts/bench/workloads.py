@@ -459,10 +459,11 @@ class Lifetime:
     def run(self, session: Session) -> Result:
         own = self.own and session.plan.counts
         meter = f"{session.program('bench_meter')} profile" if own else session.meter
+        # The module adds a sixth to a short run, and the kernel's share varies by half as much.
         result, _ = session.repeat(
             f"copy=$(mktemp); cp {self.ladder.program(session)} $copy; chmod +x $copy; "
             f"{meter} outside $copy {self.ladder.arguments(session.plan, 0)}; rm $copy",
-            repeats=1 if own else None)
+            repeats=1 if own else 5 * session.plan.repeats)
         if own:
             result.figures["own"] = session.symbols.in_module(result.profile)
         return result

@@ -178,7 +178,7 @@ _GO_NEVER = {
 PROGRAMS = {
     "ffmpeg": Program(_ffmpeg, "ffmpeg", 2_000_003, 12, _ASSEMBLY),
     "x264": Program(_x264, "x264", 1_000_003, 10, _ASSEMBLY),
-    "dgemm": Program(_dgemm, "python3", 1_000_003, 12, _ASSEMBLY,
+    "dgemm": Program(_dgemm, "python3", 1_000_003, 8, _ASSEMBLY,
                      _only(r"dgemm_kernel_\w+", "dgemm_nn")),
     **{f"python{version}": Program(partial(_python, version), f"python{version}", 1_000_003, 5,
                                    _GENERATED, _PYTHON_NEVER, needs_conda=True, depth=95)
