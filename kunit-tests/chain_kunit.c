@@ -281,12 +281,12 @@ static void a_lost_target_bears_no_wrong_table_out(struct kunit *test)
 }
 
 /* As if a sample at @pc, on the present stack, had found a frame of @size bytes. */
-static void tell_neighbours(struct program *p, u64 pc, s32 size)
+static void tell_neighbours(struct program *p, u64 pc, s32 size, unsigned int flags)
 {
 	struct lbrcs_frame frame = { .sp = p->now.sp }, caller = { .sp = p->now.sp + size };
 	struct lbrcs_query q = {
 		.sample = &p->sample, .frame = &frame, .caller = &caller, .pc = pc,
-		.own.key = p->sample.own_key,
+		.own.key = p->sample.own_key, .own.flags = flags,
 		.own.rule = lbrcs_make_rule(LBRCS_SP, size, LBRCS_SAVED_UNCHANGED),
 	};
 
@@ -300,7 +300,7 @@ static void a_record_overrules_a_neighbour(struct kunit *test)
 {
 	struct program *p = run_until_misleading(test, WITH_LBR);
 
-	tell_neighbours(p, p->now.pc + 1, 16);
+	tell_neighbours(p, p->now.pc + 1, 16, 0);
 	program_walk(p, 2);
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
@@ -309,8 +309,19 @@ static void the_closest_neighbour_comes_first(struct kunit *test)
 {
 	struct program *p = run_until_misleading(test, WITH_LBR);
 
-	tell_neighbours(p, p->now.pc + 1, 8);
-	tell_neighbours(p, p->now.pc ^ 8192, 16);
+	tell_neighbours(p, p->now.pc + 1, 8, 0);
+	tell_neighbours(p, p->now.pc ^ 8192, 16, 0);
+	p->lbr.nr = 0;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
+static void a_measured_rule_gives_way_to_a_farther_neighbour(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_LBR);
+
+	tell_neighbours(p, p->now.pc + 1, 16, LBRCS_CACHED_LEARNT);
+	tell_neighbours(p, p->now.pc ^ 8192, 8, 0);
 	p->lbr.nr = 0;
 	program_walk(p, 2);
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
@@ -527,6 +538,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_lost_target_bears_no_wrong_table_out),
 	KUNIT_CASE(a_record_overrules_a_neighbour),
 	KUNIT_CASE(the_closest_neighbour_comes_first),
+	KUNIT_CASE(a_measured_rule_gives_way_to_a_farther_neighbour),
 	KUNIT_CASE(a_function_that_cannot_be_read_keeps_its_caller),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),

@@ -20,7 +20,8 @@
  * Addresses count as neighbours within blocks of these sizes. The cache keeps one rule for each
  * block. A large one reaches across a large function, but the functions in it displace each other.
  */
-static const u8 block_shifts[] = { 10, 14 };
+#define SMALL_BLOCK_SHIFT	10
+#define LARGE_BLOCK_SHIFT	14
 
 /*
  * Whether the frame's own record names another caller, after its @verdict on the one found. A
@@ -182,16 +183,18 @@ void lbrcs_tell_neighbours(struct lbrcs_query *q)
 {
 	const struct lbrcs_frame *caller = q->caller;
 	struct lbrcs_cached entry = {
-		.key = q->own.key, .rule = q->own.rule,
+		.key = q->own.key, .address = block_of(q->pc, LARGE_BLOCK_SHIFT),
+		.rule = q->own.rule,
 		.into_function = caller->callee ?: caller->pc,
 		.checksum = caller->sp - q->frame->sp,
 	};
-	unsigned int n;
 
-	for (n = 0; n < ARRAY_SIZE(block_shifts); n++) {
-		entry.address = block_of(q->pc, block_shifts[n]);
-		lbrcs_query_put(q, &entry);
-	}
+	lbrcs_query_put(q, &entry);
+	/* A measured rule may lead to a dead return address. In a small block it would last. */
+	if (q->own.flags & LBRCS_CACHED_LEARNT)
+		return;
+	entry.address = block_of(q->pc, SMALL_BLOCK_SHIFT);
+	lbrcs_query_put(q, &entry);
 }
 
 /*
@@ -225,22 +228,17 @@ static bool by_block(struct lbrcs_query *q, u64 block)
 	return true;
 }
 
-/*
- * Samples fall all over a large function, and each address would take a long reading. So this
- * tries the rules of the two closest blocks of each size.
- */
+static bool by_closest_blocks(struct lbrcs_query *q, unsigned int shift)
+{
+	const u64 lower = block_of(q->pc - BIT(shift - 1), shift);
+
+	return by_block(q, lower) || by_block(q, lower + 1);
+}
+
+/* Samples fall all over a large function, and each address would take a long reading. */
 bool lbrcs_by_neighbour(struct lbrcs_query *q)
 {
-	unsigned int n;
-
-	for (n = 0; n < ARRAY_SIZE(block_shifts); n++) {
-		const unsigned int shift = block_shifts[n];
-		const u64 lower = block_of(q->pc - BIT(shift - 1), shift);
-
-		if (by_block(q, lower) || by_block(q, lower + 1))
-			return true;
-	}
-	return false;
+	return by_closest_blocks(q, SMALL_BLOCK_SHIFT) || by_closest_blocks(q, LARGE_BLOCK_SHIFT);
 }
 
 /* It counts as a mere link from now on, unless a record has borne it out. */

@@ -66,7 +66,7 @@ def _x264(machine: Machine) -> str:
 def _dgemm(machine: Machine) -> str:
     apt.install("python3-numpy", "libopenblas0-pthread")
     # Emulated, the products take far more of the time than of the instructions.
-    rounds = 5 if machine.cpu.startswith("amd") else 12
+    rounds = 9 if machine.cpu.startswith("amd") else 12
     # A second thread would spin while it waits for work.
     return ("env OPENBLAS_NUM_THREADS=1 /usr/bin/python3 -c 'import numpy\n"
             f"a = numpy.zeros((400, 400))\nfor _ in range({rounds}): a @ a'")
@@ -178,7 +178,7 @@ _GO_NEVER = {
 PROGRAMS = {
     "ffmpeg": Program(_ffmpeg, "ffmpeg", 2_000_003, 12, _ASSEMBLY),
     "x264": Program(_x264, "x264", 1_000_003, 10, _ASSEMBLY),
-    "dgemm": Program(_dgemm, "python3", 1_000_003, 8, _ASSEMBLY,
+    "dgemm": Program(_dgemm, "python3", 1_000_003, 12, _ASSEMBLY,
                      _only(r"dgemm_kernel_\w+", "dgemm_nn")),
     **{f"python{version}": Program(partial(_python, version), f"python{version}", 1_000_003, 5,
                                    _GENERATED, _PYTHON_NEVER, needs_conda=True, depth=95)
