@@ -49,9 +49,9 @@ static const struct property {
 	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
 	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 7, 2 },
 	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
-	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 252, 19, 15 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 185, 22, 18 },
 	{ "opaque code, switches",
-	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 138, 15, 12 },
+	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 142, 18, 14 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
 	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
@@ -247,14 +247,15 @@ static u64 dead_return(const struct program *p)
 	return 0;
 }
 
-/* Stops just after a call through a pointer. A dead return address lies above the live one. */
+/* Stops after another function's call through a pointer, with a dead return address above it. */
 static struct program *run_until_misleading(struct kunit *test, unsigned int traits)
 {
 	struct program *p = run_until_deep(test, DOES_INDIRECT | traits, 3);
 	u64 dead;
 
 	while (!p->fault &&
-	       (p->now.pc != p->targets[0] || p->image[p->lbr.from[0] - PROGRAM_CODE] != 0xff))
+	       (p->now.pc != p->targets[0] || p->image[p->lbr.from[0] - PROGRAM_CODE] != 0xff ||
+		p->lbr.from[0] - p->now.pc < FUNCTION_SIZE))
 		program_step(p);
 	program_observe(p);
 	dead = dead_return(p);
@@ -323,6 +324,27 @@ static void a_measured_rule_gives_way_to_a_farther_neighbour(struct kunit *test)
 	tell_neighbours(p, p->now.pc + 1, 16, LBRCS_CACHED_LEARNT);
 	tell_neighbours(p, p->now.pc ^ 8192, 8, 0);
 	p->lbr.nr = 0;
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
+static void an_outer_record_waits_for_the_code(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, WITH_CODE | WITH_LBR, 3);
+	struct lbrcs_cached entry = {
+		.rule = LBRCS_EMPTY_RULE,
+		.flags = LBRCS_TRIED(LBRCS_TO_NEAR_RETURN) | LBRCS_TRIED_PROLOGUE,
+	};
+
+	/* Stop at the entry of a function that lies below its caller, and lose its record. */
+	while (!p->fault && (p->now.pc != p->targets[0] || p->targets[1] <= p->now.pc ||
+			     p->lbr.nr < 2))
+		program_step(p);
+	program_drop_record(p, 0);
+	program_observe(p);
+	entry.key = p->sample.own_key;
+	entry.address = p->now.pc;
+	lbrcs_cache_put(&p->cache, &entry, 8);
 	program_walk(p, 2);
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
@@ -539,6 +561,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_record_overrules_a_neighbour),
 	KUNIT_CASE(the_closest_neighbour_comes_first),
 	KUNIT_CASE(a_measured_rule_gives_way_to_a_farther_neighbour),
+	KUNIT_CASE(an_outer_record_waits_for_the_code),
 	KUNIT_CASE(a_function_that_cannot_be_read_keeps_its_caller),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),

@@ -62,14 +62,6 @@ static bool run_goes_on(const struct lbrcs_sample *sample, const struct lbrcs_fr
 	return lbrcs_on_same_stack(sample, frame->sp, frame->bp);
 }
 
-static bool skips_no_caller(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame)
-{
-	struct lbrcs_frame skipped = { .sp = frame->sp };
-
-	return !lbrcs_scan_return(scanner, frame->bp, &skipped) &&
-	       lbrcs_spare_steps(scanner->sample) > 0;
-}
-
 /* Whether @caller, from lbrcs_link_read(), is likely to be @frame's own. */
 bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame,
 			 const struct lbrcs_frame *caller)
@@ -93,7 +85,7 @@ bool lbrcs_link_is_sound(struct lbrcs_scanner *scanner, const struct lbrcs_frame
 	if (sample->code_at(sample, caller->pc - 1) == LBRCS_CODE_GENERATED ||
 	    ((caller->bp || lbrcs_spare_steps(sample) > 0) && run_from(sample, *caller) == RUN))
 		return true;
-	return skips_no_caller(scanner, frame);
+	return lbrcs_no_return_below(scanner, frame, frame->bp);
 }
 
 /* Whether there is no doubt of that: it is one of a run, and no return address lies below it. */
@@ -102,7 +94,7 @@ bool lbrcs_link_is_own(struct lbrcs_scanner *scanner, const struct lbrcs_frame *
 {
 	return caller->site == LBRCS_SITE_CALL && frame->bp - frame->sp <= LBRCS_STACK_WINDOW &&
 	       (frame->linked || (caller->bp && run_from(scanner->sample, *caller) == RUN)) &&
-	       skips_no_caller(scanner, frame);
+	       lbrcs_no_return_below(scanner, frame, frame->bp);
 }
 
 /* Whether there is cause to think that it is an outer function's, from what @caller has called. */

@@ -206,11 +206,14 @@ static bool may_skip_caller(struct lbrcs_query *q)
 	const u64 end = min(lbrcs_slot_of(q->sample, q->caller), q->frame->sp + LBRCS_STACK_WINDOW);
 	struct lbrcs_frame found = { .sp = q->frame->sp };
 
-	while (!q->caller->callee && lbrcs_scan_return(q->lbr->scanner, end, &found)) {
+	if (q->caller->callee)
+		return false;
+	while (lbrcs_scan_return(q->lbr->scanner, end, &found)) {
 		if (q->pc - found.callee < LBRCS_SMALL_FUNCTION)
 			return true;
 	}
-	return false;
+	/* The search may have ended for want of steps. */
+	return lbrcs_spare_steps(q->sample) <= 0;
 }
 
 /* A neighbour's rule will do if it finds a frame of the same size, that the same call has made. */
@@ -279,7 +282,22 @@ static bool link_is_closer(struct lbrcs_query *q, const struct lbrcs_frame *link
 	       (q->frame->linked || lbrcs_lbr_fits_above(q->lbr, link->sp));
 }
 
-bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
+/*
+ * A record that has called a distant function is this frame's after a jump. But it is an outer
+ * frame's if those between have been lost. So it waits for the other ways if a return address lies
+ * below its own, at @slot. One whose @entry is not known errs less than a search would, and waits
+ * only for a prologue that has lacked the steps.
+ */
+static bool record_waits(struct lbrcs_query *q, u64 slot, u64 entry)
+{
+	if (!q->sample->reads_code || q->pc - entry < LBRCS_LARGE_FUNCTION)
+		return false;
+	if (entry)
+		return !lbrcs_no_return_below(q->lbr->scanner, q->frame, slot);
+	return !(q->own.flags & LBRCS_TRIED_PROLOGUE) && lbrcs_spare_steps(q->sample) <= 0;
+}
+
+bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link, bool last_resort)
 {
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
 	struct lbrcs_reading reading;
@@ -296,12 +314,7 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 			adopt_link(q);
 		return true;
 	}
-	/*
-	 * A record that has called a distant function may be an outer frame's, if those between
-	 * have been lost. So it waits for the prologue, if that has only lacked the steps.
-	 */
-	if (q->sample->reads_code && !(q->own.flags & LBRCS_TRIED_PROLOGUE) &&
-	    lbrcs_spare_steps(q->sample) <= 0 && q->pc - entry >= LBRCS_LARGE_FUNCTION)
+	if (!last_resort && record_waits(q, slot, entry))
 		return false;
 	/* The first copy of the return address may be a dead one. The prologue knows better. */
 	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||

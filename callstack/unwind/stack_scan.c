@@ -107,3 +107,11 @@ bool lbrcs_scan_return(struct lbrcs_scanner *scanner, u64 to, struct lbrcs_frame
 	}
 	return false;
 }
+
+/* Whether it is sure that no return address, live or dead, lies in @frame below @end. */
+bool lbrcs_no_return_below(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame, u64 end)
+{
+	struct lbrcs_frame found = { .sp = frame->sp };
+
+	return !lbrcs_scan_return(scanner, end, &found) && lbrcs_spare_steps(scanner->sample) > 0;
+}

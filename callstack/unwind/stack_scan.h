@@ -32,5 +32,6 @@ struct lbrcs_scanner {
 u64 lbrcs_scan_limit(const struct lbrcs_sample *sample, u64 sp, u64 distance);
 u64 lbrcs_scan(struct lbrcs_scanner *scanner, u64 from, u64 to, u64 low, u64 span);
 bool lbrcs_scan_return(struct lbrcs_scanner *scanner, u64 to, struct lbrcs_frame *found);
+bool lbrcs_no_return_below(struct lbrcs_scanner *scanner, const struct lbrcs_frame *frame, u64 end);
 
 #endif /* LBRCS_STACK_SCAN_H */
