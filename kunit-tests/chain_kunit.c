@@ -342,6 +342,7 @@ static void an_outer_record_waits_for_the_code(struct kunit *test)
 		program_step(p);
 	program_drop_record(p, 0);
 	program_observe(p);
+	p->sample.bp = 0;
 	entry.key = p->sample.own_key;
 	entry.address = p->now.pc;
 	lbrcs_cache_put(&p->cache, &entry, 8);
