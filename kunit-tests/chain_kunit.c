@@ -328,21 +328,66 @@ static void a_measured_rule_gives_way_to_a_farther_neighbour(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
+/* The neighbour's frame is as large as this one and its caller's together. */
+static void a_neighbour_skips_no_caller_for_want_of_steps(struct kunit *test)
+{
+	struct program *p = run_until_deep(test, DOES_INDIRECT | WITH_LBR, 3);
+	unsigned int wrong = 0;
+
+	while (!p->fault && (p->now.pc != p->targets[0] || p->fiber->nr < 3 ||
+			     p->image[p->lbr.from[0] - PROGRAM_CODE] != 0xe8 ||
+			     p->image[p->lbr.from[1] - PROGRAM_CODE] != 0xff))
+		program_step(p);
+	program_observe(p);
+	tell_neighbours(p, p->now.pc + 1, p->fiber->frames[p->fiber->nr - 2].sp - p->now.sp, 0);
+	p->lbr.nr = 0;
+	p->sample.bp = 0;
+	for (p->spent_steps = 0; p->spent_steps < LBRCS_STEPS; p->spent_steps++) {
+		program_walk(p, 2);
+		wrong += p->chain.nr == 2 && p->ips[1] != p->truth[1];
+	}
+	KUNIT_EXPECT_EQ(test, wrong, 0);
+}
+
+/* The search for an older record fails, and takes steps. The link would leave the caller out. */
+static void more_steps_never_lose_a_record(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, HAS_ALL_FP | WITH_LBR);
+	struct lbrcs_records records = p->lbr;
+	unsigned int lost = 0;
+	bool found = false;
+
+	records.from[1] = PROGRAM_CODE_END;
+	for (p->spent_steps = LBRCS_STEPS - 1; p->spent_steps >= 0; p->spent_steps--) {
+		p->lbr = records;
+		p->targets[0] = p->now.pc;
+		p->wary = 0;
+		p->ips[1] = 0;
+		program_walk(p, 2);
+		found |= p->ips[1] == p->truth[1];
+		lost += found && p->ips[1] != p->truth[1];
+	}
+	KUNIT_EXPECT_TRUE(test, found);
+	KUNIT_EXPECT_EQ(test, lost, 0);
+}
+
 static void an_outer_record_waits_for_the_code(struct kunit *test)
 {
-	struct program *p = run_until_deep(test, WITH_CODE | WITH_LBR, 3);
+	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_CODE | WITH_LBR, 3);
 	struct lbrcs_cached entry = {
 		.rule = LBRCS_EMPTY_RULE,
 		.flags = LBRCS_TRIED(LBRCS_TO_NEAR_RETURN) | LBRCS_TRIED_PROLOGUE,
 	};
 
-	/* Stop at the entry of a function that lies below its caller, and lose its record. */
+	/*
+	 * Stop at the entry of a function that lies below its caller, and lose its record. The link
+	 * is still the caller's, and so agrees with the next record.
+	 */
 	while (!p->fault && (p->now.pc != p->targets[0] || p->targets[1] <= p->now.pc ||
 			     p->lbr.nr < 2))
 		program_step(p);
 	program_drop_record(p, 0);
 	program_observe(p);
-	p->sample.bp = 0;
 	entry.key = p->sample.own_key;
 	entry.address = p->now.pc;
 	lbrcs_cache_put(&p->cache, &entry, 8);
@@ -562,6 +607,8 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_record_overrules_a_neighbour),
 	KUNIT_CASE(the_closest_neighbour_comes_first),
 	KUNIT_CASE(a_measured_rule_gives_way_to_a_farther_neighbour),
+	KUNIT_CASE(a_neighbour_skips_no_caller_for_want_of_steps),
+	KUNIT_CASE(more_steps_never_lose_a_record),
 	KUNIT_CASE(an_outer_record_waits_for_the_code),
 	KUNIT_CASE(a_function_that_cannot_be_read_keeps_its_caller),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),

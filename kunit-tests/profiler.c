@@ -195,7 +195,7 @@ void program_walk(struct program *p, unsigned int max)
 	p->direct_reads = 0;
 	p->table_reads = 0;
 	p->has_records = false;
-	p->sample.text.steps = LBRCS_STEPS;
+	p->sample.text.steps = LBRCS_STEPS - p->spent_steps;
 	p->chain = (struct lbrcs_chain){ p->ips, p->wants_sites ? p->sites : NULL, max };
 	lbrcs_walk(&p->sample, &p->sources, &p->chain);
 

@@ -134,6 +134,8 @@ struct program {
 	/* For tests to set: the value of all other registers, and any rule for one address. */
 	u64 other_registers, odd_address;
 	struct lbrcs_rule odd_rule;
+	/* Likewise: the steps that a sample has lost before its walk, as to kernel frames. */
+	int spent_steps;
 	/* The range that user access is open for. */
 	bool open;
 	u64 open_from, open_size;

@@ -290,23 +290,30 @@ static bool link_is_closer(struct lbrcs_query *q, const struct lbrcs_frame *link
  */
 static bool record_waits(struct lbrcs_query *q, u64 slot, u64 entry)
 {
-	if (!q->sample->reads_code || q->pc - entry < LBRCS_LARGE_FUNCTION)
+	if (q->record_has_waited || !q->sample->reads_code || q->pc - entry < LBRCS_LARGE_FUNCTION)
 		return false;
 	if (entry)
 		return !lbrcs_no_return_below(q->lbr->scanner, q->frame, slot);
 	return !(q->own.flags & LBRCS_TRIED_PROLOGUE) && lbrcs_spare_steps(q->sample) <= 0;
 }
 
-bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link, bool last_resort)
+bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
 	struct lbrcs_reading reading;
+	bool takes_link;
 	u64 entry;
 
 	if (!slot)
 		return false;
 	entry = link || q->sample->reads_code ? lbrcs_lbr_next_entry(q->lbr) : 0;
-	if (link_is_closer(q, link, slot, entry)) {
+	takes_link = link_is_closer(q, link, slot, entry);
+	/* A link that only agrees with the record is an outer frame's if the record is. */
+	if ((!takes_link || link->sp > slot) && record_waits(q, slot, entry)) {
+		q->record_has_waited = true;
+		return false;
+	}
+	if (takes_link) {
 		*q->caller = *link;
 		q->source = LBRCS_FROM_FP;
 		if (lbrcs_query_ask_record(q) == LBRCS_RECORD_AGREES && q->frame->callees &&
@@ -314,8 +321,6 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link, bool
 			adopt_link(q);
 		return true;
 	}
-	if (!last_resort && record_waits(q, slot, entry))
-		return false;
 	/* The first copy of the return address may be a dead one. The prologue knows better. */
 	if (q->pc - entry >= LBRCS_LARGE_FUNCTION ||
 	    !lbrcs_read_frame(q->reader, q->frame, LBRCS_FROM_PROLOGUE, entry,

@@ -12,7 +12,7 @@ bool lbrcs_by_neighbour(struct lbrcs_query *q);
 void lbrcs_tell_neighbours(struct lbrcs_query *q);
 bool lbrcs_by_entry(struct lbrcs_query *q);
 bool lbrcs_by_prologue(struct lbrcs_query *q);
-bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link, bool last_resort);
+bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link);
 bool lbrcs_by_search(struct lbrcs_query *q, const struct lbrcs_frame *link);
 bool lbrcs_by_close_link(struct lbrcs_query *q, const struct lbrcs_frame *link);
 bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link);

@@ -25,6 +25,7 @@
  * @table_failed: the table's rule has given no return address
  * @returns_nowhere: a rule has found a return address of 0, or a table's one that
  *	follows no call. Runtimes start a fiber so.
+ * @record_has_waited: a doubtful record has let the other ways go first
  */
 struct lbrcs_query {
 	struct lbrcs_sample *sample;
@@ -37,6 +38,7 @@ struct lbrcs_query {
 	unsigned int source;
 	bool table_failed;
 	bool returns_nowhere;
+	bool record_has_waited;
 };
 
 /* All: any context in which the sample's functions may be called. */

@@ -89,15 +89,14 @@ static bool by_dearer_ways(struct lbrcs_query *q)
 	if (lbrcs_by_close_link(q, link) || (!generated && lbrcs_by_prologue(q)))
 		return true;
 	q->lbr->found->needs_lbr |= lbrcs_spare_steps(q->sample) > 0;
-	if (lbrcs_by_record(q, link, false) || (!searched && lbrcs_by_search(q, link)) ||
+	if (lbrcs_by_record(q, link) || (!searched && lbrcs_by_search(q, link)) ||
 	    lbrcs_by_prologue(q))
 		return true;
 	/* These take most of a sample's steps. They would seldom add to a JIT's own link. */
 	if ((!generated || !link || lbrcs_link_seems_outer(q->sample, q->frame, link)) &&
 	    (lbrcs_by_return(q, LBRCS_TO_ANY_RETURN) || lbrcs_by_return(q, LBRCS_TO_RETURN)))
 		return true;
-	if (q->sample->reads_code && lbrcs_spare_steps(q->sample) > 0 &&
-	    lbrcs_by_record(q, link, true))
+	if (q->record_has_waited && lbrcs_spare_steps(q->sample) > 0 && lbrcs_by_record(q, link))
 		return true;
 	/* Another stack may show more. That comes last, so that it starves no other way. */
 	return link ? lbrcs_by_link(q, link) : searched && lbrcs_by_search(q, NULL);
@@ -169,6 +168,7 @@ unsigned int lbrcs_find_caller(struct lbrcs_sources *sources, const struct lbrcs
 	q.own.address = 0;
 	q.table_failed = false;
 	q.returns_nowhere = false;
+	q.record_has_waited = false;
 	q.source = LBRCS_FROM_RULES;
 	q.sample->text.steps -= STEPS_PER_FRAME;
 	source = ask_sources(&q, region);
