@@ -138,6 +138,7 @@ def test_tables_on_and_off(machine):
     machine.load()
     machine.start(sampler.command_line(machine, "/dev/null", f"{machine.program('nested')} forever",
                                        sampler.event(period=10**9))).wait_for_output("ready")
+    machine.run(scenes.until_stat("tables_pending", "= 0"))
     text, report = status(machine, "working", lbrctl.AS_NOBODY)
     module, stats = report["module"], machine.stats()
     assert module["tables_enabled"] is True and module["tables"] >= 3  # program, libc and ld.so
