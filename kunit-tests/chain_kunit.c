@@ -406,6 +406,82 @@ static void a_function_that_cannot_be_read_keeps_its_caller(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
+/*
+ * Stops in a function whose caller has a small frame, and gives it other @code. The caller lies
+ * below, but not next to it, where its prologue would pass for the function's own.
+ */
+static struct program *run_into(struct kunit *test, const char *code)
+{
+	struct program *p = run_until_deep(test, HAS_ALL_FP | WITH_CODE | WITH_LBR, 5);
+
+	while (!p->fault && (p->now.pc != p->targets[0] || p->lbr.nr < 5 ||
+			     p->targets[1] <= ENTRY_OF(1) || p->now.bp - p->now.sp > 128 ||
+			     p->now.pc <= p->targets[1] + FUNCTION_SIZE))
+		program_step(p);
+	memcpy(&p->image[p->now.pc - PROGRAM_CODE], code, strlen(code));
+	p->lbr.nr = 0;
+	program_observe(p);
+	return p;
+}
+
+/* The function has made no link, so only its caller's leads back to the old stack. */
+static struct program *run_onto_another_stack(struct kunit *test)
+{
+	/* mov %rdi,%rsp; jmp *%rax */
+	struct program *p = run_into(test, "\x48\x89\xfc\xff\xe0");
+
+	p->sample.ip += 3;
+	p->sample.sp = 2ULL * PROGRAM_STACKS;
+	return p;
+}
+
+static void a_link_to_another_stack_waits_for_the_search(struct kunit *test)
+{
+	struct program *p = run_onto_another_stack(test);
+	unsigned int wrong = 0;
+
+	p->sample.owns_cache = false;
+	for (p->spent_steps = LBRCS_STEPS - 1; p->spent_steps >= 0; p->spent_steps--) {
+		program_walk(p, 2);
+		wrong += p->chain.nr == 2 && p->ips[1] != p->truth[1];
+	}
+	KUNIT_EXPECT_EQ(test, wrong, 0);
+	KUNIT_EXPECT_EQ(test, p->chain.nr, 2);
+}
+
+static void the_caller_below_a_link_has_made_it(struct kunit *test)
+{
+	struct program *p = run_onto_another_stack(test);
+	const u64 dead = ENTRY_OF(1) + 5, slot = p->now.sp - 16;
+	const s32 distance = p->now.pc - dead;
+	struct lbrcs_cached entry = {
+		.key = p->sample.own_key, .address = p->sample.ip, .flags = LBRCS_CACHED_LEARNT,
+		.rule = lbrcs_make_rule(LBRCS_BP, slot + 8 - p->now.bp, LBRCS_SAVED_UNCHANGED),
+		.into_function = p->sample.ip - p->now.pc,
+	};
+
+	/* Another function has once called the same, and an earlier sample has measured that. */
+	p->image[ENTRY_OF(1) - PROGRAM_CODE] = 0xe8;
+	memcpy(&p->image[ENTRY_OF(1) + 1 - PROGRAM_CODE], &distance, sizeof(distance));
+	memcpy(&p->stacks[slot - PROGRAM_STACKS], &dead, sizeof(dead));
+	lbrcs_cache_put(&p->cache, &entry, 8);
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
+/* No search looks at the top of this stack if the link leads to another. */
+static void a_function_without_a_prologue_keeps_its_caller(struct kunit *test)
+{
+	/* jmp *%rax */
+	struct program *p = run_into(test, "\xff\xe0");
+
+	p->sample.sp = PROGRAM_STACKS + 8;
+	p->sample.main_stack = p->sample.sp + 8;
+	memcpy(&p->stacks[8], &p->truth[1], sizeof(u64));
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, WITH_ALL, 10);
@@ -611,6 +687,9 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(more_steps_never_lose_a_record),
 	KUNIT_CASE(an_outer_record_waits_for_the_code),
 	KUNIT_CASE(a_function_that_cannot_be_read_keeps_its_caller),
+	KUNIT_CASE(a_link_to_another_stack_waits_for_the_search),
+	KUNIT_CASE(the_caller_below_a_link_has_made_it),
+	KUNIT_CASE(a_function_without_a_prologue_keeps_its_caller),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

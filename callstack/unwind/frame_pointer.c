@@ -109,3 +109,15 @@ bool lbrcs_link_seems_outer(struct lbrcs_sample *sample, const struct lbrcs_fram
 	return sample->code_at(sample, frame->pc) == LBRCS_CODE_GENERATED &&
 	       sample->code_at(sample, caller->pc - 1) == LBRCS_CODE_FILE;
 }
+
+/*
+ * Whether the link at @frame's %rbp may be its own, by where the call in that link has led. That
+ * tells the live return address below a link from dead ones of other functions.
+ */
+bool lbrcs_may_own_link(struct lbrcs_sample *sample, const struct lbrcs_frame *frame)
+{
+	struct lbrcs_frame caller;
+
+	return !lbrcs_link_read(sample, frame, &caller) || !caller.callee ||
+	       frame->pc - lbrcs_past_stub(sample, caller.callee) < LBRCS_SMALL_FUNCTION;
+}

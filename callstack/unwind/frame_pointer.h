@@ -30,5 +30,6 @@ bool lbrcs_link_is_own(struct lbrcs_scanner *scanner, const struct lbrcs_frame *
 		       const struct lbrcs_frame *caller);
 bool lbrcs_link_seems_outer(struct lbrcs_sample *sample, const struct lbrcs_frame *frame,
 			    const struct lbrcs_frame *caller);
+bool lbrcs_may_own_link(struct lbrcs_sample *sample, const struct lbrcs_frame *frame);
 
 #endif /* LBRCS_FRAME_POINTER_H */

@@ -44,9 +44,13 @@ static bool own_rule_holds(struct lbrcs_query *q)
 	if (q->own.flags & LBRCS_CACHED_BELIEVED)
 		return true;
 	verdict = lbrcs_query_ask_record(q);
-	/* The size of a frame that was only measured may vary, so it must be borne out. */
+	/*
+	 * The size of a frame that was only measured may vary, so it must be borne out. A slot
+	 * below %rbp is that of a frame which has left its stack, and lies among dead ones.
+	 */
 	if (q->own.flags & LBRCS_CACHED_LEARNT && verdict != LBRCS_RECORD_AGREES)
-		return lbrcs_query_calls(q, q->pc - q->own.into_function);
+		return lbrcs_query_calls(q, q->pc - q->own.into_function) &&
+		       (q->own.rule.offset > 0 || lbrcs_may_own_link(q->sample, q->caller));
 	if (record_objects(q, verdict))
 		return false;
 	if (!q->frame->inexact)
@@ -131,7 +135,10 @@ bool lbrcs_by_entry(struct lbrcs_query *q)
 
 	if (q->frame->callees || !is_untried(q, LBRCS_TRIED_PROLOGUE))
 		return false;
-	entry = lbrcs_find_prologue(q->reader, q->pc, LBRCS_FUNCTION_ALIGN, NEAR_STEPS);
+	/* A call of this very address on top of the stack marks an entry, with no prologue. */
+	lbrcs_site_of(q->sample, lbrcs_stack_word(q->sample, q->frame->sp), &entry);
+	if (entry != q->pc)
+		entry = lbrcs_find_prologue(q->reader, q->pc, LBRCS_FUNCTION_ALIGN, NEAR_STEPS);
 	if (!entry || !try_from(q, LBRCS_FROM_ENTRY, entry, &reading))
 		return false;
 	lbrcs_query_adopt(q, &reading.rule, entry, reading.witness, LBRCS_TRIED_PROLOGUE);
@@ -369,16 +376,20 @@ bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH &&
 				 lbrcs_spare_steps(q->sample) > 0;
+	const bool same_stack = lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp);
 
-	/* If the other ways have only lacked the steps, a doubtful link waits for them. */
+	/*
+	 * If the other ways have only lacked the steps, a doubtful link waits for them. One to
+	 * another stack is doubtful, as a function may change stacks without making a link.
+	 */
 	if (!lbrcs_link_is_sound(q->lbr->scanner, q->frame, link) ||
 	    (!last_resort && q->sample->reads_code &&
-	     lbrcs_link_seems_outer(q->sample, q->frame, link)))
+	     (!same_stack || lbrcs_link_seems_outer(q->sample, q->frame, link))))
 		return false;
 	*q->caller = *link;
 	q->source = LBRCS_FROM_FP;
-	if (last_resort && q->own.rule.kind == LBRCS_RULE_NONE && link->site == LBRCS_SITE_CALL &&
-	    lbrcs_on_same_stack(q->sample, q->frame->sp, link->sp))
+	if (last_resort && same_stack && q->own.rule.kind == LBRCS_RULE_NONE &&
+	    link->site == LBRCS_SITE_CALL)
 		adopt_link(q);
 	return true;
 }

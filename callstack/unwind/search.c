@@ -123,12 +123,13 @@ u64 lbrcs_search_caller(struct lbrcs_scanner *scanner, struct lbrcs_reader *read
 	struct lbrcs_sample *sample = scanner->sample;
 	const u64 pc = lbrcs_lookup_pc(frame);
 	const bool generated = sample->code_at(sample, pc) == LBRCS_CODE_GENERATED;
+	const bool has_left = link && !lbrcs_on_same_stack(sample, frame->sp, link->sp);
 	struct lbrcs_frame found = {
 		.sp = frame->sp, .bp = frame->bp, .ip = frame->ip + 1, .callees = 1,
 	};
 	u64 end = lbrcs_scan_limit(sample, frame->sp, SEARCHED_FRAME), closest = 0;
 
-	if (link && !lbrcs_on_same_stack(sample, frame->sp, link->sp)) {
+	if (has_left) {
 		found.sp = link->sp - SKIPPED_FRAMES;
 		end = link->sp;
 	} else if (link) {
@@ -139,6 +140,8 @@ u64 lbrcs_search_caller(struct lbrcs_scanner *scanner, struct lbrcs_reader *read
 
 		/* Functions do not overlap, so only the closest entry below @pc can be its own. */
 		if (entry && pc - entry < LBRCS_LARGE_FUNCTION) {
+			if (has_left && found.sp < link->sp && !lbrcs_may_own_link(sample, &found))
+				continue;
 			closest = max(closest, entry);
 			if (entry == closest && has_frame_to(reader, frame, entry, found.sp, rule))
 				return entry;
