@@ -482,6 +482,18 @@ static void a_function_without_a_prologue_keeps_its_caller(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
+/* No call leads to it, and the link is its caller's. */
+static void a_frameless_function_keeps_its_caller_after_a_jump(struct kunit *test)
+{
+	struct program *p = run_into(test, "");
+
+	/* jmp *%rax */
+	memcpy(&p->image[ENTRY_OF(0) - PROGRAM_CODE], "\xff\xe0", 2);
+	p->sample.ip = ENTRY_OF(0);
+	program_walk(p, 2);
+	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
+}
+
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, WITH_ALL, 10);
@@ -690,6 +702,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_link_to_another_stack_waits_for_the_search),
 	KUNIT_CASE(the_caller_below_a_link_has_made_it),
 	KUNIT_CASE(a_function_without_a_prologue_keeps_its_caller),
+	KUNIT_CASE(a_frameless_function_keeps_its_caller_after_a_jump),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

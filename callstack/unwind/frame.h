@@ -61,6 +61,12 @@ static inline struct lbrcs_rule lbrcs_make_rule(enum lbrcs_reg base, s32 size, u
 	};
 }
 
+/* The rule at a function's first instruction. */
+static inline struct lbrcs_rule lbrcs_entry_rule(const struct lbrcs_sample *sample)
+{
+	return lbrcs_make_rule(LBRCS_SP, lbrcs_word_size(&sample->text), LBRCS_SAVED_UNCHANGED);
+}
+
 /* All: any context in which @sample's functions may be called. */
 u64 lbrcs_stack_word(struct lbrcs_sample *sample, u64 address);
 bool lbrcs_stack_is_readable(struct lbrcs_sample *sample, u64 address);

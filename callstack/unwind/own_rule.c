@@ -372,6 +372,22 @@ bool lbrcs_by_close_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	return true;
 }
 
+/*
+ * The link would leave out the caller of a function that has no frame. That shows if the link's
+ * call has led to another function, and the top of the stack holds a return address into that one.
+ */
+static bool by_owner_of_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
+{
+	const struct lbrcs_rule rule = lbrcs_entry_rule(q->sample);
+	u64 owner;
+
+	if (!q->sample->reads_code || !link->callee || lbrcs_after_call(q->frame))
+		return false;
+	owner = lbrcs_past_stub(q->sample, link->callee);
+	return q->pc - owner >= LBRCS_SMALL_FUNCTION && lbrcs_query_try(q, &rule) &&
+	       q->caller->site == LBRCS_SITE_CALL && q->caller->pc - owner < LBRCS_SMALL_FUNCTION;
+}
+
 bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const bool last_resort = q->own.flags & LBRCS_TRIED_SEARCH &&
@@ -386,8 +402,10 @@ bool lbrcs_by_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 	    (!last_resort && q->sample->reads_code &&
 	     (!same_stack || lbrcs_link_seems_outer(q->sample, q->frame, link))))
 		return false;
-	*q->caller = *link;
 	q->source = LBRCS_FROM_FP;
+	if (by_owner_of_link(q, link))
+		return true;
+	*q->caller = *link;
 	if (last_resort && same_stack && q->own.rule.kind == LBRCS_RULE_NONE &&
 	    link->site == LBRCS_SITE_CALL)
 		adopt_link(q);

@@ -44,8 +44,7 @@ static bool is_first_frame(struct lbrcs_query *q)
 static bool by_entry_rule(struct lbrcs_query *q)
 {
 	struct lbrcs_sample *sample = q->sample;
-	const struct lbrcs_rule rule = lbrcs_make_rule(LBRCS_SP, lbrcs_word_size(&sample->text),
-						       LBRCS_SAVED_UNCHANGED);
+	const struct lbrcs_rule rule = lbrcs_entry_rule(sample);
 	u8 code;
 
 	if (q->frame->callees)
