@@ -375,13 +375,14 @@ bool lbrcs_by_close_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 /*
  * The link would leave out the caller of a function that has no frame. That shows if the link's
  * call has led to another function, and the top of the stack holds a return address into that one.
+ * A function that is known to have made a call has a frame, as the ABI aligns the stack for that.
  */
 static bool by_owner_of_link(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const struct lbrcs_rule rule = lbrcs_entry_rule(q->sample);
 	u64 owner;
 
-	if (!q->sample->reads_code || !link->callee || lbrcs_after_call(q->frame))
+	if (!q->sample->reads_code || !link->callee || q->frame->site == LBRCS_SITE_CALL)
 		return false;
 	owner = lbrcs_past_stub(q->sample, link->callee);
 	return q->pc - owner >= LBRCS_SMALL_FUNCTION && lbrcs_query_try(q, &rule) &&
