@@ -494,6 +494,32 @@ static void a_frameless_function_keeps_its_caller_after_a_jump(struct kunit *tes
 	KUNIT_EXPECT_EQ(test, p->ips[1], p->truth[1]);
 }
 
+/* Once believed, its rule would lead the caller's table to a dead return address too. */
+static void no_rule_is_learnt_from_a_dead_copy(struct kunit *test)
+{
+	struct program *p = run_until_misleading(test, WITH_ALL);
+	const u64 outer_slot = p->fiber->frames[p->fiber->nr - 2].sp - 8;
+	struct lbrcs_cached entry = {
+		.key = p->sample.own_key, .address = p->now.pc + 1, .rule = LBRCS_EMPTY_RULE,
+		.flags = LBRCS_TRIED(LBRCS_TO_NEAR_RETURN) | LBRCS_TRIED_PROLOGUE,
+	};
+	unsigned int n;
+
+	/* Only its record knows the frame, which has the dead copy in its one word. */
+	warm_up(p);
+	p->sample.ip++;
+	p->sample.sp -= 8;
+	p->odd_address = p->sample.ip;
+	p->odd_rule = LBRCS_EMPTY_RULE;
+	lbrcs_cache_put(&p->cache, &entry, 8);
+	memcpy(&p->stacks[p->sample.sp - PROGRAM_STACKS], &p->truth[1], sizeof(u64));
+	memcpy(&p->stacks[outer_slot - 8 - PROGRAM_STACKS], &p->truth[3], sizeof(u64));
+	for (n = 0; n < 4; n++) {
+		program_walk(p, 3);
+		KUNIT_EXPECT_EQ(test, p->ips[2], p->truth[2]);
+	}
+}
+
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, WITH_ALL, 10);
@@ -703,6 +729,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(the_caller_below_a_link_has_made_it),
 	KUNIT_CASE(a_function_without_a_prologue_keeps_its_caller),
 	KUNIT_CASE(a_frameless_function_keeps_its_caller_after_a_jump),
+	KUNIT_CASE(no_rule_is_learnt_from_a_dead_copy),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

@@ -15,8 +15,6 @@ pytestmark = pytest.mark.model
 COMPLETE = 95
 # Of about 1,000 samples, which is the 0.1% that the other tests allow.
 MAX_WRONG = 1
-# PHP misses that, as accuracy.rst says. This keeps it from getting worse.
-HELD_WRONG = {"php": 15}
 MIN_SUBJECT = 300
 
 
@@ -55,8 +53,7 @@ def check(machine, figures, record_property, request, name):
     verdicts.append(figures("subject", run.verdict(subject)))
 
     for verdict in verdicts:
-        if (verdict.complete_percent < COMPLETE
-                or verdict.wrong > HELD_WRONG.get(name, MAX_WRONG)):
+        if verdict.complete_percent < COMPLETE or verdict.wrong > MAX_WRONG:
             pytest.fail(f"{verdict}; wanted {COMPLETE}% complete", pytrace=False)
     assert len(subject) >= MIN_SUBJECT, "too few samples are in the code that the job is for"
     assert depth >= program.depth

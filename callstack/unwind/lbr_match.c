@@ -231,6 +231,12 @@ bool lbrcs_lbr_fits_above(struct lbrcs_matcher *m, u64 sp)
 	return fits;
 }
 
+/* Whether the record after the next one names @ret, or there is none. After lbrcs_lbr_slot(). */
+bool lbrcs_lbr_may_follow(const struct lbrcs_matcher *m, u64 ret)
+{
+	return m->next + 1 >= m->records->nr || is_short_call(m->records->from[m->next + 1], ret);
+}
+
 /* Whether a record that is left names @ret. After lbrcs_lbr_catch_up(). */
 bool lbrcs_lbr_names(struct lbrcs_matcher *m, u64 ret)
 {

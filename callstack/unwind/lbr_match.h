@@ -44,6 +44,7 @@ enum lbrcs_verdict lbrcs_lbr_check(struct lbrcs_matcher *m, const struct lbrcs_f
 u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame);
 u64 lbrcs_lbr_next_entry(struct lbrcs_matcher *m);
 bool lbrcs_lbr_fits_above(struct lbrcs_matcher *m, u64 sp);
+bool lbrcs_lbr_may_follow(const struct lbrcs_matcher *m, u64 ret);
 bool lbrcs_lbr_names(struct lbrcs_matcher *m, u64 ret);
 void lbrcs_lbr_pass_signal(struct lbrcs_matcher *m, const struct lbrcs_frame *frame,
 			   u64 signal_frame);

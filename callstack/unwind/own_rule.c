@@ -304,6 +304,28 @@ static bool record_waits(struct lbrcs_query *q, u64 slot, u64 entry)
 	return !(q->own.flags & LBRCS_TRIED_PROLOGUE) && lbrcs_spare_steps(q->sample) <= 0;
 }
 
+/*
+ * A record tells a return address, but not which copy of it is the live one. From that copy the
+ * caller's table, if it has one, leads on to the record after.
+ */
+static bool may_be_dead_copy(struct lbrcs_query *q)
+{
+	struct lbrcs_sample *sample = q->sample;
+	struct lbrcs_region region;
+	struct lbrcs_frame outer;
+	struct lbrcs_rule rule;
+	u64 function;
+
+	sample->region_at(sample, q->caller->pc - 1, &region);
+	if (!region.key)
+		return false;
+	if (!sample->table_rule(sample, q->caller->pc - 1, &rule, &function))
+		return true;
+	return rule.kind == LBRCS_RULE_REG && rule.base == LBRCS_SP &&
+	       !(lbrcs_rule_apply(sample, q->caller, &rule, &outer) &&
+		 lbrcs_lbr_may_follow(q->lbr, outer.pc));
+}
+
 bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 {
 	const u64 slot = lbrcs_lbr_slot(q->lbr, q->frame);
@@ -339,7 +361,8 @@ bool lbrcs_by_record(struct lbrcs_query *q, const struct lbrcs_frame *link)
 			return false;
 		q->caller->inexact = true;
 	}
-	learn(q, &reading.rule, entry, q->caller->inexact);
+	if (!q->caller->inexact || !q->sample->reads_code || !may_be_dead_copy(q))
+		learn(q, &reading.rule, entry, q->caller->inexact);
 	q->source = LBRCS_FROM_LBR;
 	return true;
 }

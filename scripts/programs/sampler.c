@@ -119,7 +119,7 @@ static void set_field(struct event *event, const char *field, const char *text)
 		attr->sample_regs_user = DWARF_REGISTERS;
 		attr->sample_stack_user = DWARF_STACK;
 		events[0].attr.mmap_data = 1;
-		ring_size = 8192 * PAGE;
+		ring_size = 16384 * PAGE;
 	} else if (!strcmp(field, "stack_size")) {
 		/* After "dwarf", for a smaller copy. */
 		attr->sample_stack_user = value;
