@@ -34,14 +34,14 @@ static const struct property {
 	unsigned int traits;
 	unsigned int max_cut, max_mistakes, max_inventions;
 } properties[] = {
-	{ "all sources", EVERYTHING | WITH_ALL, 4, 3, 0 },
+	{ "all sources", EVERYTHING | WITH_ALL, 4, 2, 0 },
 	{ "all sources, switches", EVERYTHING | WITH_ALL | WITH_SWITCHES, 5, 2, 0 },
 	{ "all sources, 32 bits", EVERYTHING | HAS_32_BITS | WITH_ALL, 4, 2, 2 },
-	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 10, 2, 2 },
-	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 5, 2, 2 },
-	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 3, 0 },
+	{ "all sources, opaque code", EVERYTHING | HAS_OPAQUE_CODE | WITH_ALL, 9, 2, 2 },
+	{ "tables and LBR", EVERYTHING | WITH_TABLES | WITH_LBR, 4, 2, 2 },
+	{ "tables and code", EVERYTHING | HAS_OPAQUE_CODE | WITH_RULES, 5, 2, 0 },
 	{ "tables alone", EVERYTHING | WITH_TABLES, 0, 0, 0 },
-	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 5, 3, 0 },
+	{ "tables with gaps", EVERYTHING | HAS_TABLE_GAPS | WITH_RULES, 5, 2, 0 },
 	{ "wrong tables, LBR", DOES_CALLS | HAS_WRONG_TABLES | WITH_ALL, 3, 12, 9 },
 	{ "wrong tables, beyond the LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_ALL, 2, 3, 3 },
 	{ "wrong tables, no LBR", DEEP_CALLS | HAS_WRONG_TABLES | WITH_RULES, 4, 4, 4 },
@@ -56,7 +56,7 @@ static const struct property {
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
 	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
 	{ "holes, tables alone", EVERYTHING | WITH_TABLES | WITH_HOLES, 658, 2, 0 },
-	{ "holes, code and LBR", EVERYTHING | WITH_CODE | WITH_LBR | WITH_HOLES, 684, 10, 2 },
+	{ "holes, code and LBR", EVERYTHING | WITH_CODE | WITH_LBR | WITH_HOLES, 684, 9, 2 },
 	{ "LBR, plain calls", WITH_LBR, 234, 3, 0 },
 	{ "LBR, calls of every kind", DOES_CALLS | WITH_LBR, 503, 29, 19 },
 	{ "LBR, shallow", DOES_INDIRECT | WITH_SHALLOW_LBR, 157, 12, 8 },

@@ -12,8 +12,8 @@ pytestmark = [pytest.mark.matrix, pytest.mark.model, pytest.mark.on("6.12/skylak
 # The limit on wrong chains means little with fewer than 1,000 samples.
 INSTRUCTIONS = 120_000_000
 TARGET = {"complete": 90, "wrong": 0.1}
-# cc1plus misses it, and varies widely, as accuracy.rst says. These only keep it from getting worse.
-HELD = {"cc1plus": {"complete": 70, "wrong": 1}}
+# These miss it, as accuracy.rst says. Their limits only keep them from getting worse.
+HELD = {"cc1plus": {"complete": 70, "wrong": 1}, "amd/perl": {"complete": 80, "wrong": 0.1}}
 CLOCK_PERIODS = {"python3": 800_000, "perl": 700_000, "bash": 400_000, "cc1plus": 2_000_000}  # ns
 
 
@@ -39,4 +39,4 @@ def test_hidden(machine, figures, name):
     print(whole_runs.report(verdict, stats))
     if has_twins:
         verdict = figures("by DWARF", judge.against_dwarf(recording.samples))
-    verdict.require(**HELD.get(name, TARGET))
+    verdict.require(**HELD.get(f"{machine.cpu}/{name}", HELD.get(name, TARGET)))

@@ -68,7 +68,7 @@ def rust(machine):
 
 JOBS = {
     "ruby": ruby, "php": php, "erlang": erlang, "ocaml": ocaml, "rust": rust,
-    "go": lambda machine: f"{machine.program('flow_goroutines')} goroutines 400000",
+    "go": lambda machine: f"{machine.program('flow_goroutines')} goroutines 1200000",
     "node": lambda machine: runtimes.node(machine.directory),
 }
 

@@ -91,7 +91,8 @@ def test_bpftrace(machine, figures, name):
 @pytest.mark.parametrize("name", PRINT_MAPS)
 def test_the_oldest_kernel(machine, figures, name):
     machine.load()
-    job = jobs.command(name, machine.directory, INSTRUCTIONS)
+    # While perf finds its period, up to 30 samples fall in execve(), when there is no user stack.
+    job = jobs.command(name, machine.directory, 5 * INSTRUCTIONS)
     figures("perf", roots.judge_all(perf.record(machine, "-g -F 250", job).samples)).require(
         complete=99)
     figures("bpftrace", by_bpftrace(machine, name)).require(complete=99)

@@ -181,11 +181,6 @@ static bool place_records(struct lbrcs_matcher *m, unsigned int n, u64 sp)
 	return true;
 }
 
-static bool next_is_placed(const struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
-{
-	return m->placed & BIT(m->next) && m->slots[m->next] >= frame->sp;
-}
-
 /*
  * The slot of the next record's return address, or 0 if the record cannot be trusted.
  * That the address is on the stack proves little, as dead copies lie in uninitialised
@@ -196,7 +191,7 @@ static bool next_is_placed(const struct lbrcs_matcher *m, const struct lbrcs_fra
 u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 {
 	struct lbrcs_sample *sample = m->scanner->sample;
-	u64 end;
+	u64 slot = 0, end;
 
 	if (!lbrcs_lbr_catch_up(m, frame))
 		return 0;
@@ -205,20 +200,23 @@ u64 lbrcs_lbr_slot(struct lbrcs_matcher *m, const struct lbrcs_frame *frame)
 	if (m->next == m->records->nr)
 		return 0;
 	if (!m->verify) {
-		if (next_is_placed(m, frame) || place_records(m, m->next, frame->sp))
+		if ((m->placed & BIT(m->next) && m->slots[m->next] >= frame->sp) ||
+		    place_records(m, m->next, frame->sp))
 			return m->slots[m->next];
 		if (lbrcs_spare_steps(sample) <= 0)
 			return 0;
 		m->verify = true;
 		m->found->irregular = true;
+		/* The search for the older records may have left no steps to find this again. */
+		if (m->placed & BIT(m->next))
+			slot = m->slots[m->next];
 	}
 	if (lbrcs_lookup_pc(frame) - lbrcs_lbr_next_entry(m) >= LBRCS_SMALL_FUNCTION ||
 	    call_of(m, m->next)->ret == frame->pc)
 		return 0;
 	end = lbrcs_scan_limit(sample, frame->sp, LBRCS_NEAR_FRAME);
-	/* The search for the older records may have left no steps to find this one again. */
-	if (next_is_placed(m, frame))
-		return m->slots[m->next] < end ? m->slots[m->next] : 0;
+	if (slot)
+		return slot < end ? slot : 0;
 	return find_slot(m, m->next, frame->sp, end);
 }
 

@@ -19,7 +19,7 @@
  * The steps that one sample has. Decoding an instruction takes one, and other work
  * counts as a few. Frames whose rules are cached and believed take none.
  */
-#define LBRCS_STEPS		660
+#define LBRCS_STEPS		650
 /* Reading and searching leave this many, for the outer frames that need neither. */
 #define LBRCS_STEPS_KEPT	56
 /* A read that faults takes this many. */
