@@ -45,7 +45,9 @@ def named(samples: Iterable[Sample], program: Path, bias: int) -> list[Sample]:
 
     def name(frame: Frame, caller: Frame) -> str:
         if frame.file.startswith("[vdso"):
-            return "[vdso]"
+            # The 32-bit C library makes its other system calls through the vDSO too.
+            other = "/lib32/" in caller.file and "clock_gettime" not in caller.symbol
+            return "__kernel_vsyscall" if other else "[vdso]"
         if frame.file.startswith("/usr/"):
             # The 32-bit C library comes without the names of its local functions.
             if "/lib32/" in frame.file and caller.symbol == "__libc_start_main":
