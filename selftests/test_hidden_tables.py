@@ -9,12 +9,15 @@ from harness import cases, hidden_tables, jobs, judge, sampler, whole_runs
 
 pytestmark = [pytest.mark.matrix, pytest.mark.model, pytest.mark.on("6.12/skylake", "6.12/amd")]
 
-# The limit on wrong chains means little with fewer than 1,000 samples.
 INSTRUCTIONS = 120_000_000
+# The limit on wrong chains means little with fewer.
+MIN_SAMPLES = 1000
 TARGET = {"complete": 90, "wrong": 0.1}
 # These miss it, as accuracy.rst says. Their limits only keep them from getting worse.
 HELD = {"cc1plus": {"complete": 70, "wrong": 1}, "amd/perl": {"complete": 80, "wrong": 0.1}}
-CLOCK_PERIODS = {"python3": 800_000, "perl": 700_000, "bash": 400_000, "cc1plus": 2_000_000}  # ns
+# In ns. A guest's clock is the host's, so a fast host gets fewer samples of the same job, and each
+# leaves rules in the cache for the next. These give a fast host about as many as the counter does.
+CLOCK_PERIODS = {"python3": 500_000, "perl": 500_000, "bash": 400_000, "cc1plus": 1_000_000}
 
 
 @pytest.mark.parametrize("name", CLOCK_PERIODS)
@@ -30,6 +33,7 @@ def test_hidden(machine, figures, name):
     recording = cases.capture(machine, job, events, hidden_tables.wrapper(machine, files))
 
     run = whole_runs.Run(recording.select(event="fp"))
+    assert len(run.samples) >= MIN_SAMPLES
     leaves = {sample.frames[0].file for sample in run.samples if sample.frames}
     assert {Path(file) for file in leaves if file.startswith("/")} <= set(files)
     stats = machine.stats()

@@ -78,7 +78,7 @@ JOBS = {
 @pytest.mark.parametrize("name", JOBS)
 def test_runtime(machine, record_property, name):
     machine.load()
-    event = sampler.event(type=1, config=0, period=3_000_000)
+    event = sampler.event(type=1, config=0, period=2_000_000)
     samples = [sample for sample in cases.capture(machine, JOBS[name](machine), [event]).samples
                if sample.frames]
     # A last frame at which unmarked stacks end too is a root.

@@ -32,7 +32,8 @@ class Program:
     # Prepares the job, and returns its command line.
     command: Callable[[Machine], str]
     comm: str
-    # Periods that give 500 to 1,000 samples.
+    # Periods that give 500 samples or more. A guest's clock is the host's, so the second is
+    # chosen for a fast host.
     instructions: int
     milliseconds: int
     # The samples that the job is there for.
@@ -165,7 +166,7 @@ _PHP_NEVER = {
 # in a ProjectionInfo. Nodes of the plan are called through offset 0x18.
 _POSTGRESQL_NEVER = {**_only(_GENERATED, rf"\S+:\*0x2[08]|{_GENERATED}"),
                      **_only("int4(pl|mul|mod)", _GENERATED)}
-_GO_DIRECTIONS = (("calls", 4), ("callbacks", 1))
+_GO_DIRECTIONS = (("calls", 3), ("callbacks", 1))
 _GO_LEAVES = r"^(c_leaf|main\.leaf) "
 _GO_TO_C = ("c_inner", "c_outer", "runtime.asmcgocall.abi0", "runtime.cgocall",
             "main._Cfunc_c_outer.abi0", "main.outer", "main.worker", "runtime.goexit.abi0")
@@ -177,13 +178,13 @@ _GO_NEVER = {
 
 PROGRAMS = {
     "ffmpeg": Program(_ffmpeg, "ffmpeg", 2_000_003, 12, _ASSEMBLY),
-    "x264": Program(_x264, "x264", 1_000_003, 10, _ASSEMBLY),
-    "dgemm": Program(_dgemm, "python3", 1_000_003, 12, _ASSEMBLY,
+    "x264": Program(_x264, "x264", 1_000_003, 7, _ASSEMBLY),
+    "dgemm": Program(_dgemm, "python3", 1_000_003, 7, _ASSEMBLY,
                      _only(r"dgemm_kernel_\w+", "dgemm_nn")),
     **{f"python{version}": Program(partial(_python, version), f"python{version}", 1_000_003, 5,
                                    _GENERATED, _PYTHON_NEVER, needs_conda=True, depth=95)
        for version in ("3.12", "3.13")},
-    "luajit": Program(_luajit, "luajit", 1_300_021, 4, _GENERATED, _LUAJIT_NEVER),
+    "luajit": Program(_luajit, "luajit", 1_300_021, 3, _GENERATED, _LUAJIT_NEVER),
     "php": Program(_php, "php8.2", 1_700_021, 4, _GENERATED, _PHP_NEVER),
     "postgresql": Program(_postgresql, "postgres", 4_000_037, 10, _GENERATED, _POSTGRESQL_NEVER),
     **{f"go{version or '1.19'}-{direction}": Program(
