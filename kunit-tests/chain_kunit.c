@@ -49,9 +49,9 @@ static const struct property {
 	{ "code, 32 bits", EVERYTHING | HAS_32_BITS | WITH_CODE, 28, 5, 2 },
 	{ "code and LBR", EVERYTHING | WITH_CODE | WITH_LBR, 78, 7, 2 },
 	{ "opaque code", DEEP_CALLS | HAS_OPAQUE_CODE | WITH_CODE, 2000, 44, 15 },
-	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 185, 22, 18 },
+	{ "opaque code, LBR", DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR, 185, 18, 14 },
 	{ "opaque code, switches",
-	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 142, 18, 14 },
+	  DOES_CALLS | HAS_OPAQUE_CODE | WITH_CODE | WITH_LBR | WITH_SWITCHES, 142, 15, 12 },
 	{ "generated code", DEEP_CALLS | HAS_GENERATED_CODE | WITH_RULES, 10, 3, 3 },
 	{ "generated code, LBR", DOES_CALLS | HAS_GENERATED_CODE | WITH_ALL, 3, 0, 0 },
 	{ "holes, all sources", EVERYTHING | WITH_ALL | WITH_HOLES, 660, 2, 0 },
@@ -520,6 +520,27 @@ static void no_rule_is_learnt_from_a_dead_copy(struct kunit *test)
 	}
 }
 
+/* No reading gives this frame's size, and a dead call of a function below would fit it. */
+static void a_search_keeps_to_the_closest_function(struct kunit *test)
+{
+	/* push %rbx; sub %rax,%rsp; jmp *%rax */
+	struct program *p = run_into(test, "\x53\x48\x29\xc4\xff\xe0");
+	const u64 frame[] = { 0, ENTRY_OF(1) + 8 };
+	unsigned int wrong = 0;
+
+	/* push %rbx; nop; nop; a call of itself */
+	memcpy(&p->image[ENTRY_OF(1) - PROGRAM_CODE], "\x53\x90\x90\xe8\xf8\xff\xff\xff", 8);
+	p->sample.ip += 4;
+	p->sample.sp -= 8 + sizeof(frame);
+	memcpy(&p->stacks[p->sample.sp - PROGRAM_STACKS], frame, sizeof(frame));
+	for (p->spent_steps = LBRCS_STEPS - 1; p->spent_steps >= 0; p->spent_steps--) {
+		p->sample.own_key++;
+		program_walk(p, 2);
+		wrong += p->chain.nr == 2 && p->ips[1] == frame[1];
+	}
+	KUNIT_EXPECT_EQ(test, wrong, 0);
+}
+
 static void unreadable_stack_repairs_nothing(struct kunit *test)
 {
 	struct program *p = run_until_deep(test, WITH_ALL, 10);
@@ -730,6 +751,7 @@ static struct kunit_case chain_cases[] = {
 	KUNIT_CASE(a_function_without_a_prologue_keeps_its_caller),
 	KUNIT_CASE(a_frameless_function_keeps_its_caller_after_a_jump),
 	KUNIT_CASE(no_rule_is_learnt_from_a_dead_copy),
+	KUNIT_CASE(a_search_keeps_to_the_closest_function),
 	KUNIT_CASE(unreadable_stack_repairs_nothing),
 	KUNIT_CASE(links_of_passed_frames_are_followed),
 	KUNIT_CASE(kernel_addresses_never_pass),

@@ -13,7 +13,7 @@ INSTRUCTIONS = 120_000_000
 # The limit on wrong chains means little with fewer.
 MIN_SAMPLES = 1000
 TARGET = {"complete": 90, "wrong": 0.1}
-# These miss it, as accuracy.rst says. Their limits only keep them from getting worse.
+# These can miss it, as accuracy.rst says. Their limits only keep them from getting worse.
 HELD = {"cc1plus": {"complete": 70, "wrong": 1}, "amd/perl": {"complete": 80, "wrong": 0.1}}
 # In ns. A guest's clock is the host's, so a fast host gets fewer samples of the same job, and each
 # leaves rules in the cache for the next. These give a fast host about as many as the counter does.

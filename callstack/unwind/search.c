@@ -87,6 +87,19 @@ static bool has_frame_to(struct lbrcs_reader *reader, const struct lbrcs_frame *
 	return frame->bp - cfa < SKIPPED_FRAMES;
 }
 
+/*
+ * A dead call of any function below @pc may give a frame of the right size by chance. Tells whether
+ * the one at @entry may be such: another prologue lies between, or the steps end before that shows.
+ */
+static bool may_end_before(struct lbrcs_reader *reader, u64 entry, u64 pc)
+{
+	const struct lbrcs_sample *sample = sample_of(reader);
+
+	return lbrcs_find_prologue(reader, pc, min_t(u64, pc - entry, LBRCS_SMALL_FUNCTION),
+				   min(lbrcs_spare_steps(sample), LBRCS_PROLOGUE_STEPS)) > entry ||
+	       lbrcs_spare_steps(sample) <= 0;
+}
+
 /* Whether @frame, which a search has found, has a table that leads on to a direct call of it. */
 static bool is_live(struct lbrcs_sample *sample, const struct lbrcs_frame *frame)
 {
@@ -113,6 +126,9 @@ static bool is_live(struct lbrcs_sample *sample, const struct lbrcs_frame *frame
  *
  * A JIT's code may run in the frame of the interpreter that has jumped to it, and add to that
  * frame. Its caller has then called such an interpreter, or at least through a pointer.
+ *
+ * No prologue is sought in such code, which often has none. Nor is it for a frame that has left
+ * its stack, as has_frame_to() then reads a whole path from the entry.
  *
  * Return: the function that @rule's caller must have called, or 0 if there is no rule.
  */
@@ -143,7 +159,9 @@ u64 lbrcs_search_caller(struct lbrcs_scanner *scanner, struct lbrcs_reader *read
 			if (has_left && found.sp < link->sp && !lbrcs_may_own_link(sample, &found))
 				continue;
 			closest = max(closest, entry);
-			if (entry == closest && has_frame_to(reader, frame, entry, found.sp, rule))
+			if (entry == closest &&
+			    has_frame_to(reader, frame, entry, found.sp, rule) &&
+			    (generated || has_left || !may_end_before(reader, entry, pc)))
 				return entry;
 		} else if (generated && found.callee) {
 			if (rule_at_dispatch(reader, frame, entry, found.sp - frame->sp, rule))
